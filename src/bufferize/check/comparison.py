@@ -1,0 +1,167 @@
+"""Run a bufferized module and its reference on the same inputs, and compare what they do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bufferize.check.inputs import GivenInputs, Inputs, Sizes
+from bufferize.check.result import CheckResult, FunctionCheck
+from bufferize.hosts.mlir.jit import Executable
+from bufferize.hosts.mlir.jit_call import Outcome
+from bufferize.hosts.mlir.jit_signature import Array, CannotRun, Signature, signatures
+
+# Bytes for fresh memory. They read as NaN or -1, huge, hugely negative, and zero. An element of
+# the reference that changes with them is undefined.
+_GARBAGE = (0xFF, 0x5A, 0xDA, 0x00)
+
+
+def compare(
+    original: Any,
+    candidate: Any,
+    reference: Any,
+    *,
+    inputs: GivenInputs = None,
+    sizes: Sizes = None,
+    seed: int = 0,
+    entry: str | None = None,
+    args: str = "preserve",
+) -> CheckResult:
+    """Check `candidate` against `reference`. Both are bufferized forms of `original`.
+
+    Only the signatures of `original` are used, and no module is changed.
+
+    entry: the function to run. By default `@main`, or else every public function.
+    inputs: arrays by argument position (`0` or `"arg0"`), or the path of a `.npz` file of them.
+        The other arguments are drawn from `seed`.
+    sizes: one size for every `?` of those, or one for each. By default they differ if they can.
+    args: the calling convention of `candidate`, which says what it may overwrite.
+    """
+    defined = signatures(original)
+    public = [name for name, signature in defined.items() if signature.public]
+    names = [entry.removeprefix("@")] if entry else ["main"] if "main" in defined else public
+    executable, checks = Executable(candidate), [FunctionCheck(name) for name in names]
+    for found in checks:
+        try:
+            if found.name not in defined:
+                raise CannotRun(f"there is no such function; the public ones are {public}")
+            signature = defined[found.name]
+            source = Inputs(signature.arguments, inputs, sizes, seed)
+            trusted = Executable(reference, check_bounds=source.may_be_invalid)
+            _Comparison(found, signature, executable, trusted, args).run(source)
+        except CannotRun as obstacle:
+            found.obstacle = str(obstacle)
+    return CheckResult(checks)
+
+
+class _Comparison:
+    def __init__(
+        self,
+        found: FunctionCheck,
+        signature: Signature,
+        candidate: Executable,
+        reference: Executable,
+        args: str,
+    ) -> None:
+        self._found = found
+        self._signature = signature
+        self._candidate = candidate
+        self._reference = reference
+        self._args = args
+        self._expected = Outcome()  # Of the inputs that were tried last.
+        self._saw_numbers = False
+
+    def run(self, source: Inputs) -> None:
+        found = self._found
+        for inputs in source.sets(self._accepts):
+            found.runs += 1
+            found.problems = self._problems(inputs)
+            if found.problems:
+                return
+        if not found.runs:
+            raise CannotRun(
+                f"the reference {self._expected.problems[0]}: give valid inputs or sizes"
+            )
+        if not self._saw_numbers:
+            found.notes.append("this proves little: no result held a defined number")
+
+    def _accepts(self, inputs: list[Array]) -> bool:
+        self._expected = self._reference.call(self._found.name, inputs, garbage=_GARBAGE[0])
+        return not (self._expected.crash or self._expected.faults)
+
+    def _problems(self, inputs: list[Array]) -> list[str]:
+        found, results = self._found, self._signature.results
+        shapes = [
+            value.shape
+            for slot, value in zip(results, self._expected.returned)
+            if slot.kind == "tensor"
+        ]
+        garbage = _GARBAGE[found.runs % 2]
+        actual = self._candidate.call(found.name, inputs, out_shapes=shapes, garbage=garbage)
+        if actual.crash:
+            return actual.problems
+        found.peak_bytes = max(found.peak_bytes, actual.peak_bytes)
+        found.allocations = max(found.allocations, actual.allocations)
+        return [
+            *self._wrong_values(inputs, actual),
+            *self._overwritten_arguments(inputs, actual),
+            *actual.problems,
+        ]
+
+    def _observed(self, outcome: Outcome) -> dict[str, Array]:
+        """What a caller sees: the results, and the memrefs that it passed in the original too."""
+        seen = {f"result {i}": value for i, value in enumerate(outcome.results(self._signature))}
+        for index, slot in enumerate(self._signature.arguments):
+            if slot.kind == "memref":
+                seen[f"argument {index}"] = outcome.arguments[index]
+        return seen
+
+    def _wrong_values(self, inputs: list[Array], outcome: Outcome) -> list[str]:
+        expected, actual = self._observed(self._expected), self._observed(outcome)
+        for name, value in expected.items():
+            if actual[name].shape != value.shape:
+                return [f"{name} has shape {list(actual[name].shape)}, not {list(value.shape)}"]
+        defined = {name: np.ones(value.shape, bool) for name, value in expected.items()}
+        for garbage in _GARBAGE[1:]:
+            again = self._reference.call(self._found.name, inputs, garbage=garbage)
+            if again.crash:
+                raise CannotRun(f"the reference depends on undefined values: it {again.crash}")
+            for name, value in self._observed(again).items():
+                defined[name] &= value.shape == defined[name].shape and ~_differs(
+                    value, expected[name]
+                )
+            wrong = {
+                name: defined[name] & _differs(actual[name], expected[name]) for name in expected
+            }
+            if not any(mask.any() for mask in wrong.values()):
+                break
+        self._saw_numbers |= any(
+            (defined[name] & ~np.isnan(expected[name])).any() for name in expected
+        )
+        return [
+            _first_difference(name, mask, actual[name], expected[name])
+            for name, mask in wrong.items()
+            if mask.any()
+        ][:1]
+
+    def _overwritten_arguments(self, inputs: list[Array], outcome: Outcome) -> Iterator[str]:
+        for index, slot in enumerate(self._signature.arguments):
+            changed = _differs(outcome.arguments[index], inputs[index])
+            if slot.kind == "tensor" and not slot.may_be_written(self._args) and changed.any():
+                name = f"preserved argument {index}"
+                yield _first_difference(name, changed, outcome.arguments[index], inputs[index])
+
+
+def _differs(first: Array, second: Array) -> Array:
+    """Bit for bit, except that any NaN equals any other."""
+    if first.dtype.kind == "c":
+        return np.asarray(_differs(first.real, second.real) | _differs(first.imag, second.imag))
+    unequal = (first != second) | (np.signbit(first) != np.signbit(second))
+    return np.asarray(unequal & ~(np.isnan(first) & np.isnan(second)))
+
+
+def _first_difference(name: str, wrong: Array, actual: Array, expected: Array) -> str:
+    at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+    place = f" at {list(at)}" if at else ""
+    share = f" ({wrong.sum():,} of {wrong.size:,} elements differ)" if at else ""
+    return f"{name} is {actual[at]!s}{place}, but should be {expected[at]!s}{share}"

@@ -1,0 +1,134 @@
+"""The inputs of a check: the user's own, and seeded ones for the rest.
+
+A program does not say which sizes and indices are valid. So we try, and keep what its reference
+accepts.
+"""
+
+import itertools
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bufferize.hosts.mlir.jit_signature import Array, CannotRun, Slot
+
+GivenInputs = Mapping[Any, Any] | str | os.PathLike[str] | None
+Sizes = int | Sequence[int] | None
+
+_COMMON_SIZES = (4, 8, 2, 1)
+_INTEGER_BOUNDS = (4, 2, 1)
+_MOST_PROBES = 64
+
+
+class Inputs:
+    def __init__(self, slots: Sequence[Slot], given: GivenInputs, sizes: Sizes, seed: int) -> None:
+        self._slots = slots
+        self._seed = seed % 2**64
+        self._given = _by_position(slots, given)
+        self._missing = {i: slot for i, slot in enumerate(slots) if i not in self._given}
+        for index, slot in self._missing.items():
+            if slot.shape is None:
+                raise CannotRun(f"argument {index} is unranked: give it as input 'arg{index}'")
+        self._unknowns = sum((slot.shape or ()).count(None) for slot in self._missing.values())
+        self._sizes = _each_size(sizes, self._unknowns)
+        self._integers = [slot for slot in self._missing.values() if slot.dtype.kind in "biu"]
+
+    @property
+    def may_be_invalid(self) -> bool:
+        return bool(self._unknowns or self._integers)
+
+    def sets(self, accepts: Callable[[list[Array]], bool]) -> Iterator[list[Array]]:
+        """Sets of inputs, each yielded right after `accepts` has said yes to it."""
+        sizes = self._sizes
+        if sizes is None:
+            sizes = self._find_sizes(lambda trial: accepts(self._draw(0, trial, 1)))
+        # Scalar integers steer branches and loops, so they deserve more runs.
+        steered = any(not slot.shape for slot in self._integers)
+        for run in range(8 if steered else 3 if self._missing else 1):
+            bounds = _INTEGER_BOUNDS if self._integers else (1,)
+            attempts = (self._draw(run, sizes, bound) for bound in bounds)
+            if (valid := next(filter(accepts, attempts), None)) is not None:
+                yield valid
+
+    def _find_sizes(self, accepts: Callable[[list[int]], bool]) -> list[int]:
+        """Valid dynamic sizes, with as many different ones as we can find."""
+        count = self._unknowns
+        seen = sorted({size for value in self._given.values() for size in value.shape})
+        equal = ([size] * count for size in (*_COMMON_SIZES, *seen))
+        sizes = next(filter(accepts, equal), None)
+        if sizes is None:
+            return [_COMMON_SIZES[0]] * count
+        # Sizes that must be equal can only change together: look for such groups, small first.
+        groups = (
+            group
+            for length in range(1, count)
+            for group in itertools.combinations(range(count), length)
+        )
+        settled: set[int] = set()
+        for group in itertools.islice(filter(settled.isdisjoint, groups), _MOST_PROBES):
+            trial = [max(sizes) + 1 if i in group else size for i, size in enumerate(sizes)]
+            if len(settled) + len(group) >= count:
+                break
+            if accepts(trial):
+                sizes = trial
+                settled.update(group)
+        return sizes
+
+    def _draw(self, run: int, sizes: list[int], bound: int) -> list[Array]:
+        rng, unknown = np.random.default_rng([self._seed, run]), iter(sizes)
+        values = dict(self._given)
+        for index, slot in self._missing.items():
+            shape = [next(unknown) if size is None else size for size in slot.shape or ()]
+            # Small positive floats keep deep networks finite. Signs give a ReLU something to do.
+            signed = run % 3 == 2 and len(shape) != 1
+            drawn = _random(rng, slot.dtype.kind, shape, bound, signed)
+            values[index] = slot.accept(drawn, f"argument {index}")
+        return [values[index] for index in range(len(self._slots))]
+
+
+def _random(rng: np.random.Generator, kind: str, shape: list[int], bound: int, signed: bool) -> Any:
+    if kind in "biu":
+        return rng.integers(2 if kind == "b" else bound, size=shape)
+    values = rng.uniform(0.01, 0.5, shape) * (rng.choice([-1, 1], shape) if signed else 1)
+    return values + 1j * rng.uniform(0.01, 0.5, shape) if kind == "c" else values
+
+
+def _each_size(sizes: Sizes, count: int) -> list[int] | None:
+    if count == 0:
+        return []
+    if sizes is None:
+        return None
+    each = [sizes] if isinstance(sizes, int) else list(sizes)
+    if len(each) not in (1, count) or min(each) < 0:
+        raise CannotRun(f"give one size, or one for each of the {count} '?', none below 0")
+    return each * count if len(each) == 1 else each
+
+
+def _by_position(slots: Sequence[Slot], given: GivenInputs) -> dict[int, Array]:
+    named = _read_npz(given) if isinstance(given, str | os.PathLike) else given or {}
+    found = {}
+    for key, value in named.items():
+        match = re.fullmatch(r"(?:%?arg|arr_)?([0-9]{1,9})", str(key))
+        if not match or int(match[1]) >= len(slots):
+            raise CannotRun(
+                f"input {key!r} names none of its {len(slots)} argument(s): "
+                "they are 'arg0', 'arg1' and so on"
+            )
+        index = int(match[1])
+        found[index] = slots[index].accept(value, f"argument {index}")
+    return found
+
+
+def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise CannotRun(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise CannotRun(
+            f"{path} is not a .npz file of numbers: write it with numpy.savez"
+        ) from None

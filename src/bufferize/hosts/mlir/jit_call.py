@@ -1,0 +1,157 @@
+"""One call of a compiled function: the part of the caller, who also frees what it owns."""
+
+import ctypes
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bufferize.hosts.mlir.jit_heap import Heap
+from bufferize.hosts.mlir.jit_memref import Descriptor, lend_buffer
+from bufferize.hosts.mlir.jit_signature import Array, Signature, Slot
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    source: bytes
+    check_bounds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    function: str
+    signature: Signature
+    inputs: list[Array]
+    other_shapes: list[tuple[int, ...]]  # Of the out-parameters and arenas, in order.
+    garbage: int  # The byte that fills fresh memory.
+    timeout: float
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What one call did. After a crash, nothing else is known."""
+
+    crash: str | None = None
+    returned: list[Array] = field(default_factory=list)
+    out_parameters: list[Array] = field(default_factory=list)
+    arguments: list[Array] = field(default_factory=list)  # The inputs as the call left them.
+    owned: list[bool | None] = field(default_factory=list)  # The mark on each returned value.
+    faults: list[str] = field(default_factory=list)  # Bad frees, writes, copies and results.
+    peak_bytes: int = 0  # On the heap, by requested size, results included.
+    allocations: int = 0
+    leaked_bytes: int = 0
+    leaked_buffers: int = 0
+
+    @property
+    def problems(self) -> list[str]:
+        """Everything that went wrong, whatever the values are."""
+        leak = f"leaks {self.leaked_bytes} bytes in {self.leaked_buffers} buffer(s)"
+        return [self.crash] if self.crash else self.faults + [leak] * bool(self.leaked_buffers)
+
+    def results(self, original: Signature) -> list[Array]:
+        """The results of the function as it was on tensors, whichever way they came back."""
+        returned, filled = iter(self.returned), iter(self.out_parameters)
+        return [
+            next(filled if self.out_parameters and slot.kind == "tensor" else returned)
+            for slot in original.results
+        ]
+
+
+def perform(call: Call, entry: int, heap: Heap) -> Outcome:
+    """Run the function whose packed entry point is at `entry`. It may never return."""
+    slots = call.signature.arguments
+    inputs, shapes = iter(call.inputs), iter(call.other_shapes)
+    arguments = [
+        _Argument(heap, slot, next(inputs) if slot.role == "value" else next(shapes))
+        for slot in slots
+    ]
+    results = np.zeros((), _result_layout(call.signature.results))
+    cells = [cell for argument in arguments for cell in argument.cells] + [results]
+    pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)(pointers)
+
+    outcome = Outcome(
+        out_parameters=[each.contents() for each in arguments if each.slot.role == "out"],
+        arguments=[each.contents() for each in arguments if each.slot.role == "value"],
+        owned=[slot.owned for slot in call.signature.results],
+        faults=heap.faults,
+        peak_bytes=heap.peak_bytes,
+        allocations=heap.allocations,
+    )
+    outcome.returned = _take_results(heap, call.signature.results, results)
+    outcome.leaked_bytes = heap.live_bytes
+    outcome.leaked_buffers = len(heap.live)
+    heap.finish()
+    return outcome
+
+
+class _Argument:
+    """The memory behind one argument. `cells` are its LLVM-level arguments."""
+
+    def __init__(self, heap: Heap, slot: Slot, content: Array | tuple[int, ...]) -> None:
+        self.slot = slot
+        if slot.kind == "scalar":
+            self.stored = slot.encode(np.asarray(content))
+            self.cells = [self.stored]
+            return
+        buffer = lend_buffer(heap, slot, content if isinstance(content, tuple) else content.shape)
+        self.stored = buffer.view(slot.storage)
+        if not isinstance(content, tuple):
+            self.stored[...] = slot.encode(content)
+        self.ranked = np.array(buffer.words(), np.int64)
+        unranked = (len(buffer.shape), self.ranked.ctypes.data)
+        words = unranked if slot.shape is None else buffer.words()
+        self.cells = [np.array(word, np.int64) for word in words]
+
+    def contents(self) -> Array:
+        return self.slot.decode(self.stored)
+
+
+def _result_layout(slots: tuple[Slot, ...]) -> np.dtype[Any]:
+    def layout(slot: Slot) -> np.dtype[Any]:
+        if slot.kind == "scalar":
+            return slot.storage
+        return np.dtype((np.int64, (2 if slot.shape is None else 3 + 2 * len(slot.shape),)))
+
+    return np.dtype([(str(index), layout(slot)) for index, slot in enumerate(slots)], align=True)
+
+
+def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Array]:
+    values, buffers = [], []
+    for index, slot in enumerate(slots):
+        cell = packed[str(index)]
+        if slot.kind == "scalar":
+            values.append(slot.decode(cell))
+            continue
+        if slot.shape is None:
+            buffer = Descriptor.read_unranked(cell.ctypes.data)
+            heap.free(int(cell[1]))  # An unranked result comes with its descriptor on the heap.
+        else:
+            buffer = Descriptor.read(cell.ctypes.data, len(slot.shape))
+        _check_result(heap, index, slot, buffer)
+        values.append(slot.decode(buffer.view(slot.storage)))
+        buffers.append((index, slot.owned, buffer.allocated))
+    _free_results(heap, buffers)
+    return values
+
+
+def _check_result(heap: Heap, index: int, slot: Slot, buffer: Descriptor) -> None:
+    if buffer.allocated in heap.freed:
+        heap.report(f"result {index} is {heap.describe(buffer.allocated)}")
+    if not (slot.fits(buffer.shape) and buffer.has_layout(slot)):
+        heap.report(f"result {index} does not have the shape or layout of its type")
+
+
+def _free_results(heap: Heap, buffers: list[tuple[int, bool | None, int]]) -> None:
+    """Free each result marked as owned, and each unmarked one that turns out to be on the heap."""
+    owners: dict[int, int] = {}
+    for index, owned, address in buffers:
+        if owned and address in owners:
+            heap.report(f"results {owners[address]} and {index} are owned, but share a buffer")
+        elif owned and address not in heap.live:
+            heap.report(f"result {index} is owned, but is {heap.describe(address)}")
+        elif owned:
+            owners[address] = index
+    for address in {address for _, owned, address in buffers if owned is not False}:
+        if address in heap.live:
+            heap.free(address)

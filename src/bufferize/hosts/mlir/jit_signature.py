@@ -1,0 +1,161 @@
+"""What a function takes and returns, as plain data that can cross to another process."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_DTYPES = {
+    "i1": "bool",
+    "index": "int64",
+    "bf16": "float32",  # NumPy has no bfloat16: its values travel as float32.
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"{sign}i{bits}": f"int{bits}" for sign in ("", "s") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+class CannotRun(Exception):
+    """The JIT cannot build or feed this program. That says nothing on whether it is right."""
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One argument or result. `None` stands for a dynamic size, stride or offset."""
+
+    kind: Literal["scalar", "tensor", "memref"]
+    element: str
+    shape: tuple[int | None, ...] | None = ()  # None if unranked.
+    strides: tuple[int | None, ...] | None = None  # None for the identity layout.
+    offset: int | None = 0
+    writable: bool | None = None
+    owned: bool | None = None
+    role: Literal["value", "out", "arena"] = "value"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the NumPy arrays that hold its values."""
+        if self.element not in _DTYPES:
+            raise CannotRun(f"values of type {self.element} cannot be passed to or from the JIT")
+        return np.dtype(_DTYPES[self.element])
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The type of its elements as they lie in memory."""
+        return np.dtype({"bf16": "uint16", "i1": "uint8"}.get(self.element) or self.dtype)
+
+    def encode(self, values: Array) -> Array:
+        if self.element == "bf16":
+            values = np.asarray(values.astype(np.float32).view(np.uint32) >> 16)
+        return values.astype(self.storage)
+
+    def decode(self, stored: Array) -> Array:
+        if self.element == "bf16":
+            return np.asarray(stored.astype(np.uint32) << 16).view(np.float32)
+        return np.array(stored & 1 if self.element == "i1" else stored, self.dtype, order="C")
+
+    def may_be_written(self, args: str) -> bool:
+        """Whether the calling convention `args` lets a function overwrite this argument."""
+        return args != "preserve" if self.writable is None else self.writable
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(wanted in (None, size) for wanted, size in zip(self.shape, shape))
+        )
+
+    def accept(self, value: object, name: str) -> Array:
+        """Return `value` exactly as a function would receive it, or say why it does not fit."""
+        given = np.asarray(value)
+        kinds = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[self.dtype.kind]
+        if given.dtype.kind not in kinds:
+            raise CannotRun(f"{name} takes {self.element} values, but was given {given.dtype}")
+        if not self.fits(given.shape):
+            wanted = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+            raise CannotRun(f"{name} has shape [{wanted}], but was given {list(given.shape)}")
+        return self.decode(self.encode(given.astype(self.dtype)))
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    arguments: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+    public: bool
+
+    @property
+    def inputs(self) -> tuple[Slot, ...]:
+        """The arguments that the caller gives values for: not out-parameters or the arena."""
+        return tuple(slot for slot in self.arguments if slot.role == "value")
+
+
+def package_of(module: Any) -> str:
+    """The name of the build of MLIR's bindings that `module` belongs to."""
+    return type(module.operation).__module__.partition("._mlir_libs")[0]
+
+
+def signatures(module: Any) -> dict[str, Signature]:
+    """The signature of each function that `module` defines, by name."""
+    ir = importlib.import_module(package_of(module) + ".ir")
+    found = {}
+    for op in module.operation.regions[0].blocks[0]:
+        if op.operation.name != "func.func" or not len(op.regions[0].blocks):
+            continue
+        attributes = op.attributes
+        function = attributes["function_type"].value
+        visibility = _value(attributes, "sym_visibility")
+        found[attributes["sym_name"].value] = Signature(
+            _slots(ir, function.inputs, attributes, "arg_attrs"),
+            _slots(ir, function.results, attributes, "res_attrs"),
+            public=visibility in (None, "public"),
+        )
+    return found
+
+
+def _value(attributes: Any, name: str) -> Any:
+    return getattr(attributes[name], "value", None) if name in attributes else None
+
+
+def _slots(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Slot, ...]:
+    each = list(attributes[key]) if key in attributes else [{}] * len(types)
+    return tuple(_slot(ir, type_, marks) for type_, marks in zip(types, each))
+
+
+def _slot(ir: Any, type_: Any, marks: Any) -> Slot:
+    is_memref = isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
+    if not is_memref and not isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
+        return Slot("scalar", str(type_))
+
+    def known(size: int) -> int | None:
+        return None if size == ir.ShapedType.get_dynamic_size() else size
+
+    strides, offset = None, 0
+    if isinstance(type_, ir.MemRefType) and not _is_identity(ir, type_):
+        try:
+            strides, offset = type_.get_strides_and_offset()
+        except RuntimeError:
+            return Slot("scalar", str(type_))  # Refused, by name, if it is ever to be passed.
+    return Slot(
+        "memref" if is_memref else "tensor",
+        str(type_.element_type),
+        tuple(map(known, type_.shape)) if type_.has_rank else None,
+        None if strides is None else tuple(map(known, strides)),
+        known(offset),
+        _value(marks, "bufferization.writable"),
+        _value(marks, "bufferize.owned"),
+        "arena"
+        if "bufferize.arena" in marks
+        else "out"
+        if "bufferize.result" in marks
+        else "value",
+    )
+
+
+def _is_identity(ir: Any, memref: Any) -> bool:
+    identity = ir.AffineMap.get_identity(memref.rank, memref.context)
+    return isinstance(memref.layout, ir.AffineMapAttr) and memref.layout.value == identity
