@@ -17,12 +17,13 @@ from collections.abc import Sequence
 from multiprocessing import Pipe
 from typing import Any
 
+from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, load, package_of
 from bufferize.hosts.mlir.jit_call import Call, Code, Outcome
-from bufferize.hosts.mlir.jit_signature import CannotRun, Slot, package_of, signatures
+from bufferize.hosts.mlir.jit_signature import CannotRun, Slot, signatures
 
 TO_LOOPS = (
     "func.func(lower-vector-mask,lower-vector-multi-reduction),"
-    "convert-linalg-to-loops,convert-vector-to-scf,expand-strided-metadata,lower-affine"
+    "convert-linalg-to-loops,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine"
 )
 # The stock passes that take our output to the LLVM dialect.
 LOWERING = (
@@ -46,7 +47,7 @@ class Executable:
             module.operation.write_bytecode(code)
         else:
             # A build without a JIT borrows the default one. Bytecode is not portable.
-            self._package = "mlir"
+            self._package = DEFAULT_PACKAGE
             module.operation.print(file=code, binary=True, print_generic_op_form=True)
         self._code = Code(code.getvalue(), check_bounds)
 
@@ -82,7 +83,7 @@ class Executable:
 
 def copy_module(module: Any) -> Any:
     """A copy in the same context, to bufferize without changing the original."""
-    ir = importlib.import_module(package_of(module) + ".ir")
+    ir = load(package_of(module))
     original = module.operation
     copy = ir.Module.create(original.location)
     for index in range(len(original.attributes)):
@@ -112,7 +113,7 @@ class _Worker:
     def __init__(self, package: str) -> None:
         self._connection, theirs = Pipe()
         # What the program prints, such as the message of a failed assertion.
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
         settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             self._process = subprocess.Popen(
@@ -126,7 +127,8 @@ class _Worker:
             )
 
     def ask(self, code: Code, call: Call) -> Outcome | CannotRun:
-        self._log.truncate(0)
+        self._log.seek(0)  # The worker shares this position.
+        self._log.truncate()
         try:
             self._connection.send((code, call))
             answer: Outcome | CannotRun = self._connection.recv()
@@ -141,7 +143,7 @@ class _Worker:
     def _last_words(self) -> str:
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 400, 0))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return f" ({lines[-1]})" if lines else ""
+        return f" ({lines[-1].strip()})" if lines else ""
 
     def stop(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -4,12 +4,12 @@ Only the worker process imports this: MLIR and LLVM may abort on what they are g
 """
 
 import ctypes
-import importlib
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from bufferize.hosts.mlir.bindings import load
 from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS
 from bufferize.hosts.mlir.jit_call import Code
 from bufferize.hosts.mlir.jit_heap import PADDING
@@ -33,9 +33,9 @@ _RENAMED = {"malloc": "bufferize_malloc", "free": "bufferize_free"}
 
 class Compiler:
     def __init__(self, package: str, runtime: dict[str, ctypes.c_void_p]) -> None:
-        self.ir = importlib.import_module(package + ".ir")
-        self._passes = importlib.import_module(package + ".passmanager").PassManager
-        self._engine = importlib.import_module(package + ".execution_engine").ExecutionEngine
+        self.ir = load(package)
+        self._passes = load(package, "passmanager").PassManager
+        self._engine = load(package, "execution_engine").ExecutionEngine
         self._runtime = runtime
         self._context = self.ir.Context()
         self._context.enable_multithreading(False)  # This process forks.

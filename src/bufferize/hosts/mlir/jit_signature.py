@@ -1,11 +1,12 @@
 """What a function takes and returns, as plain data that can cross to another process."""
 
-import importlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bufferize.hosts.mlir.bindings import load, package_of
 
 Array = NDArray[Any]
 
@@ -94,14 +95,9 @@ class Signature:
         return tuple(slot for slot in self.arguments if slot.role == "value")
 
 
-def package_of(module: Any) -> str:
-    """The name of the build of MLIR's bindings that `module` belongs to."""
-    return type(module.operation).__module__.partition("._mlir_libs")[0]
-
-
 def signatures(module: Any) -> dict[str, Signature]:
     """The signature of each function that `module` defines, by name."""
-    ir = importlib.import_module(package_of(module) + ".ir")
+    ir = load(package_of(module))
     found = {}
     for op in module.operation.regions[0].blocks[0]:
         if op.operation.name != "func.func" or not len(op.regions[0].blocks):

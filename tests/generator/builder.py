@@ -1,0 +1,217 @@
+"""Append ops to a block, and choose their operands.
+
+Each statement draws from a seed of its own, and picks operands by hashing. So leaving one
+statement out changes the others as little as it can, which is what makes shrinking work.
+"""
+
+import itertools
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from generator.values import INDEX, Block, Type, Value, shaped
+
+FAMILIES = {}
+# Keys of an environment, beside its values: the contents of globals and of memref arguments.
+MEMORY = "memory"
+
+
+@dataclass(frozen=True)
+class Family:
+    build: object
+    weight: float
+    nests: bool  # It has statements inside.
+    effects: bool  # It must stay out of parallel loops.
+
+
+def family(weight=1, nests=False, effects=False):
+    """Register a function that appends one kind of statement to a builder."""
+
+    def register(build):
+        FAMILIES[build.__name__] = Family(build, weight, nests, effects)
+        return build
+
+    return register
+
+
+class Module:
+    """What all the builders of a program share. Its style is drawn once, so programs differ."""
+
+    def __init__(self, seed, skipped, excluded):
+        self.rng = rng = random.Random(seed)
+        self.skipped = skipped
+        self.parts = []  # The seed of each part that could be skipped.
+        self.names = itertools.count()
+        self.functions = []
+        self.globals = {}
+        self.families_used = set()
+        self.elements = rng.sample(["i32", "i64", "f32", "f64"], rng.choice([1, 1, 2]))
+        # A sum of products of numbers up to this is exact, in any order.
+        self.limit = 2**9 if "f32" in self.elements else 2**20
+        self.sizes = rng.sample([1, 2, 2, 3, 4, 4, 6], 2)
+        self.dynamic_rate = rng.choice([0, 0, 0.2, 0.6])
+        self.death_rate = rng.choice([0.1, 0.5, 0.8, 0.95])
+        share = rng.choice([0.15, 0.3, 0.6, 1])
+        drawn = [name for name in sorted(FAMILIES) if rng.random() < share]
+        self.families = sorted({*drawn, "insert", "generic", "extract_slice"} - set(excluded))
+
+
+class Builder:
+    def __init__(self, module, parent=None, *, pure=False, nesting=0):
+        self.module = module
+        self.block = Block()
+        self.pool = list(parent.pool) if parent else []
+        self.empties = list(parent.empties) if parent else []
+        self.frame = parent.frame if parent else None  # The enclosing function.
+        self.pure = pure
+        self.nesting = nesting
+
+    # Chance
+
+    @property
+    def rng(self):
+        return self.module.rng
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def part(self, build, seed=None):
+        """Call `build` under a seed of its own, unless the shrinker has taken that part out."""
+        module, outer = self.module, self.rng
+        seed = outer.getrandbits(48) if seed is None else seed
+        if seed in module.skipped:
+            return
+        module.parts.append(seed)
+        module.rng = random.Random(seed)
+        build()
+        module.rng = outer
+
+    def statements(self, most=3):
+        for _ in range(self.rng.randint(0, most)):
+            self.part(self.statement)
+
+    def statement(self):
+        names = [name for name in self.module.families if self._allows(FAMILIES[name])]
+        [name] = self.rng.choices(names, [FAMILIES[name].weight for name in names])
+        self.module.families_used.add(name)
+        FAMILIES[name].build(self)
+
+    def _allows(self, kind):
+        return not (kind.nests and self.nesting >= 3) and not (kind.effects and self.pure)
+
+    # Emitting
+
+    def nested(self, *argument_types, pure=False):
+        """A builder for a block inside this one."""
+        inner = Builder(self.module, self, pure=pure or self.pure, nesting=self.nesting + 1)
+        inner.block.arguments = [inner.define(type_) for type_ in argument_types]
+        return inner
+
+    def define(self, type_):
+        value = Value(f"%v{next(self.module.names)}", type_, self.rng.getrandbits(48))
+        self.pool.append(value)
+        return value
+
+    def emit(self, text, types, meaning):
+        """Append an op. `meaning` takes the environment, and returns the list of results."""
+        results = [self.define(type_) for type_ in types]
+        names = ", ".join(map(str, results))
+        self.block.lines.append(f"{names} = {text}" if results else text)
+        self.block.steps.append(lambda env: env.update(zip(results, meaning(env), strict=True)))
+        return results
+
+    def op(self, text, type_, function, *operands):
+        """Append an op whose one result is `function` of the operands, values or plain numbers."""
+        return self.emit(text, [type_], lambda env: [function(*evaluate(env, operands))])[0]
+
+    def exact(self, function):
+        """`function`, with NaN for results that are too large."""
+        limit = self.module.limit
+
+        def limited(*operands):
+            result = function(*operands)
+            return np.where(np.abs(result) <= limit, result, np.nan)
+
+        return limited
+
+    # Choosing
+
+    def pick(self, accepts):
+        """A visible value whose type is accepted, or None. Unused and local ones are likelier."""
+        nonce, dies = self.rng.getrandbits(48), self.chance(self.module.death_rate)
+
+        def score(value):
+            draw = hash((value.key, nonce)) % 9973 / 9973
+            return draw ** ((1 if value.used else 0.2) * (0.5 if value in recent else 1))
+
+        candidates = [value for value in self.pool if not value.dead and accepts(value.type)]
+        recent = candidates[-2:]
+        chosen = max(candidates, key=score, default=None)
+        if chosen:
+            chosen.used = True
+            chosen.dead = dies and chosen.type.kind == "tensor"
+        return chosen
+
+    def hide(self, *values):
+        """Keep later statements from using these."""
+        for value in values:
+            value.dead = True
+
+    def dynamic_mask(self, shape):
+        return tuple(self.chance(self.module.dynamic_rate) for _ in shape)
+
+    def tensor_type(self, element=None, shape=None, ranks=(0, 1, 1, 1, 1, 2, 2, 2, 3)):
+        if shape is None:
+            shape = [self.rng.choice(self.module.sizes) for _ in range(self.rng.choice(ranks))]
+            shape[2:] = [min(size, 2) for size in shape[2:]]
+        element = element or self.rng.choice(self.module.elements)
+        return shaped(element, shape, self.dynamic_mask(shape))
+
+    def loosened(self, type_):
+        """The type, or at times one that lets 1-D tensors of other sizes flow into one value."""
+        if len(type_.shape) == 1 and self.chance(self.module.dynamic_rate / 2):
+            return replace(type_, shape=(1,), dynamic=(True,), ragged=True)
+        return type_
+
+    # Indices
+
+    def constant_index(self, number):
+        value = self.op(f"arith.constant {number} : index", INDEX, lambda: number)
+        self.hide(value)
+        return value
+
+    def runtime_index(self, number):
+        """An index that equals `number`, which the compiler cannot know."""
+        constant = self.constant_index(number)
+        value = self.op(f"arith.addi {self.frame.zero}, {constant} : index", INDEX, lambda: number)
+        self.hide(value)
+        return value
+
+    def remainder(self, index, bound):
+        text = f"arith.remui {index}, {self.constant_index(bound)} : index"
+        value = self.op(text, INDEX, lambda number: number % bound, index)
+        self.hide(value)
+        return value
+
+    def index_below(self, bound):
+        """An index in range: a constant, or one that varies with the inputs or the iteration."""
+        if self.chance(0.5):
+            return self.constant_index(self.rng.randrange(bound))
+        return self.remainder(self.pick(lambda type_: type_ == INDEX), bound)
+
+    def compare(self, predicate, left, right):
+        holds = {"eq": int.__eq__, "ult": int.__lt__}[predicate]
+        text = f"arith.cmpi {predicate}, {left}, {right} : index"
+        return self.op(text, Type("i1"), holds, left, right)
+
+    def condition(self):
+        parity = self.remainder(self.pick(lambda type_: type_ == INDEX), 2)
+        return self.compare("eq", parity, self.constant_index(self.rng.randrange(2)))
+
+    def dynamic_sizes(self, type_):
+        return [self.runtime_index(n) for n, hide in zip(type_.shape, type_.dynamic) if hide]
+
+
+def evaluate(env, operands):
+    return [env[each] if isinstance(each, Value) else each for each in operands]

@@ -1,0 +1,144 @@
+"""Functions and calls: private, public, repeated, recursive and indirect."""
+
+from dataclasses import dataclass
+
+from generator.builder import MEMORY, Builder, evaluate, family
+from generator.cfg import graph
+from generator.operands import of_type
+from generator.regions import branches, carried, finish, some_types
+from generator.values import INDEX, Type, commas, declared, typed
+
+
+@dataclass
+class Function:
+    """Its first three arguments are indices: `zero`, any small `knob`, and `depth`."""
+
+    name: str
+    arguments: list
+    results: list
+    pure: bool
+    memrefs: tuple = ()
+    text: str = ""  # Empty while its body is being built.
+    body: object = None
+
+    @property
+    def zero(self):
+        return self.arguments[0]
+
+    @property
+    def knob(self):
+        return self.arguments[1]
+
+    @property
+    def depth(self):
+        """How many more recursive calls may be made."""
+        return self.arguments[2]
+
+    @property
+    def type(self):
+        return f"({commas(value.type for value in self.arguments)}) -> ({commas(self.results)})"
+
+    def run(self, memory, *values):
+        return self.body({MEMORY: memory}, *values)
+
+
+def begin(module, name, types, results, pure=False, nesting=0):
+    """A builder for the entry block of a new function."""
+    b = Builder(module, pure=pure, nesting=nesting)
+    b.block.arguments = [b.define(type_) for type_ in [INDEX] * 3 + types]
+    b.frame = Function(name, b.block.arguments, results, pure)
+    b.hide(b.frame.zero)
+    return b
+
+
+def _define(b, types, results):
+    name = f"@f{next(b.module.names)}"
+    inner = begin(b.module, name, types, results, b.pure or b.chance(0.5), b.nesting + 1)
+    function = inner.frame
+    b.module.functions.append(function)
+    if "graph_region" in b.module.families and b.chance(0.4):
+        region, function.body = graph(inner, results, "return")
+    else:
+        region, function.body = (
+            finish(inner, results, "return", function.arguments[3:]),
+            inner.block.run,
+        )
+    visibility = "" if b.chance(0.2) else "private "
+    function.text = f"func.func {visibility}{name}({declared(function.arguments)}) -> ({commas(results)}) {region}"
+    return function
+
+
+def _callee(b):
+    """A finished function, old or new, and arguments for it."""
+    old = [each for each in b.module.functions if each.text and (each.pure or not b.pure)]
+    if b.chance(0.35) and old:
+        return old[-1], _arguments(b, old[-1])
+    values = carried(b)
+    types = [value.type for value in values]
+    return _define(b, types, types if b.chance(0.6) else some_types(b)), values
+
+
+def _arguments(b, function):
+    return [of_type(b, value.type) for value in function.arguments[3:]]
+
+
+def _call(b, head, choose, values, depth=None):
+    """`choose` takes the environment, and returns the function that is called."""
+    passed = [b.frame.zero, b.index_below(6), depth or b.frame.depth, *values]
+    function = choose(None)
+
+    def meaning(env):
+        return choose(env).run(env[MEMORY], *evaluate(env, passed))
+
+    return b.emit(f"{head}({commas(passed)}) : {function.type}", function.results, meaning)
+
+
+@family(5, nests=True)
+def call(b):
+    function, values = _callee(b)
+    _call(b, f"func.call {function.name}", lambda _: function, values)
+
+
+@family(nests=True)
+def indirect_call(b):
+    first, values = _callee(b)
+    second = (
+        _define(b, [value.type for value in first.arguments[3:]], first.results)
+        if b.chance(0.5)
+        else first
+    )
+    flag, type_ = b.condition(), Type(first.type)
+    pair = [
+        b.op(f"func.constant {each.name} : {type_}", type_, lambda: None)
+        for each in (first, second)
+    ]
+    address = b.op(f"arith.select {flag}, {commas(pair)} : {type_}", type_, lambda: None)
+    _call(
+        b,
+        f"func.call_indirect {address}",
+        lambda env: second if env and not env[flag] else first,
+        values,
+    )
+
+
+@family(3)
+def recursive_call(b):
+    """Call a function that is still being built: this one, or one that leads to it."""
+    unfinished = [
+        each for each in b.module.functions if not each.text and (each.pure or not b.pure)
+    ]
+    if not unfinished or b.nesting > 3:
+        return
+    function, depth = b.rng.choice(unfinished), b.frame.depth
+    flag = b.compare("ult", b.constant_index(0), depth)
+    deeper = b.nested()
+    text = f"arith.subi {depth}, {deeper.constant_index(1)} : index"
+    less = deeper.op(text, INDEX, lambda number: number - 1, depth)
+    values = _arguments(deeper, function)
+    deeper.block.yields = _call(
+        deeper, f"func.call {function.name}", lambda _: function, values, less
+    )
+    [bottom], [otherwise] = branches(b, 1, function.results)
+    then = f"{{\n{deeper.block}\nscf.yield {typed(deeper.block.yields)}\n}}"
+    text = f"scf.if {flag} -> ({commas(function.results)}) {then} else {otherwise}"
+    b.emit(text, function.results, lambda env: (deeper.block if env[flag] else bottom).run(env))

@@ -1,0 +1,133 @@
+"""Put a generated program through the product, run it, and compare with its meaning."""
+
+import contextlib
+import re
+import signal
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import support
+
+from bufferize.hosts.mlir.jit import Executable
+from bufferize.hosts.mlir.jit_signature import signatures
+from generator.program import Program
+
+
+@dataclass(frozen=True)
+class Options:
+    """One way to bufferize. Subclass it for a pipeline that is not `bufferize.run`."""
+
+    args: str
+    more: dict = field(default_factory=dict)  # Further options of `bufferize.run`.
+
+    def __str__(self):
+        return ", ".join(
+            f"{key}={value!r}" for key, value in {"args": self.args, **self.more}.items()
+        )
+
+    def apply(self, module):
+        return support.bufferized(module, args=self.args, **self.more)
+
+    def check_ownership(self, signature, lowered):
+        donates = any(slot.may_be_written(self.args) for slot in signature.arguments)
+        for index, slot in enumerate(lowered.results):
+            if slot.kind == "memref":
+                assert slot.owned is not None, f"result {index} does not say who frees it"
+                assert slot.owned or donates or self.more.get("arena"), (
+                    f"result {index} is not owned"
+                )
+
+
+class Reference(Options):
+    """The reference of `--check`. It must be right too."""
+
+    def __str__(self):
+        return "make_reference"
+
+    def apply(self, module):
+        from bufferize.api import make_reference
+
+        module = support.parse(module)
+        make_reference(module)
+        module.operation.verify()
+        return module
+
+
+# Every program runs under one of these. A new option or pipeline is one more entry.
+OPTIONS = [
+    *[Options("preserve"), Options("update"), Options("donate")] * 3,
+    Reference("preserve"),
+]
+
+
+@contextlib.contextmanager
+def _hang_guard(cpu_seconds=1):
+    """Turn an endless loop into a failure. A program takes some thousandths of this."""
+
+    def give_up(*_):
+        raise TimeoutError("bufferizing does not end")
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def verify(program, options):
+    """Raise if the product does anything wrong with the program."""
+    original = support.parse(program.text)
+    signature = signatures(original)["main"]
+    with _hang_guard():
+        executable = Executable(options.apply(original))
+    options.check_ownership(signature, executable.signatures["main"])
+    for example in program.examples:
+        inputs = [
+            np.asarray(value, slot.dtype)
+            for slot, value in zip(signature.arguments, example.inputs)
+        ]
+        shapes = [
+            np.shape(value)
+            for slot, value in zip(signature.results, example.results)
+            if slot.kind == "tensor"
+        ]
+        outcome = executable.call("main", inputs, out_shapes=shapes, timeout=10)
+        assert not outcome.problems, "; ".join(outcome.problems)
+        for index, pair in enumerate(zip(outcome.results(signature), example.results, strict=True)):
+            _assert_same(f"result {index}", *pair, example)
+        for index, contents in example.memrefs.items():
+            _assert_same(f"memref argument {index}", outcome.arguments[index], contents, example)
+        support.assert_preserved(signature, inputs, outcome, options.args)
+
+
+def _assert_same(name, actual, expected, example):
+    same = actual.shape == np.shape(expected) and np.all((actual == expected) | np.isnan(expected))
+    inputs = [np.asarray(value).tolist() for value in example.inputs]
+    assert same, (
+        f"wrong {name}: {actual.tolist()}, not {np.asarray(expected).tolist()}, for inputs {inputs}"
+    )
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # Without the details that differ between two programs with one fault.
+    message: str
+    program: Program
+
+
+def attempt(program, options):
+    """The failure that a program leads to, or None."""
+    try:
+        verify(program, options)
+    except Exception as error:
+        message = " ".join(str(error).split())
+        frames = traceback.extract_tb(error.__traceback__)
+        place = frames[-1 if frames[-1].name != "give_up" else -2]
+        where = f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}"
+        gist = re.sub(r"wrong .*", "wrong value", message)
+        gist = " ".join(re.sub(r"<.*>|\[.*\]|\d+|see current.*", "", gist).split())[:90]
+        return Failure(f"{where}: {gist}", f"{where}: {message}", program)
+    return None
