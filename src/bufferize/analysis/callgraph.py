@@ -1,0 +1,102 @@
+"""The functions under an op, and who calls whom."""
+
+from __future__ import annotations
+
+from bufferize.ir import order
+from bufferize.ir.attributes import Symbol
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.types import FunctionType
+from bufferize.ops.control import Call, Function
+from bufferize.ops.registry import Models
+
+
+class CallGraph:
+    def __init__(self, root: Op, models: Models) -> None:
+        self.functions: list[Op] = []
+        """Declarations included."""
+        self.modules: list[Op] = []
+        """The scopes that are not functions."""
+        self.ops: dict[Op, list[Op]] = {}
+        """What each scope holds, but for the scopes in it."""
+        self.callee: dict[Op, Op] = {}
+        """For each direct call to a function under the root."""
+        self.calls: dict[Op, list[Op]] = {}
+        """For each function, the calls in it."""
+        self.callers: dict[Op, list[Op]] = {}
+        """For each function, the calls to it."""
+        self.address_taken: set[Op] = set()
+        self.names: set[str] = set()
+        """The names of all ops."""
+        self._models = models
+        pending = [root]
+        for scope in pending:
+            self._add_scope(scope, pending)
+        self._resolve()
+
+    def is_function(self, op: Op) -> bool:
+        return isinstance(self._models.unrestricted(op), Function)
+
+    def _add_scope(self, scope: Op, pending: list[Op]) -> None:
+        (self.functions if self.is_function(scope) else self.modules).append(scope)
+        ops = self.ops[scope] = []
+        owners = [scope]
+        for owner in owners:
+            for block in owner.blocks():
+                for op in block.ops:
+                    if op.regions and (op.name in TABLE_OPS or self.is_function(op)):
+                        pending.append(op)
+                        continue
+                    ops.append(op)
+                    if op.regions:
+                        owners.append(op)
+
+    def _resolve(self) -> None:
+        named: dict[tuple[Block | None, str], Op] = {}
+        for function in self.functions:
+            named[function.parent, function.attr("sym_name")] = function
+            self.callers[function] = []
+        for scope, ops in self.ops.items():
+            table = scope.parent if scope in self.callers else next(scope.blocks(), None)
+            names = {op.name: op for op in ops}
+            self.names.update(names)
+            kinds = {name for name, op in names.items() if self._is_call(op)}
+            self.calls[scope] = [op for op in ops if op.name in kinds] if kinds else []
+            for call in self.calls[scope]:
+                callee = named.get((table, Call.callee(call) or ""))
+                if callee is not None:
+                    self.callee[call] = callee
+                    self.callers[callee].append(call)
+            for op in ops if "func.constant" in names else ():
+                symbol = op.attr("value") if op.name == "func.constant" else None
+                if isinstance(symbol, Symbol) and (table, symbol.name) in named:
+                    self.address_taken.add(named[table, symbol.name])
+
+    def _is_call(self, op: Op) -> bool:
+        return isinstance(self._models.unrestricted(op), Call)
+
+    @property
+    def passes_functions(self) -> bool:
+        """Whether any value may have a function type."""
+        return not self.names.isdisjoint(("func.constant", "func.call_indirect")) or any(
+            isinstance(type_, FunctionType)
+            for function in self.functions
+            for type_ in Function.signature(function).inputs
+        )
+
+    def is_internal(self, function: Op) -> bool:
+        """Whether all its calls are in sight, so that its signature is ours to choose."""
+        is_hidden = not Function.is_public(function) and not Function.is_declaration(function)
+        return is_hidden and bool(self.callers[function]) and function not in self.address_taken
+
+    def callees(self, function: Op) -> list[Op]:
+        return [self.callee[call] for call in self.calls[function] if call in self.callee]
+
+    def bottom_up(self) -> list[list[Op]]:
+        """Groups of functions that call each other, each after the groups that it calls."""
+        if not self.callee:
+            return [[function] for function in self.functions]
+        return order.components(self.functions, self.callees)
+
+    def is_recursive(self, group: list[Op]) -> bool:
+        return len(group) > 1 or group[0] in self.callees(group[0])

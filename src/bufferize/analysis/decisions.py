@@ -1,0 +1,198 @@
+"""The analysis of one function, from its facts to what the rewrite and its callers need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from bufferize.analysis.classes import AliasClass
+from bufferize.analysis.facts import Facts
+from bufferize.analysis.inplace import Decider, accept, is_forced
+from bufferize.analysis.memory import Memory
+from bufferize.analysis.ranges import propagate_read_only, propagate_reads
+from bufferize.analysis.records import Access, Node, Result, Slot, Summary
+from bufferize.ir.graph import Op
+from bufferize.ir.partition import Partition
+from bufferize.ir.types import Tensor
+from bufferize.ops.control import Function
+from bufferize.ops.options import Options
+from bufferize.ops.reasons import Cause, Reason, Site
+from bufferize.ops.registry import Models
+
+Policy = Callable[[Access], Reason | None]
+"""Decides without looking for conflicts."""
+
+_ON_REQUEST = Reason(Cause.REQUESTED, "the analysis is turned off")
+_FLEETING = Reason(Cause.RESULT, "the result would be a view of memory that may change")
+
+
+def copy_before_write(access: Access) -> Reason | None:
+    return _ON_REQUEST if access.writes and not access.use.pinned else None
+
+
+class Decisions:
+    def __init__(
+        self,
+        scope: Op,
+        models: Models,
+        options: Options,
+        summary_of: Callable[[Op], Summary | None],
+        *,
+        read_only_args: Collection[int],
+        has_loads: bool,
+        policy: Policy | None = None,
+    ) -> None:
+        self.facts = facts = Facts(scope, models, summary_of, options.whole_job and not policy)
+        self.models = facts.model
+        self.copies_all = policy not in (None, copy_before_write)
+        """Whether a new buffer starts as a copy even where the models see no need."""
+        for position in read_only_args:
+            node = facts.nodes[scope.body.args[position]]
+            node.read_only = node
+        self.memory = Memory(facts, summary_of)
+        if has_loads:
+            self.memory.collect()
+        propagate_reads(facts)
+        propagate_read_only(facts)
+        if policy is None:
+            Decider(facts, self.memory, options).run()
+        else:
+            self._apply(policy)
+        self._storage: Partition[AliasClass] = Partition()
+        """Joins the classes between which a loop exchanges buffers."""
+        for inits, results in facts.exchanges:
+            nodes = [init.node for init in inits if init.reason is None] + results
+            for node in nodes[1:]:
+                self._storage.join(nodes[0].aliases.root(), node.aliases.root())
+        if facts.slots:
+            self._separate_iterations()
+        if self.memory.fleeting:
+            self._detach_results()
+        self._find_homes()
+
+    def storage(self, node: Node) -> AliasClass:
+        """Equal for any two values that may share a buffer."""
+        return self._storage.find(node.aliases.root())
+
+    def _apply(self, policy: Policy) -> None:
+        lists = [*self.facts.accesses.values(), list(self.memory.loads.values())]
+        for access in (access for accesses in lists for access in accesses):
+            if not (access.writes and is_forced(access)):
+                access.reason = policy(access)
+            if access.reason is None:
+                first = access.node.aliases.root()
+                accept(access, first, access.targets[0].aliases.root() if access.targets else first)
+
+    def _separate_iterations(self) -> None:
+        """Hand an iteration only buffers that are the loop's alone, and each only once."""
+        oldest: dict[AliasClass, Node] = {}
+        external: dict[AliasClass, Node] = {}
+        for node in self.facts.nodes.values():
+            storage = self.storage(node)
+            if storage not in oldest or node.point < oldest[storage].point:
+                oldest[storage] = node
+            if node.external:
+                external[storage] = node
+        for op, hops in self.facts.hops.items():
+            for hop in hops:
+                taken: dict[AliasClass, Node] = {}
+                for access in self.facts.accesses.get(hop.terminator, ()):
+                    if access.targets or access.reason:
+                        continue
+                    storage = self.storage(access.node)
+                    outer = oldest[storage] if oldest[storage].point < op.start else None
+                    rival = outer or external.get(storage) or taken.get(storage)
+                    if rival is None:
+                        taken[storage] = access.node
+                    else:
+                        site = Site.of(access.op, access.use.index)
+                        access.reason = Reason(Cause.CARRIED, "", Site.defining(rival.value), site)
+
+    def _detach_results(self) -> None:
+        loads = self.memory.loads
+        fleeting = {
+            self.storage(node)
+            for node in self.memory.fleeting
+            if node.value.op and loads[node.value.op].reason is None
+        }
+        for end in Function.returns(self.facts.scope):
+            for access in self.facts.accesses.get(end, ()):
+                if self.storage(access.node) in fleeting:
+                    access.reason = _FLEETING
+
+    def _find_homes(self) -> None:
+        for node in self.facts.nodes.values():
+            if node.follows and (node.slot is None or _stays(node.slot)):
+                inputs = node.inputs if node.slot is None else (node.slot.init,)
+                home = inputs[0].node.home
+                for access in inputs:
+                    if access.reason is not None or access.node.home is not home:
+                        break
+                else:
+                    node.home = home
+        for slots in self.facts.slots.values():
+            for slot in slots:
+                slot.stable = _stays(slot)
+
+    def summary(self, changes_memory: bool) -> Summary:
+        """Only for a scope that is a function."""
+        facts = self.facts
+        args = {
+            position: facts.nodes[arg]
+            for position, arg in enumerate(facts.scope.body.args)
+            if type(arg.type) is Tensor
+        }
+        written, frozen = set(), set()
+        for node in facts.nodes.values():
+            if node.aliases.parent is None and node.aliases.writes:
+                written.add(self.storage(node))
+            if node.read_only is node:
+                frozen.add(self.storage(node))
+        writable = {k: node for k, node in args.items() if node.read_only is None}
+        return Summary(
+            frozenset([k for k, node in args.items() if node.is_read]),
+            frozenset([k for k, node in writable.items() if self.storage(node) in written]),
+            self._results(args, frozen),
+            changes_memory,
+        )
+
+    def _results(self, args: dict[int, Node], frozen: set[AliasClass]) -> tuple[Result, ...]:
+        scope = self.facts.scope
+        held_by: dict[AliasClass, set[int]] = {}
+        for position, node in args.items():
+            held_by.setdefault(self.storage(node), set()).add(position)
+        position_of: dict[object, int] = {node: position for position, node in args.items()}
+        results: dict[int, Result] = {}
+        for end in Function.returns(scope):
+            first_in: dict[AliasClass, int] = {}
+            for access in self.facts.accesses.get(end, ()):
+                position, node, result = access.use.index, access.node, Result()
+                if access.reason is None:
+                    storage, equals = self.storage(node), position_of.get(node.home)
+                    result = Result(
+                        frozenset(held_by.get(storage, ())),
+                        frozenset({first_in.setdefault(storage, position)} - {position}),
+                        storage in frozen,
+                        equals
+                        if equals is not None and node.place.same(args[equals].place)
+                        else None,
+                    )
+                results[position] = join_results(results.get(position, result), result)
+        count = len(Function.signature(scope).results)
+        return tuple([results.get(position, Result()) for position in range(count)])
+
+
+def _stays(slot: Slot) -> bool:
+    return bool(slot.steps) and all(
+        access.reason is None and access.node.home is given for _, _, access, given in slot.steps
+    )
+
+
+def join_results(one: Result, other: Result) -> Result:
+    if one is other:
+        return one
+    return Result(
+        one.aliases | other.aliases,
+        one.siblings | other.siblings,
+        one.read_only or other.read_only,
+        one.equals if one.equals == other.equals else None,
+    )

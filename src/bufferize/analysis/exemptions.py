@@ -1,0 +1,53 @@
+"""When a write at a protected point does no harm after all."""
+
+from __future__ import annotations
+
+from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range
+
+
+def is_harmless(protected: Range, write: Access, sharp: bool) -> bool:
+    """Without `sharp`, only upstream's exemptions apply, so that decisions match its."""
+    _, _, read, kind = protected
+    if read is write:
+        return kind != CARRIED
+    if kind in (CARRIED, HELD):
+        return False
+    if kind == READ and (
+        _in_lockstep(read, write)
+        or _puts_back(read, write, sharp)
+        or _is_overwritten_anyway(read, write, sharp)
+    ):
+        return True
+    # The destination of an insertion is read everywhere but in its `place`.
+    touched = read.node.place if read.ignores and kind == READ else read.place
+    return sharp and touched.avoids(write.place)
+
+
+def _in_lockstep(read: Access, write: Access) -> bool:
+    """Each element is read just before that same element is written."""
+    return (
+        read.op is write.op
+        and read.use.lockstep
+        and write.use.lockstep
+        and read.node.place.key == write.node.place.key
+    )
+
+
+def _puts_back(read: Access, write: Access, sharp: bool) -> bool:
+    """The write inserts the value that is read at the place where it already is."""
+    source = write.source
+    if source is None or write.inserted is None or source.place.key != write.inserted.key:
+        return False
+    if read.node is source:
+        return True
+    return sharp and read.node.content is source.content and source.place.covers(read.node.place)
+
+
+def _is_overwritten_anyway(read: Access, write: Access, sharp: bool) -> bool:
+    """The read is an insertion's destination, and the write stays within what is inserted."""
+    if sharp:
+        return any(part.covers(write.place) for part in read.ignores)
+    keys = [part.key for part in read.ignores]
+    # Upstream follows the written operand back, and so misses an insertion into the same part.
+    written = write.node.place if write.targets else write.place
+    return any(place.key in keys for place in written.ancestry())

@@ -1,0 +1,304 @@
+"""One walk over a function: number its ops, and record every tensor value and every use of one.
+
+Nothing recorded here depends on what is later decided to work in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from bufferize.analysis.classes import AliasClass
+from bufferize.analysis.loops import Kinship, link_loop
+from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Slot, Summary
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.slices import Place, Places
+from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.types import Tensor
+from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
+from bufferize.ops.model import PART, RESHAPED, SAME, UNKNOWN, UNKNOWN_OP, OpModel, Use
+from bufferize.ops.registry import Models
+
+_LOOK_AHEAD = 8
+
+
+class Facts:
+    """The facts of one scope: a function, or all that a module holds outside its functions."""
+
+    def __init__(
+        self,
+        scope: Op,
+        models: Models,
+        summary_of: Callable[[Op], Summary | None],
+        sharp: bool,
+    ) -> None:
+        self.scope = scope
+        self.models = models
+        self.sharp = sharp
+        self.nodes: dict[Value, Node] = {}
+        """Each after the values that it is made from, but for those that come round a loop."""
+        self.accesses: dict[Op, list[Access]] = {}
+        """For each op that touches a tensor. An op comes after those that it holds."""
+        self.model: dict[Op, OpModel] = {}
+        """For the same ops."""
+        self.hops: dict[Op, list[Hop]] = {}
+        self.slots: dict[Op, list[Slot]] = {}
+        self.spans: dict[Block, tuple[int, int]] = {}
+        self.cyclic: set[Block] = set()
+        self.predecessors: dict[Block, list[Block]] = {}
+        self.feeds: dict[Node, list[Access]] = {}
+        """Loop operands that are read if this value is."""
+        self.exchanges: list[tuple[list[Access], list[Node]]] = []
+        """Initial values whose buffers a loop may hand to any of these results."""
+        self.kinship = Kinship()
+        self.loop: Op | None = None
+        self.repetition = 0
+        """Where the innermost region or block that may run again starts."""
+        self._fence = 0
+        self._point = 1
+        self._summary_of = summary_of
+        self._places = Places()
+        self._jumps: list[Access] = []
+        self._walk_regions(scope, read_only_args=False)
+        for access in self._jumps:
+            self.link(access, [self.nodes[target] for target in access.use.targets])
+
+    def node(self, value: Value) -> Node:
+        node = self.nodes.get(value)
+        if node is None:  # It comes from outside the scope.
+            node = self.new_node(value, 0)
+            node.read_only, node.external, node.loop = node, True, None
+        return node
+
+    def new_node(self, value: Value, point: int, place: Place | None = None) -> Node:
+        node = self.nodes[value] = Node(value, point, place or Places.root(value), self.loop)
+        node.aliases = AliasClass(node)
+        return node
+
+    def access(self, use: Use) -> Access:
+        return Access(use, self.nodes.get(use.value) or self.node(use.value), self._fence)
+
+    def link(self, access: Access, targets: Sequence[Node]) -> None:
+        """The targets share one buffer, whether or not that is the operand's."""
+        access.targets = targets
+        for target in targets:
+            if target.inputs:
+                target.inputs.append(access)  # type: ignore[attr-defined]
+            else:
+                target.inputs = [access]
+        for target in targets[1:]:
+            targets[0].aliases.root().merge(target.aliases.root())
+        if targets and targets[0].loop is not None:
+            self.kinship.link(access)
+
+    def _walk_regions(self, op: Op, read_only_args: bool) -> None:
+        for region in op.regions:
+            blocks = order.reachable(region)
+            if len(blocks) > 1:
+                self.predecessors.update(order.predecessors(blocks))
+                self.cyclic |= order.in_cycles(blocks)
+            outer = self.repetition
+            for block in blocks:
+                start = self._point = self._point + 1
+                self.repetition = start if block in self.cyclic else outer
+                for arg in block.args:
+                    if type(arg.type) is Tensor:
+                        node = self.new_node(arg, start)
+                        if read_only_args and block is region[0]:
+                            node.read_only, node.external = node, True
+                self._walk_block(block)
+                self.spans[block] = (start, self._point)
+            self.repetition = outer
+
+    def _walk_block(self, block: Block) -> None:
+        op = block.first
+        while op is not None:
+            op.start = self._point + 1
+            op.end = self._point = self._point + 3
+            if op.regions:
+                self._visit_nest(op)
+            else:
+                for value in op.operands:
+                    if type(value.type) is Tensor:
+                        self._visit(op, self.models.of(op))
+                        break
+                else:
+                    for value in op.results:
+                        if type(value.type) is Tensor:
+                            self._visit(op, self.models.of(op))
+                            break
+            op = op.next
+
+    def _visit_nest(self, op: Op) -> None:
+        if op.name in TABLE_OPS or isinstance(self.models.unrestricted(op), Function):
+            return
+        model = self.model[op] = self.models.of(op)
+        outer = self.loop, self.repetition, self._fence
+        if isinstance(model, Loop):
+            self.loop = op
+        if model.repeats:
+            self.repetition = op.start
+        if model.parallel and model is not UNKNOWN_OP:
+            self._fence = op.start
+        self._walk_regions(op, read_only_args=not isinstance(model, (Loop, SharedOutputs)))
+        self.loop, self.repetition, self._fence = outer
+        op.end = self._point = self._point + 1
+        if isinstance(model, Loop):
+            link_loop(self, op, model)
+        elif isinstance(model, Branching):
+            self._visit_branching(op, model)
+        else:
+            self._visit(op, model)
+
+    def _visit(self, op: Op, model: OpModel) -> None:
+        self.model[op] = model
+        summary = self._summary_of(op) if isinstance(model, Call) else None
+        uses = self.models.uses(op) if summary is None else _call_uses(op, summary)
+        accesses = self.accesses[op] = [self.access(use) for use in uses]
+        if isinstance(model, Jump):
+            self._jumps += accesses
+            return
+        nodes, writers = self.nodes, 0
+        for access in accesses:
+            use = access.use
+            writers += use.writes
+            if use.source is not None:
+                self._note_insertion(access)
+            if use.targets:
+                self._derive(access)
+            elif use.writes and self.loop is not None:
+                self.kinship.note_write(access.node)
+            if use.holds:
+                access.span = (access.point, FOREVER, access, HELD)
+        if writers > 1 or (writers and op.regions):
+            for access in accesses:
+                if access.writes and access.span is None:
+                    access.span = (access.point, op.end, access, OCCUPIED)
+        for result in op.results:
+            if type(result.type) is Tensor and result not in nodes:
+                node = self.new_node(result, op.end)
+                if model.is_undefined(op):
+                    node.definition = None
+        if summary is not None:
+            self._note_call_results(op, summary)
+        elif model.is_read_only(op):
+            for result in op.results:
+                if type(result.type) is Tensor:
+                    node = nodes[result]
+                    node.read_only = node.definition = node.content = node
+                    node.external = True
+
+    def _derive(self, access: Access) -> None:
+        """Make or update the nodes of the results that may share the operand's buffer."""
+        use, source = access.use, access.node
+        targets = []
+        for value in use.targets:
+            target = self.nodes.get(value)
+            if target is None:
+                target = self.new_node(value, access.op.end, self._place_of(value, access))
+                target.follows = use.relation is not UNKNOWN
+                if not use.writes:
+                    target.definition = source.definition
+                    target.content = source.content if target.follows else target
+            elif use.writes:
+                target.definition = target
+            else:
+                target.definition = _older(target.definition, source.definition)
+            targets.append(target)
+        self.link(access, targets)
+
+    def _place_of(self, result: Value, access: Access) -> Place | None:
+        use, source = access.use, access.node.place
+        if use.relation is SAME:
+            return source
+        if use.relation is RESHAPED:
+            return Places.reshaped(source, result)
+        if use.relation is PART and use.part is not None:
+            access.place = self._places.sliced(source, use.part, result.shape)
+            return access.place
+        return None
+
+    def _inserted(self, use: Use, whole: Place) -> Place:
+        assert use.source is not None
+        if use.part is None:
+            return whole
+        return self._places.sliced(whole, use.part, use.op.operands[use.source].shape)
+
+    def _note_insertion(self, access: Access) -> None:
+        use, whole = access.use, access.node.place
+        assert use.source is not None
+        access.source = self.node(use.op.operands[use.source])
+        access.inserted = self._inserted(use, whole)
+        if use.reads:
+            access.place = access.inserted
+            later = self._later_insertions(use)
+            access.ignores = [access.inserted, *(self._inserted(next_, whole) for next_ in later)]
+
+    def _later_insertions(self, use: Use) -> list[Use]:
+        """Insertions that overwrite parts of what `use` leaves, before anything reads those."""
+        if not use.targets:
+            steps = [user for user, _ in use.value.uses if user.parent is use.op.parent]
+            siblings = [other for step in steps for other in self.models.uses(step)]
+            return [other for other in siblings if other.value is use.value and other.writes]
+        found: list[Use] = []
+        while self.sharp and len(found) < _LOOK_AHEAD and len(use.targets[0].uses) == 1:
+            ((user, index),) = use.targets[0].uses
+            if user.parent is not use.op.parent or user.regions:
+                break
+            following = next((x for x in self.models.uses(user) if x.index == index), None)
+            if following is None or following.source is None or not following.targets:
+                break
+            found.append(use := following)
+        return found
+
+    def _note_call_results(self, op: Op, summary: Summary) -> None:
+        for value, result in zip(op.results, summary.results):
+            if type(value.type) is Tensor:
+                node = self.nodes[value]
+                node.definition = node.content = node
+                if result.read_only:
+                    node.read_only, node.external = node, True
+                for position in result.siblings:
+                    sibling = self.nodes[op.results[position]]
+                    node.aliases.root().merge(sibling.aliases.root())
+                    self.kinship.join(node, sibling)
+
+    def _visit_branching(self, op: Op, model: Branching) -> None:
+        self.accesses[op] = []
+        exits = [self.accesses.get(end, ()) for end in model.exits(op)]
+        results = [result for result in op.results if type(result.type) is Tensor]
+        for position, result in enumerate(results):
+            incoming = [accesses[position] for accesses in exits if accesses]
+            sources = [access.node for access in incoming]
+            follows = bool(sources) and all(x.place.same(sources[0].place) for x in sources)
+            node = self.new_node(result, op.end, sources[0].place if follows else None)
+            node.follows = follows
+            definitions = [source.definition for source in sources if source.definition]
+            if all(definition.point < op.start for definition in definitions):
+                node.definition = min(definitions, key=lambda x: x.point, default=None)
+            for access in incoming:
+                self.link(access, [node])
+
+
+def _older(one: Node | None, other: Node | None) -> Node | None:
+    if one is None or other is None:
+        return one or other
+    return one if one.point <= other.point else other
+
+
+def _call_uses(op: Op, summary: Summary) -> list[Use]:
+    shared: dict[int, list[int]] = {}
+    for position, result in enumerate(summary.results):
+        for index in result.aliases:
+            shared.setdefault(index, []).append(position)
+    uses = []
+    for index, value in enumerate(op.operands):
+        if type(value.type) is Tensor:
+            use = Use(op, index, index in summary.reads, index in summary.writes)
+            positions = shared.get(index, ())
+            use.targets = [op.results[position] for position in positions]
+            results = [summary.results[position] for position in positions]
+            if any(result.equals != index or len(result.aliases) > 1 for result in results):
+                use.relation = UNKNOWN
+            uses.append(use)
+    return uses

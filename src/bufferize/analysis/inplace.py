@@ -1,0 +1,161 @@
+"""Decide which tensor operands can share a buffer with their results.
+
+Values that may share a buffer form a class. Each read protects the program points between itself
+and the op that produced the contents it expects.
+
+    %b = tensor.insert %x into %a[%i]    // copies: %a is still needed
+    %y = tensor.extract %a[%j]
+
+No in-place write of a class does harm at a point protected by a read of that class. Whether a
+pair conflicts does not depend on other decisions, so a merge compares only the pairs it creates.
+The smaller class moves into the larger, and harmless pairs are looked at only up to a budget, so
+n uses cost O(n log^2 n).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bufferize.analysis.classes import AliasClass
+from bufferize.analysis.exemptions import is_harmless
+from bufferize.analysis.facts import Facts
+from bufferize.analysis.memory import Memory
+from bufferize.analysis.ranges import Ranges
+from bufferize.analysis.records import Access, Range
+from bufferize.analysis.visiting import visiting_order
+from bufferize.ops.model import UNKNOWN_OP
+from bufferize.ops.options import Options
+from bufferize.ops.reasons import Cause, Reason, Site
+
+_HARMLESS_PAIRS = 256
+
+
+class Decider:
+    """Sets `reason` on every access that cannot work in place."""
+
+    def __init__(self, facts: Facts, memory: Memory, options: Options) -> None:
+        self.facts = facts
+        self.memory = memory
+        self.options = options
+        self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
+
+    def run(self) -> None:
+        self._protect_reads()
+        for access in visiting_order(self.facts, self.options):
+            first = access.node.aliases.root()
+            second = access.targets[0].aliases.root() if access.targets else first
+            if not is_forced(access):
+                access.reason = self._objection(access, first, second)
+            if access.reason is None:
+                accept(access, first, second)
+        for load in self.memory.loads.values():
+            first, second = load.node.aliases.root(), load.targets[0].aliases.root()
+            load.reason = self._conflict(load, first, second)
+            if load.reason is None:
+                accept(load, first, second)
+
+    def _protect_reads(self) -> None:
+        facts, writers = self.facts, self.memory.writers
+        ranges = Ranges(facts)
+        for op, accesses in facts.accesses.items():
+            for access in accesses:
+                if access.reads:
+                    found = ranges.of(access, accesses, op in writers)
+                    aliases = access.node.aliases.root()
+                    aliases.ranges += found
+                    aliases.size += len(found)
+                    aliases.is_read = True
+        if not facts.sharp:
+            for node in facts.nodes.values():
+                maker = node.value.op or node.value.block.owner
+                is_bridged = maker is not facts.scope and facts.models.of(maker) is UNKNOWN_OP
+                if node.read_only is node and not is_bridged:
+                    node.aliases.root().read_only = node
+
+    def _objection(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
+        write = access if access.writes else None
+        if write is None and not first.writes and not second.writes:
+            return None
+        return (
+            self._read_only(access, first, second)
+            or self._shared_by_iterations(write, first, second)
+            or self._conflict(access, first, second)
+        )
+
+    def _read_only(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
+        # Upstream blames whichever use would join a write to a read-only value, even a view.
+        frozen = first.read_only or second.read_only
+        if frozen is None and access.writes:
+            frozen = access.node.read_only
+            if frozen is not None and not self.facts.sharp and frozen.aliases.root().read_only:
+                return None
+        if frozen is None:
+            return None
+        write = access if access.writes else (first.writes or second.writes)[0]
+        return Reason(Cause.READ_ONLY, "", Site.defining(frozen.value), _site(write))
+
+    def _shared_by_iterations(
+        self, write: Access | None, first: AliasClass, second: AliasClass
+    ) -> Reason | None:
+        for fenced in (write, first.fenced, second.fenced):
+            if fenced is None or not fenced.fence:
+                continue
+            oldest = min(first.oldest, second.oldest, key=lambda node: node.point)
+            if oldest.point >= fenced.fence:
+                continue
+            is_exchange = not fenced.targets and fenced.op in self.facts.slots
+            matters = self.facts.sharp or first.is_read or second.is_read
+            if is_exchange or (matters and self.options.check_parallel_regions):
+                cause = Cause.CARRIED if is_exchange else Cause.PARALLEL
+                return Reason(cause, "", Site.defining(oldest.value), _site(fenced))
+        return None
+
+    def _conflict(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
+        if self._refused and (first, second) in self._refused:
+            return self._refused[first, second]
+        sharp = self.facts.sharp
+        budget = _HARMLESS_PAIRS + 8 * min(first.size, second.size)
+        for protected, write in _new_pairs(access, first, second):
+            budget -= 1
+            if budget < 0 or not is_harmless(protected, write, sharp):
+                read = protected[2]
+                definition = Site.defining((read.node.definition or read.node).value)
+                reason = Reason(Cause.CONFLICT, "", definition, _site(write), _site(read))
+                if write is not access and protected is not access.span:
+                    self._refused[first, second] = reason
+                return reason
+        return None
+
+
+def _new_pairs(
+    access: Access, first: AliasClass, second: AliasClass
+) -> Iterator[tuple[Range, Access]]:
+    for aliases in (first,) if first is second else (first, second):
+        if access.writes:
+            for protected in aliases.ranges_holding(access.point):
+                yield protected, access
+        if access.span is not None:
+            for write in aliases.writes_within(access.span):
+                yield access.span, write
+    if first is not second:
+        if second.writes:
+            yield from first.hits(second)
+        if first.writes:
+            yield from second.hits(first)
+
+
+def is_forced(access: Access) -> bool:
+    """Whether an access has no way to work on a copy."""
+    return access.use.pinned and not (access.writes and access.targets)
+
+
+def accept(access: Access, first: AliasClass, second: AliasClass) -> None:
+    merged = first.merge(second)
+    if access.writes:
+        merged.add_write(access)
+    if access.span is not None:
+        merged.ranges.append(access.span)
+
+
+def _site(access: Access) -> Site:
+    return Site.of(access.op, access.use.index)

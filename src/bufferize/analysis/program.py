@@ -1,0 +1,137 @@
+"""The analysis of everything under an op: callees first, and recursion to a fixed point."""
+
+from __future__ import annotations
+
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.analysis.decisions import Decisions, Policy, copy_before_write, join_results
+from bufferize.analysis.records import Result, Summary
+from bufferize.ir.graph import Op
+from bufferize.ops.control import Call, Function
+from bufferize.ops.model import OpModel, tensor_positions
+from bufferize.ops.options import Args, Options
+from bufferize.ops.registry import Models
+
+WRITABLE = "bufferization.writable"
+ACCESS = "bufferization.access"
+
+
+def argument_modes(function: Op, options: Options) -> dict[int, Args]:
+    """The convention for each tensor argument of a function that has a body."""
+    default = options.args if Function.is_public(function) else Args.UPDATE
+    modes = {True: Args.DONATE, False: Args.PRESERVE, None: default}
+    given = function.attr("arg_attrs") or ()
+    return {
+        k: modes[given[k].get(WRITABLE) if given else None]
+        for k in tensor_positions(function.body.args)
+    }
+
+
+class Analysis:
+    def __init__(
+        self, root: Op, models: Models, options: Options, policy: Policy | None = None
+    ) -> None:
+        self.root = root
+        self.models = models
+        self.options = options
+        self.graph = CallGraph(root, models)
+        self.decisions: dict[Op, Decisions] = {}
+        """For each scope that has a body."""
+        self.summaries: dict[Op, Summary] = {}
+        self._policy = policy
+        self._has_loads = any(
+            type(models.named(name)).loads is not OpModel.loads for name in self.graph.names
+        )
+        self.groups = self.graph.bottom_up()
+        for group in self.groups:
+            if self.graph.is_recursive(group):
+                self._solve(group)
+            else:
+                self.summaries[group[0]] = self._summarise(group[0])
+        for module in self.graph.modules:
+            if self.graph.ops[module]:
+                self._decide(module)
+
+    def crosses_boundary(self, function: Op) -> bool:
+        """Whether the function's signature is bufferized too."""
+        return isinstance(self.models.of(function), Function)
+
+    def summary_of(self, call: Op) -> Summary | None:
+        callee = self.graph.callee.get(call)
+        return None if callee is None else self.summaries[callee]
+
+    def _decide(self, scope: Op) -> Decisions:
+        options, policy = self.options, self._policy
+        if self.crosses_boundary(scope):
+            modes = argument_modes(scope, options)
+            read_only = [k for k, mode in modes.items() if mode is Args.PRESERVE]
+        else:
+            read_only = tensor_positions(scope.body.args)
+        is_skipped = options.unanalysed_functions and (
+            scope.attr("sym_name") in options.unanalysed_functions
+        )
+        if options.copy_before_write or is_skipped:
+            policy = policy or copy_before_write
+        decisions = self.decisions[scope] = Decisions(
+            *(scope, self.models, options, self.summary_of),
+            read_only_args=read_only,
+            has_loads=self._has_loads,
+            policy=policy,
+        )
+        return decisions
+
+    def _summarise(self, function: Op) -> Summary:
+        if Function.is_declaration(function):
+            return _declared(function)
+        decisions = self._decide(function)
+        if not self.graph.callers[function] and self.options.whole_job:
+            return _nothing(function)
+        return decisions.summary(self._has_loads and self._changes_memory(function))
+
+    def _changes_memory(self, function: Op) -> bool:
+        for op in self.graph.ops[function]:
+            model = self.models.of(op)
+            summary = self.summary_of(op) if isinstance(model, Call) else None
+            if summary.changes_memory if summary else isinstance(model, Call) or model.changes(op):
+                return True
+        return False
+
+    def _solve(self, group: list[Op]) -> None:
+        """Start from functions that do nothing, and add to that until nothing more turns up."""
+        members = set(group)
+        callers: dict[Op, dict[Op, None]] = {function: {} for function in group}
+        for function in group:
+            self.summaries[function] = _nothing(function)
+            for callee in self.graph.callees(function):
+                if callee in members:
+                    callers[callee][function] = None
+        pending = dict.fromkeys(group)
+        while pending:
+            function, _ = pending.popitem()
+            old = self.summaries[function]
+            self.summaries[function] = new = _join(old, self._summarise(function))
+            if new != old:
+                pending.update(callers[function])
+
+
+def _nothing(function: Op) -> Summary:
+    results = (Result(),) * len(Function.signature(function).results)
+    return Summary(frozenset(), frozenset(), results, False)
+
+
+def _declared(function: Op) -> Summary:
+    count = len(Function.signature(function).inputs)
+    given = Function.annotations(function, "arg_attrs", count)
+    access = [str(attrs.get(ACCESS, "read-write")) for attrs in given]
+    reads, writes = (
+        frozenset([k for k in range(count) if kind in access[k]]) for kind in ("read", "write")
+    )
+    return _nothing(function)._replace(reads=reads, writes=writes, changes_memory=True)
+
+
+def _join(one: Summary, other: Summary) -> Summary:
+    return Summary(
+        one.reads | other.reads,
+        one.writes | other.writes,
+        tuple(map(join_results, one.results, other.results)),
+        one.changes_memory or other.changes_memory,
+    )

@@ -1,0 +1,137 @@
+"""What the analysis knows about each tensor value, each use of one, and each loop and function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Place
+from bufferize.ops.control import Hop
+from bufferize.ops.model import Use
+from bufferize.ops.reasons import Reason
+
+if TYPE_CHECKING:
+    from bufferize.analysis.classes import AliasClass
+
+
+class Node:
+    """A tensor value."""
+
+    __slots__ = (
+        *("value", "point", "place", "definition", "content", "inputs", "follows", "slot"),
+        *("is_read", "read_only", "external", "loop", "aliases", "home"),
+    )
+    aliases: AliasClass
+
+    def __init__(self, value: Value, point: int, place: Place, loop: Op | None) -> None:
+        self.value = value
+        self.point = point
+        self.place = place
+        """Where it is if nothing is copied. A copy can only move it to a buffer of its own."""
+        self.definition: Node | None = self
+        """The oldest value whose contents it may show. None if those are arbitrary."""
+        self.content = self
+        """The value that it is certainly a view of."""
+        self.inputs: Sequence[Access] = ()
+        """The uses that may hand it their buffer."""
+        self.follows = False
+        """Whether its place derives from that of its inputs."""
+        self.slot: Slot | None = None
+        """For the result of a loop, what the loop carries to it."""
+        self.is_read = False
+        self.read_only: Node | None = None
+        """A value that must not be written, and that this one may be a view of."""
+        self.external = False
+        """Whether its buffer can be reached other than through the tensors of this function."""
+        self.loop = loop
+        self.home: object = self
+        """After the decisions: equal for two values only if they are in one buffer."""
+
+
+class Access:
+    """A use of a tensor value, and the decision about it."""
+
+    __slots__ = (
+        *("use", "op", "node", "targets", "reads", "writes", "point", "place", "inserted"),
+        *("source", "ignores", "fence", "span", "reason"),
+    )
+
+    def __init__(self, use: Use, node: Node, fence: int) -> None:
+        self.use = use
+        self.op = op = use.op
+        self.node = node
+        self.targets: Sequence[Node] = ()
+        self.reads = use.reads
+        """Also true for a view whose result is read."""
+        self.writes = use.writes
+        self.point = op.start + 1
+        """When it writes. Reads come one point earlier."""
+        self.place = node.place
+        """The elements that it may touch."""
+        self.inserted: Place | None = None
+        self.source: Node | None = None
+        """For an insertion, the value that goes to `inserted`."""
+        self.ignores: Sequence[Place] = ()
+        """Parts that it does not read, because they are about to be overwritten."""
+        self.fence = fence
+        """A buffer that it writes must not come from before this point."""
+        self.span: Range | None = None
+        """The time for which it needs the buffer to itself, if it works in place."""
+        self.reason: Reason | None = None
+        """Why it gets a new buffer. None if it works in place."""
+
+    @property
+    def needs_contents(self) -> bool:
+        """Whether a new buffer has to start as a copy."""
+        return self.reads and self.node.definition is not None
+
+
+READ: Final = 0
+CARRIED: Final = 1
+"""Protects a read in a later iteration, so what holds within one iteration excuses nothing."""
+OCCUPIED: Final = 2
+HELD: Final = 3
+FOREVER: Final = 1 << 40
+
+Range: TypeAlias = tuple[int, int, Access, int]
+"""The first and last point at which a write would harm an access, and one of the kinds above."""
+
+
+class Slot:
+    """A buffer that a loop carries, from one initial value."""
+
+    __slots__ = ("arg", "exclusive", "init", "stable", "steps")
+
+    def __init__(self, init: Access, arg: Node) -> None:
+        self.init = init
+        self.arg = arg
+        self.steps: list[tuple[Hop, int, Access, Node]] = []
+        """If it can stay in one buffer: each hop, its position there, the use, and the argument
+        that the hop's value must equal."""
+        self.exclusive = True
+        """Whether the loop may write the buffer."""
+        self.stable = False
+        """After the decisions: whether it does stay in one buffer."""
+
+
+class Result(NamedTuple):
+    """What callers know of one result of a function."""
+
+    aliases: frozenset[int] = frozenset()
+    """The arguments whose buffer it may share."""
+    siblings: frozenset[int] = frozenset()
+    """The other results whose buffer it may share."""
+    read_only: bool = False
+    equals: int | None = None
+    """The argument that it certainly is."""
+
+
+class Summary(NamedTuple):
+    """What callers know of a function. Sets hold positions of arguments."""
+
+    reads: frozenset[int]
+    writes: frozenset[int]
+    results: tuple[Result, ...]
+    changes_memory: bool
+    """Whether it may write a global or a memref."""

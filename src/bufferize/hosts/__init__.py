@@ -1,0 +1,29 @@
+"""The only code that imports a compiler framework: it lifts IR into the graph, and writes back."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from bufferize.ir.graph import Op
+
+MAX_NESTING = 200
+"""The deepest nest of regions that is accepted."""
+
+
+class Host(Protocol):
+    """One lift of one op, with all that it holds."""
+
+    root: Op
+
+    def write_back(self) -> None:
+        """Make the host's IR equal to the graph. The graph is of no further use."""
+
+
+def lift(target: Any, verified: bool = False) -> Host:
+    """Verify and lift a module or an op of any supported framework, which stays unchanged."""
+    packages = [cls.__module__ for cls in type(target).__mro__]
+    if any("._mlir_libs" in package for package in packages):
+        from bufferize.hosts.mlir.host import MlirHost
+
+        return MlirHost(target.operation, verified)
+    raise TypeError(f"expected a module or an op of MLIR or xDSL, not {type(target).__name__}")

@@ -1,0 +1,1 @@
+"""The host for MLIR's Python bindings, of any build."""

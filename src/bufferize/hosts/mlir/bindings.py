@@ -1,0 +1,67 @@
+"""Finds the right build of the bindings. Two builds may not fit in one process."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from bufferize.ir.errors import BufferizeError, Location, Message
+
+DEFAULT_PACKAGE = "mlir"
+
+
+def package_of(host_object: object) -> str:
+    """The package, such as `iree.compiler`, that an op or a module came from."""
+    modules = (cls.__module__ for cls in type(host_object).__mro__)
+    return next(name for name in modules if "._mlir_libs" in name).partition("._mlir_libs")[0]
+
+
+def load(package: str, module: str = "ir") -> Any:
+    try:
+        return import_module(f"{package}.{module}")
+    except ImportError as error:
+        raise BufferizeError(
+            f"cannot import MLIR's bindings from '{package}' ({error}); install them, or name"
+            " another package with --mlir"
+        ) from None
+
+
+def source_locations(location: Any) -> list[Location]:
+    """The file positions in an MLIR location, the most specific first."""
+    found = []
+    pending = [location]
+    while pending:
+        current = pending.pop()
+        if _is_a(current, "file", "FileLineColLoc"):
+            found.append(Location(current.filename, current.start_line, current.start_col))
+        elif _is_a(current, "name", "NameLoc"):
+            pending.append(current.child_loc)
+        elif _is_a(current, "callsite", "CallSiteLoc"):
+            pending += [current.caller, current.callee]
+        elif _is_a(current, "fused", "FusedLoc"):
+            pending += list(current.locations)[::-1]
+    return found
+
+
+def _is_a(location: Any, kind: str, class_name: str) -> bool:
+    # LLVM 22 has a predicate per kind of location; later builds have a class per kind.
+    predicate = getattr(location, f"is_a_{kind}", None)
+    return bool(predicate()) if predicate else type(location).__name__ == class_name
+
+
+def as_error(failure: Any, remedy: str, fallback: Location | None = None) -> BufferizeError:
+    """Turn an `MLIRError` into ours."""
+
+    def place(diagnostic: Any) -> Location | None:
+        return next(iter(source_locations(diagnostic.location)), fallback)
+
+    if not failure.error_diagnostics:
+        return BufferizeError(f"{failure.message}; {remedy}", fallback)
+    first = failure.error_diagnostics[0]
+    notes = [
+        Message("note", place(note), note.message)
+        for note in first.notes
+        if not note.message.startswith("see current operation")
+    ]
+    text = first.message.partition("\n")[0].rstrip(".")
+    return BufferizeError(f"{text}; {remedy}", place(first), notes)

@@ -1,0 +1,230 @@
+"""Translates types and attributes between MLIR's objects and ours, once for each."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from bufferize.hosts.mlir.bindings import load, package_of, source_locations
+from bufferize.ir.attributes import (
+    COMPUTED,
+    DYNAMIC,
+    UNIT,
+    ZERO,
+    AffineMap,
+    Attribute,
+    Elements,
+    Integer,
+    Ints,
+    Opaque,
+    Spelled,
+    Symbol,
+    Unit,
+)
+from bufferize.ir.errors import Location
+from bufferize.ir.types import FunctionType, MemRef, Scalar, Shape, Strided, Tensor, Type
+
+
+def _shape(sizes: list[int]) -> Shape:
+    return tuple([None if size == DYNAMIC else size for size in sizes])
+
+
+def _sizes(shape: Shape) -> list[int]:
+    return [DYNAMIC if size is None else size for size in shape]
+
+
+class Codec:
+    """Encoding needs the context and a location to be entered."""
+
+    def __init__(self, ir: Any) -> None:
+        self.ir = ir
+        self.types: dict[Any, Type] = {}
+        self._host_types: dict[Type, Any] = {}
+        self._storable: dict[Type, bool] = {}
+        self._attributes: dict[Any, Attribute] = {}
+        self._host_attributes: dict[Any, Any] = {}
+
+    def attribute(self, origin: Any, name: str) -> Attribute | None:
+        attributes = origin.attributes
+        if name not in attributes:
+            return None
+        try:
+            return self.decode(attributes[name])
+        except TypeError:
+            self._accept_complex_constants(origin.context)
+            return self.decode(attributes[name])
+
+    def _accept_complex_constants(self, context: Any) -> None:
+        """The bindings raise on dense elements that are neither integers nor floats."""
+        ir = self.ir
+
+        def downcast(attribute: Any) -> Any:
+            for kind in (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr):
+                with suppress(ValueError):
+                    return kind(attribute)
+            return ir.DenseElementsAttr(attribute)
+
+        dense = ir.Attribute.parse("dense<0> : tensor<i8>", context).typeid
+        core = load(package_of(context), "_mlir_libs._mlir")
+        core.register_type_caster(dense, replace=True)(downcast)
+
+    def can_store(self, element: Type, origin: Any) -> bool:
+        if element not in self._storable:
+            with origin.context, origin.location:
+                try:
+                    self._storable[element] = bool(self.encode_type(MemRef((), element)))
+                except self.ir.MLIRError:
+                    self._storable[element] = False
+        return self._storable[element]
+
+    def locations(self, origin: Any) -> list[Location]:
+        return source_locations(origin.location)
+
+    def decode_type(self, host: Any) -> Type:
+        type_ = self.types.get(host)
+        if type_ is None:
+            type_ = self.types[host] = self._new_type(host)
+            self._host_types[type_] = host
+        return type_
+
+    def _new_type(self, host: Any) -> Type:
+        ir = self.ir
+        if isinstance(host, ir.RankedTensorType):
+            encoding = None if host.encoding is None else self.decode(host.encoding)
+            return Tensor(_shape(host.shape), self.decode_type(host.element_type), encoding)
+        if isinstance(host, ir.UnrankedTensorType):
+            return Tensor(None, self.decode_type(host.element_type))
+        if isinstance(host, (ir.MemRefType, ir.UnrankedMemRefType)):
+            element = self.decode_type(host.element_type)
+            space = None if host.memory_space is None else self.decode(host.memory_space)
+            if not host.has_rank:
+                return MemRef(None, element, None, space)
+            return MemRef(_shape(host.shape), element, self._layout(host), space)
+        if isinstance(host, ir.FunctionType):
+            inputs, results = (tuple(map(self.decode_type, x)) for x in (host.inputs, host.results))
+            return FunctionType(inputs, results)
+        return Scalar(str(host))
+
+    def _layout(self, memref: Any) -> Strided | Opaque | None:
+        layout = memref.layout
+        decoded = self.decode(layout)
+        if isinstance(decoded, Strided):
+            return decoded
+        return None if decoded == AffineMap.identity(memref.rank) else Opaque(layout)
+
+    def decode(self, host: Any) -> Attribute:
+        attribute = self._attributes.get(host)
+        if attribute is None:
+            attribute = self._attributes[host] = self._new_attribute(host)
+        return attribute
+
+    def _new_attribute(self, host: Any) -> Attribute:
+        match type(host).__name__:
+            case "DenseI64ArrayAttr":
+                return Ints(tuple([host[k] for k in range(len(host))]))
+            case "DenseI32ArrayAttr":
+                return Ints(tuple([host[k] for k in range(len(host))]), 32)
+            case "BoolAttr":
+                return bool(host.value)
+            case "IntegerAttr" if getattr(host.type, "width", 64) <= 64:
+                return Integer(host.value, self.decode_type(host.type))
+            case "StringAttr":
+                return str(host.value_bytes, "utf-8", "surrogateescape")
+            case "FlatSymbolRefAttr":
+                return Symbol(host.value)
+            case "StridedLayoutAttr":
+                return Strided(_shape(host.strides), _shape([host.offset])[0])
+            case "UnitAttr":
+                return UNIT
+            case "TypeAttr":
+                return self.decode_type(host.value)
+            case "ArrayAttr":
+                return tuple([self.decode(host[k]) for k in range(len(host))])
+            case "DictAttr":
+                entries = [host[k] for k in range(len(host))]
+                return {entry.name: self.decode(entry.attr) for entry in entries}
+            case "AffineMapAttr":
+                results = tuple(map(self._map_result, host.value.results))
+                is_plain = COMPUTED not in results and not host.value.n_symbols
+                return AffineMap(host.value.n_dims, results, None if is_plain else host)
+            case "DenseElementsAttr" | "DenseIntElementsAttr" | "DenseFPElementsAttr":
+                is_number = not str(host.type.element_type).startswith(("complex", "!"))
+                splat = self.decode(host.get_splat_value()) if host.is_splat and is_number else None
+                return Elements(host, splat)
+        return Opaque(host)
+
+    @staticmethod
+    def _map_result(expression: Any) -> int:
+        text = str(expression)
+        if text == "0":
+            return ZERO
+        return int(text[1:]) if text[0] == "d" and text[1:].isdigit() else COMPUTED
+
+    def encode_type(self, type_: Type) -> Any:
+        host = self._host_types.get(type_)
+        if host is None:
+            host = self._host_types[type_] = self._new_host_type(type_)
+        return host
+
+    def _new_host_type(self, type_: Type) -> Any:
+        ir = self.ir
+        if isinstance(type_, Scalar):
+            return ir.Type.parse(type_.text)
+        if isinstance(type_, FunctionType):
+            inputs, results = (list(map(self.encode_type, types)) for types in type_)
+            return ir.FunctionType.get(inputs, results)
+        element = self.encode_type(type_.element)
+        if isinstance(type_, Tensor):
+            if type_.shape is None:
+                return ir.UnrankedTensorType.get(element)
+            encoding = None if type_.encoding is None else self.encode(type_.encoding)
+            return ir.RankedTensorType.get(_sizes(type_.shape), element, encoding)
+        space = None if type_.space is None else self.encode(type_.space)
+        if type_.shape is None:
+            return ir.UnrankedMemRefType.get(element, space)
+        layout = None if type_.layout is None else self.encode(type_.layout)
+        return ir.MemRefType.get(_sizes(type_.shape), element, layout, space)
+
+    def encode(self, attribute: Attribute) -> Any:
+        if isinstance(attribute, dict):
+            return self.ir.DictAttr.get({k: self.encode(v) for k, v in attribute.items()})
+        if type(attribute) is tuple:
+            return self.ir.ArrayAttr.get([self.encode(item) for item in attribute])
+        host = self._host_attributes.get(attribute)
+        if host is None:
+            host = self._host_attributes[attribute] = self._new_host_attribute(attribute)
+        return host
+
+    def _new_host_attribute(self, attribute: Any) -> Any:
+        ir = self.ir
+        match attribute:
+            case bool():
+                return ir.BoolAttr.get(attribute)
+            case str():
+                return ir.StringAttr.get(attribute.encode("utf-8", "surrogateescape"))
+            case Integer():
+                return ir.Attribute.parse(f"{attribute.value} : {attribute.type}")
+            case Ints(bits=32):
+                return ir.DenseI32ArrayAttr.get(list(attribute.values))
+            case Ints():
+                return ir.DenseI64ArrayAttr.get(list(attribute.values))
+            case Symbol():
+                return ir.FlatSymbolRefAttr.get(attribute.name)
+            case Unit():
+                return ir.UnitAttr.get()
+            case Spelled():
+                return ir.Attribute.parse(attribute.text)
+            case Strided():
+                offset, *strides = _sizes((attribute.offset, *attribute.strides))
+                return ir.StridedLayoutAttr.get(offset, strides)
+            case Opaque(handle=AffineMap()):
+                return self.encode(attribute.handle)
+            case AffineMap(handle=None):
+                results = [
+                    ir.AffineExpr.get_constant(0) if dim == ZERO else ir.AffineExpr.get_dim(dim)
+                    for dim in attribute.results
+                ]
+                return ir.AffineMapAttr.get(ir.AffineMap.get(attribute.dims, 0, results))
+            case AffineMap() | Opaque() | Elements():
+                return attribute.handle
+        return ir.TypeAttr.get(self.encode_type(attribute))

@@ -1,0 +1,208 @@
+"""Writes a graph back into the MLIR ops that it was lifted from, touching only what changed.
+
+New ops are built first and old ones erased last, since erasing what is still used is a crash.
+A value that lives on under a rebuilt op hands its users over in between.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bufferize.hosts.mlir.lift import Lifted
+from bufferize.ir.graph import Block, Op, SealedBody
+
+
+class Writer:
+    """Needs the context and a location to be entered."""
+
+    def __init__(self, lifted: Lifted) -> None:
+        self.lifted = lifted
+        self.codec = lifted.codec
+        self.ir = lifted.codec.ir
+        self._create = self.ir.Operation.create
+        self._context = lifted.root.handle.context
+        self._known_ops: set[str] = set()
+        self._live_blocks: set[Block] = set()
+        self._unresolved: list[tuple[Op, int]] = []
+        self._superseded: list[tuple[Any, Any]] = []
+        self._recaptured: list[tuple[Any, SealedBody]] = []
+        self._body_holders = {
+            op.origin: op.origin for op in lifted.ops if op.sealed and op.handle is op.origin
+        }
+        """For each sealed body that is spoken for, by origin: the op that has it."""
+        self._scratch = self._create(
+            "builtin.unrealized_conversion_cast", [self.ir.IndexType.get()], regions=1, ip=False
+        )
+        """Lends a value to uses that come before their definition, and takes dead blocks."""
+
+    def write(self) -> None:
+        root = self.lifted.root
+        if root.changed:
+            self._update(root)
+        self._write_regions(root)
+        for op, position in self._unresolved:
+            op.handle.operands[position] = op.operands[position].handle
+        for host, body in self._recaptured:
+            self._rebind_captures(host, body)
+        for old, new in self._superseded:
+            old.replace_all_uses_with(new)
+        self._erase_old()
+
+    def _write_regions(self, op: Op) -> None:
+        for index, region in enumerate(op.regions):
+            for block in region:
+                self._live_blocks.add(block)
+                if block.handle is None:
+                    self._build_block(block, op.handle.regions[index])
+                if block.changed:
+                    self._update_args(block)
+        for block in op.blocks():
+            self._write_block(block)
+
+    def _build_block(self, block: Block, region: Any) -> None:
+        block.handle = self.ir.Block.create_at_start(self._scratch.regions[0])
+        block.handle.append_to(region)
+        block.changed = True
+
+    def _update_args(self, block: Block) -> None:
+        for arg in block.args:
+            type_ = self.codec.encode_type(arg.type)
+            if arg.handle is None:
+                arg.handle = block.handle.add_argument(type_, block.owner.origin.location)
+            else:
+                arg.handle.set_type(type_)
+
+    def _write_block(self, block: Block) -> None:
+        ops = block.ops
+        # Appending every op in turn puts them in order, and leaves the dead ones at the top.
+        relink = block.changed or any(op.handle is None for op in ops)
+        append = block.handle.append
+        for op in ops:
+            if op.handle is None:
+                self._build(op)
+            elif op.changed:
+                self._update(op)
+            if relink:
+                append(op.handle)
+            if op.regions:
+                self._write_regions(op)
+
+    def _operands(self, op: Op) -> list[Any]:
+        operands = [operand.handle for operand in op.operands]
+        for position, operand in enumerate(operands):
+            if operand is None:
+                operands[position] = self._scratch.result
+                self._unresolved.append((op, position))
+        return operands
+
+    def _attributes(self, op: Op) -> dict[str, Any]:
+        attributes = {}
+        if op.inherits:
+            old = op.origin.attributes
+            for index in range(len(old)):
+                entry = old[index]
+                attributes[entry.name] = entry.attr
+        for name, value in op.attrs.items():
+            if value is None:
+                attributes.pop(name, None)
+            else:
+                attributes[name] = self.codec.encode(value)
+        return attributes
+
+    def _build(self, op: Op) -> None:
+        if op.name not in self._known_ops:
+            self._load_dialect(op.name)
+        encode_type = self.codec.encode_type
+        host = op.handle = self._create(
+            op.name,
+            [encode_type(result.type) for result in op.results],
+            self._operands(op),
+            self._attributes(op) if op.inherits or op.attrs else None,
+            [block.handle for block in op.successors] if op.successors else None,
+            1 if op.sealed else len(op.regions),
+            op.origin.location,
+            False,
+        ).operation
+        if op.results:
+            results = host.results
+            for index, result in enumerate(op.results):
+                new = results[index]
+                if result.handle is not None:
+                    self._superseded.append((result.handle, new))
+                result.handle = new
+        if op.sealed:
+            self._give_body(host, op.sealed)
+        for index, region in enumerate(op.regions):
+            for block in region:
+                if block.handle is not None:
+                    block.handle.append_to(host.regions[index])
+
+    def _load_dialect(self, op_name: str) -> None:
+        self._known_ops.add(op_name)
+        if not self._context.is_registered_operation(op_name):
+            try:
+                self._context.get_dialect_descriptor(op_name.partition(".")[0])
+            except ValueError:
+                self._context.allow_unregistered_dialects = True
+
+    def _give_body(self, host: Any, body: SealedBody) -> None:
+        """The first op to ask takes the body of a dead origin; any other gets a copy."""
+        holder = self._body_holders.get(body.origin)
+        if holder is None:
+            self._body_holders[body.origin] = host
+            body.origin.regions[0].blocks[0].append_to(host.regions[0])
+        else:
+            twin = holder.clone(False).operation
+            twin.regions[0].blocks[0].append_to(host.regions[0])
+            twin.erase()
+        self._note_captures(host, body)
+
+    def _note_captures(self, host: Any, body: SealedBody) -> None:
+        if body.captures:
+            self._recaptured.append((host, body))
+
+    def _rebind_captures(self, host: Any, body: SealedBody) -> None:
+        stale = {old: value.handle for old, value in body.captures.items() if old != value.handle}
+
+        def rebind(inner: Any) -> Any:
+            for position, operand in enumerate(list(inner.operands)):
+                if operand in stale and inner != host:
+                    inner.operands[position] = stale[operand]
+            return self.ir.WalkResult.ADVANCE
+
+        if stale:
+            host.walk(rebind, self.ir.WalkOrder.PRE_ORDER)
+
+    def _update(self, op: Op) -> None:
+        host = op.handle
+        slots = host.operands
+        for position, operand in enumerate(self._operands(op)):
+            slots[position] = operand
+        for result in op.results:
+            result.handle.set_type(self.codec.encode_type(result.type))
+        for name, value in op.attrs.items():
+            if value is not None:
+                host.attributes[name] = self.codec.encode(value)
+            elif name in host.attributes:
+                del host.attributes[name]
+        if op.sealed:
+            self._note_captures(host, op.sealed)
+
+    def _erase_old(self) -> None:
+        lifted = self.lifted
+        for host, value in lifted.used_early:
+            if value.op is not None and value.op.handle is None:
+                host.replace_all_uses_with(self._scratch.result)
+        for block, _ in lifted.blocks:
+            if block not in self._live_blocks and block.owner.handle is block.owner.origin:
+                block.handle.append_to(self._scratch.regions[0])
+        for op in reversed(lifted.ops):
+            if op.handle is not op.origin:
+                op.origin.erase()
+        for block, args in lifted.blocks:
+            if block.changed and block in self._live_blocks:
+                kept = set(block.args)
+                for index in reversed(range(len(args))):
+                    if args[index] not in kept:
+                        block.handle.erase_argument(index)
+        self._scratch.erase()

@@ -1,0 +1,130 @@
+"""Attributes as Python values. A host decodes one only when it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, Final, TypeAlias
+
+from bufferize.ir.types import I64, Strided, Type
+
+
+class Record:
+    """Equal and hashable by class and slots. Much quicker to define than a dataclass."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def _key(self) -> tuple[Any, ...]:
+        return (type(self), *(getattr(self, name) for name in self.__slots__))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._key()[1:]}"
+
+
+class Integer(Record):
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: int, type_: Type = I64) -> None:
+        self.value = value
+        self.type = type_
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Ints(Record):
+    """A dense array: `array<i64: 1, 2>`."""
+
+    __slots__ = ("bits", "values")
+
+    def __init__(self, values: tuple[int, ...], bits: int = 64) -> None:
+        self.values = values
+        self.bits = bits
+
+
+class Symbol(Record):
+    """A reference to a symbol of the nearest symbol table: `@name`."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Spelled(Record):
+    """An attribute that a pass makes from its MLIR spelling, such as `0.0 : f32`."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Opaque(Record):
+    """The host's own attribute, passed through untouched."""
+
+    __slots__ = ("handle",)
+
+    def __init__(self, handle: Hashable) -> None:
+        self.handle = handle
+
+    def __str__(self) -> str:
+        return str(self.handle)
+
+
+class Elements(Record):
+    """The contents of a constant tensor. `splat` is its one element, if all are equal."""
+
+    __slots__ = ("handle", "splat")
+
+    def __init__(self, handle: Hashable, splat: Attribute | None) -> None:
+        self.handle = handle
+        self.splat = splat
+
+
+ZERO: Final = -1
+"""A result of an affine map that is the constant 0."""
+COMPUTED: Final = -2
+"""A result of an affine map that is neither one dimension nor 0."""
+
+
+class AffineMap(Record):
+    """Each result is the position of a dimension, ZERO or COMPUTED."""
+
+    __slots__ = ("dims", "handle", "results")
+
+    def __init__(self, dims: int, results: tuple[int, ...], handle: Hashable = None) -> None:
+        self.dims = dims
+        self.results = results
+        self.handle = handle
+        """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
+
+    @staticmethod
+    def identity(rank: int) -> AffineMap:
+        return AffineMap(rank, tuple(range(rank)))
+
+
+class Unit(Record):
+    __slots__ = ()
+
+
+UNIT: Final = Unit()
+DYNAMIC: Final = -(1 << 63)
+"""What MLIR puts in a static list where an operand gives the value."""
+
+Attribute: TypeAlias = (
+    "bool | str | Record | Type | Strided | tuple[Attribute, ...] | dict[str, Attribute]"
+)
+
+
+def segments(*sizes: int) -> Ints:
+    """The value of `operandSegmentSizes`."""
+    return Ints(sizes, 32)

@@ -1,0 +1,400 @@
+"""Values, ops and blocks.
+
+Every mutation goes through a method here, which keeps use lists true and marks what changed, so
+that write-back touches nothing else. A `handle` is the host's object for a node; None means that
+write-back has to create it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final, Protocol
+
+from bufferize.ir.attributes import Attribute, Integer, Ints
+from bufferize.ir.errors import BufferizeError, Location, Message
+from bufferize.ir.types import MemRef, Shape, Tensor, Type
+
+CAPTURED: Final = -1
+"""The operand position of a use inside a sealed body."""
+
+_NO_ATTRS: Final[Mapping[str, Attribute | None]] = {}
+
+
+class Source(Protocol):
+    """What the graph asks of the host that it was lifted from."""
+
+    def attribute(self, origin: Any, name: str) -> Attribute | None: ...
+
+    def locations(self, origin: Any) -> list[Location]:
+        """The places in source files that an op came from, the most specific first."""
+
+    def can_store(self, element: Type, origin: Any) -> bool:
+        """Whether a memref can have elements of this type."""
+
+
+class Value:
+    __slots__ = ("handle", "owner", "type", "uses")
+
+    def __init__(self, type_: Type, owner: Op | Block, handle: Any = None) -> None:
+        self.type = type_
+        self.owner = owner
+        self.handle = handle
+        self.uses: dict[tuple[Op, int], None] = {}
+        """An ordered set of (user, operand position)."""
+
+    @property
+    def op(self) -> Op | None:
+        """The op that has this value as a result."""
+        return self.owner if type(self.owner) is Op else None
+
+    @property
+    def block(self) -> Block:
+        owner = self.owner
+        return owner if isinstance(owner, Block) else owner.block
+
+    @property
+    def tensor(self) -> Tensor:
+        assert isinstance(self.type, Tensor), self.type
+        return self.type
+
+    @property
+    def memref(self) -> MemRef:
+        assert isinstance(self.type, MemRef), self.type
+        return self.type
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of a ranked tensor or memref."""
+        type_ = self.type
+        assert isinstance(type_, (Tensor, MemRef)) and type_.shape is not None, type_
+        return type_.shape
+
+    @property
+    def constant(self) -> int | None:
+        """The integer that this value always is, if it is a constant."""
+        owner = self.owner
+        if type(owner) is Op and owner.name == "arith.constant":
+            value = owner.attr("value")
+            if isinstance(value, Integer):
+                return value.value
+            if isinstance(value, bool):
+                return int(value)
+        return None
+
+    def retype(self, type_: Type) -> None:
+        self.type = type_
+        self.owner.changed = True
+
+    def replace_with(self, new: Value) -> None:
+        """Make every user use `new` instead."""
+        if new is not self:
+            for user, position in list(self.uses):
+                if position == CAPTURED:
+                    user.recapture(self, new)
+                else:
+                    user.set_operand(position, new)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'argument'}: {self.type}>"
+
+
+class SealedBody:
+    """The summary of a body that works on scalars only. Its ops stay in the host."""
+
+    __slots__ = ("captures", "forwards", "indexed", "origin", "pure", "used")
+
+    def __init__(
+        self,
+        origin: Any,
+        captures: dict[Any, Value],
+        used: Sequence[bool],
+        forwards: int | None,
+        pure: bool,
+        indexed: bool,
+    ) -> None:
+        self.origin = origin
+        """The host's op that holds the body as it was lifted."""
+        self.captures = captures
+        """For each outer value of the host that the body mentions, the value that it now means."""
+        self.used = used
+        """Whether each block argument is used."""
+        self.forwards = forwards
+        """The argument that the body yields, if it does nothing else."""
+        self.pure = pure
+        self.indexed = indexed
+        """Whether the body asks for its position in the iteration space."""
+
+
+class Block:
+    __slots__ = ("args", "changed", "constants", "first", "handle", "last", "owner", "region")
+
+    def __init__(self, arg_types: Iterable[Type] = ()) -> None:
+        self.args = [Value(type_, self) for type_ in arg_types]
+        self.first: Op | None = None
+        self.last: Op | None = None
+        self.owner: Op = None  # type: ignore[assignment]  # Set by Op.add_region.
+        self.region: list[Block] = []
+        self.handle: Any = None
+        self.changed = False
+        self.constants: dict[tuple[int, Type], Value] = {}
+        """The integer constants that builders have put at the top of this block."""
+
+    @property
+    def ops(self) -> list[Op]:
+        """A snapshot, which stays valid while the block is edited."""
+        ops = []
+        op = self.first
+        while op is not None:
+            ops.append(op)
+            op = op.next
+        return ops
+
+    @property
+    def terminator(self) -> Op:
+        assert self.last is not None
+        return self.last
+
+    def insert(self, op: Op, before: Op | None) -> None:
+        """Put `op` before another op of this block, or at the end. It leaves its old place."""
+        if op is before:
+            return
+        if op.parent is not None:
+            op.detach()
+        previous = self.last if before is None else before.previous
+        op.parent, op.previous, op.next = self, previous, before
+        if previous is None:
+            self.first = op
+        else:
+            previous.next = op
+        if before is None:
+            self.last = op
+        else:
+            before.previous = op
+        self.changed = True
+
+    def add_arg(self, arg: Value) -> Value:
+        arg.owner = self
+        self.args.append(arg)
+        self.changed = True
+        return arg
+
+    def drop_args(self, dropped: set[Value]) -> None:
+        self.args = [arg for arg in self.args if arg not in dropped]
+        self.changed = True
+
+
+class Op:
+    __slots__ = (
+        *("name", "operands", "results", "regions", "successors", "sealed"),
+        *("attrs", "source", "origin", "inherits", "handle", "changed"),
+        *("parent", "previous", "next", "start", "end", "memo", "note"),
+    )
+
+    def __init__(
+        self,
+        name: str,
+        operands: list[Value],
+        source: Source,
+        origin: Any,
+        attrs: Mapping[str, Attribute | None] = _NO_ATTRS,
+    ) -> None:
+        self.name = name
+        self.operands = operands
+        self.results: list[Value] = []
+        self.regions: Sequence[list[Block]] = ()
+        self.successors: Sequence[Block] = ()
+        self.sealed: SealedBody | None = None
+        """Stands for the op's only region; `regions` is then empty."""
+        self.attrs = attrs
+        """Attributes that passes have set. None removes an inherited one."""
+        self.source = source
+        self.origin = origin
+        """The host's op that gives this one its location."""
+        self.inherits = False
+        """Whether it has the attributes of `origin` too."""
+        self.handle: Any = None
+        self.changed = False
+        self.parent: Block | None = None
+        self.previous: Op | None = None
+        self.next: Op | None = None
+        self.start = self.end = 0
+        """Program points, valid for the pass that last numbered the ops."""
+        self.memo: Any = None
+        """What the op's model said about it. Dropped whenever that may be outdated."""
+        self.note: Any = None
+        """What one pass tells a later one, such as the reason for a copy."""
+        position = 0
+        for operand in operands:
+            operand.uses[self, position] = None
+            position += 1  # noqa: SIM113  (enumerate is measurably slower here)
+
+    # Queries.
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    @property
+    def block(self) -> Block:
+        assert self.parent is not None, self.name
+        return self.parent
+
+    @property
+    def parent_op(self) -> Op | None:
+        return None if self.parent is None else self.parent.owner
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0][0]
+
+    @property
+    def location(self) -> Location | None:
+        return next(iter(self.source.locations(self.origin)), None)
+
+    def attr(self, name: str) -> Any:
+        """The decoded attribute, or None."""
+        if name in self.attrs:
+            return self.attrs[name]
+        return self.source.attribute(self.origin, name) if self.inherits else None
+
+    def ints(self, name: str) -> tuple[int, ...]:
+        """A dense integer array, which is empty if absent."""
+        array: Ints | None = self.attr(name)
+        return () if array is None else array.values
+
+    def blocks(self) -> Iterator[Block]:
+        for region in self.regions:
+            yield from region
+
+    def walk(self) -> list[Op]:
+        """All ops nested in this one, each before its own nested ops."""
+        found = []
+        stack = [block.first for block in self.blocks()][::-1]
+        while stack:
+            op = stack.pop()
+            while op is not None:
+                found.append(op)
+                if op.regions:
+                    stack.append(op.next)
+                    stack += [block.first for block in op.blocks()][::-1]
+                    break
+                op = op.next
+        return found
+
+    def error(self, text: str, notes: Sequence[Message] = ()) -> BufferizeError:
+        return BufferizeError(text, self.location, notes, self.origin)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>"
+
+    # Mutations.
+
+    def set_attr(self, name: str, value: Attribute | None) -> None:
+        self.attrs = {**self.attrs, name: value}
+        self.changed = True
+        self.memo = None
+
+    def set_operand(self, position: int, value: Value) -> None:
+        key = (self, position)
+        del self.operands[position].uses[key]
+        self.operands[position] = value
+        value.uses[key] = None
+        self.changed = True
+        self.memo = None
+
+    def set_operands(self, operands: list[Value]) -> None:
+        if len(operands) != len(self.operands):
+            self.handle = None
+        for position, old in enumerate(self.operands):
+            del old.uses[self, position]
+        for position, new in enumerate(operands):
+            new.uses[self, position] = None
+        self.operands = operands
+        self.changed = True
+        self.memo = None
+
+    def set_results(self, results: list[Value]) -> None:
+        for result in results:
+            result.owner = self
+        self.results = results
+        self.handle = self.memo = None
+
+    def set_successor(self, position: int, block: Block) -> None:
+        self.successors = [*self.successors[:position], block, *self.successors[position + 1 :]]
+        self.handle = None
+
+    def become(
+        self,
+        name: str,
+        operands: list[Value] | None = None,
+        attrs: Mapping[str, Attribute | None] | None = None,
+    ) -> None:
+        """Turn into another op with the same results, regions, location and attributes."""
+        self.name = name
+        self.handle = self.memo = None
+        if operands is not None:
+            self.set_operands(operands)
+        if attrs:
+            self.attrs = {**self.attrs, **attrs}
+
+    def add_region(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            block.owner, block.region = self, blocks
+        self.regions = [*self.regions, blocks]
+
+    def seal(self, body: SealedBody) -> None:
+        self.sealed = body
+        for value in body.captures.values():
+            value.uses[self, CAPTURED] = None
+
+    def recapture(self, old: Value, new: Value) -> None:
+        body = self.sealed
+        assert body is not None
+        del old.uses[self, CAPTURED]
+        captures = {key: new if value is old else value for key, value in body.captures.items()}
+        self.seal(
+            SealedBody(body.origin, captures, body.used, body.forwards, body.pure, body.indexed)
+        )
+        self.changed = True
+
+    def inputs(self) -> list[Value]:
+        """The operands, and what a sealed body captures."""
+        if self.sealed is None or not self.sealed.captures:
+            return self.operands
+        return [*self.operands, *self.sealed.captures.values()]
+
+    def clone(self) -> Op:
+        """A detached twin of an op that has no regions but a sealed one."""
+        assert not self.regions
+        twin = Op(self.name, list(self.operands), self.source, self.origin, self.attrs)
+        twin.inherits = self.inherits
+        twin.results = [Value(result.type, twin) for result in self.results]
+        if self.sealed is not None:
+            twin.seal(self.sealed)
+        return twin
+
+    def detach(self) -> None:
+        block, previous, following = self.block, self.previous, self.next
+        if previous is None:
+            block.first = following
+        else:
+            previous.next = following
+        if following is None:
+            block.last = previous
+        else:
+            following.previous = previous
+        block.changed = True
+        self.parent = self.previous = self.next = None
+
+    def erase(self) -> None:
+        """Remove the op and all that it holds. Its results must lose their users too."""
+        for op in (self, *self.walk()) if self.regions else (self,):
+            for position, operand in enumerate(op.operands):
+                del operand.uses[op, position]
+            if op.sealed is not None:
+                for value in op.sealed.captures.values():
+                    value.uses.pop((op, CAPTURED), None)
+            op.operands = []
+            op.handle = op.memo = op.sealed = None
+        if self.parent is not None:
+            self.detach()

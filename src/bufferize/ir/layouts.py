@@ -1,0 +1,141 @@
+"""The layouts of memref views, computed as MLIR's verifiers compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from bufferize.ir.types import MemRef, Shape, Strided
+
+Groups = Sequence[Sequence[int]]
+"""For each dimension of the smaller rank, the dimensions of the larger that it stands for."""
+
+_IDENTITIES = (None, Strided((1,), 0))
+
+
+def times(left: int | None, right: int | None) -> int | None:
+    if left == 0 or right == 0:
+        return 0
+    return None if left is None or right is None else left * right
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides: list[int | None] = []
+    running: int | None = 1
+    for size in reversed(shape):
+        strides.append(running)
+        # MLIR gives up on the strides above an empty dimension.
+        running = running * size if running and size else None
+    return tuple(strides[::-1])
+
+
+def strided(type_: MemRef) -> Strided:
+    """The strides and offset of a ranked memref, as far as its type tells them."""
+    assert type_.shape is not None
+    if type_.layout is None:
+        return Strided(dense_strides(type_.shape), 0)
+    return type_.layout if isinstance(type_.layout, Strided) else unknown_layout(type_.shape)
+
+
+def unknown_layout(shape: Shape) -> Strided:
+    return Strided((None,) * len(shape), None)
+
+
+def with_any_layout(type_: MemRef) -> MemRef:
+    return type_ if type_.shape is None else type_._replace(layout=unknown_layout(type_.shape))
+
+
+def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
+    """Which dimensions of a slice remain in a result of lower rank. Only unit ones go."""
+    kept: list[int] = []
+    surplus = len(sizes) - len(shape)
+    for dim, size in enumerate(sizes):
+        if surplus and size == 1 and (len(kept) == len(shape) or shape[len(kept)] != 1):
+            surplus -= 1
+        else:
+            kept.append(dim)
+    return tuple(kept)
+
+
+@lru_cache(maxsize=4096)
+def _slice_layout(
+    whole: Strided, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape
+) -> Strided:
+    offset = whole.offset
+    for start, stride in zip(offsets, whole.strides):
+        shift = times(start, stride)
+        offset = None if offset is None or shift is None else offset + shift
+    kept = kept_dims(sizes, shape)
+    return Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
+
+
+def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
+    layout = _slice_layout(strided(source), offsets, sizes, steps, shape)
+    return MemRef(shape, source.element, layout, source.space)
+
+
+def expanded(source: MemRef, groups: Groups, shape: Shape) -> MemRef:
+    if source.layout in _IDENTITIES:
+        return MemRef(shape, source.element, None, source.space)
+    layout = strided(source)
+    strides: list[int | None] = [1] * len(shape)
+    for group, stride in zip(groups, layout.strides):
+        for dim in reversed(group):
+            strides[dim] = stride
+            stride = times(stride, shape[dim])
+    return MemRef(shape, source.element, Strided(tuple(strides), layout.offset), source.space)
+
+
+def collapsed(source: MemRef, groups: Groups, shape: Shape) -> MemRef | None:
+    """None unless each group of dimensions is provably contiguous."""
+    if source.layout in _IDENTITIES:
+        return MemRef(shape, source.element, None, source.space)
+    assert source.shape is not None
+    layout = strided(source)
+    strides = []
+    for group in groups:
+        inner = list(group)
+        while len(inner) > 1 and source.shape[inner[-1]] == 1:
+            inner.pop()
+        known = source.shape[inner[-1]] is not None or len(inner) == 1
+        stride = layout.strides[inner[-1]] if known else None
+        strides.append(stride)
+        for dim in reversed(group[1:]):
+            stride = times(stride, source.shape[dim])
+            outer = layout.strides[dim - 1]
+            if source.shape[dim - 1] != 1 and (stride is None or outer != stride):
+                return None
+    return MemRef(shape, source.element, Strided(tuple(strides), layout.offset), source.space)
+
+
+def _implies(known: Shape, wanted: Shape) -> bool:
+    return all(want is None or want == have for have, want in zip(known, wanted))
+
+
+def fits(source: MemRef, target: MemRef) -> bool:
+    """Whether a buffer of type `source` provably has the layout and space that `target` states."""
+    if source.space != target.space:
+        return False
+    if target.shape is None:
+        return True
+    if source.shape is None:
+        return target.layout == unknown_layout(target.shape)
+    if source.layout == target.layout:
+        return True
+    have, want = strided(source), strided(target)
+    if not isinstance(target.layout, Strided) and (target.layout or None in want.strides):
+        return False
+    return _implies((*have.strides, have.offset), (*want.strides, want.offset))
+
+
+def joined(types: Sequence[MemRef], shape: Shape | None) -> MemRef:
+    """The most exact type that buffers of all these types fit, in the first one's space."""
+    first = types[0]
+    if shape is None or all(type_.layout == first.layout for type_ in types):
+        return first._replace(shape=shape)
+    layouts = [strided(type_) for type_ in types]
+    rows = [(*layout.strides, layout.offset) for layout in layouts]
+    *strides, offset = (column[0] if len(set(column)) == 1 else None for column in zip(*rows))
+    dense = MemRef(shape, first.element, None, first.space)
+    result = dense._replace(layout=Strided(tuple(strides), offset))
+    return dense if fits(result, dense) else result

@@ -1,0 +1,80 @@
+"""Orders over graphs, without recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from bufferize.ir.graph import Block
+
+T = TypeVar("T")
+
+
+def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[T]:
+    """Everything reachable from `roots`; but for cycles, each node after its successors."""
+    seen: set[T] = set()
+    order = []
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        path = [(root, iter(successors(root)))]
+        while path:
+            for node in path[-1][1]:
+                if node not in seen:
+                    seen.add(node)
+                    path.append((node, iter(successors(node))))
+                    break
+            else:
+                order.append(path.pop()[0])
+    return order
+
+
+def components(nodes: Sequence[T], successors: Callable[[T], Iterable[T]]) -> list[list[T]]:
+    """The strongly connected components, each after all the others that it reaches."""
+    predecessors: dict[T, list[T]] = {node: [] for node in nodes}
+    for node in nodes:
+        for successor in successors(node):
+            predecessors[successor].append(node)
+    taken: set[T] = set()
+    found = []
+    for root in reversed(post_order(nodes, successors)):
+        if root in taken:
+            continue
+        taken.add(root)
+        members = [root]
+        for member in members:
+            for predecessor in predecessors[member]:
+                if predecessor not in taken:
+                    taken.add(predecessor)
+                    members.append(predecessor)
+        found.append(members)
+    return found[::-1]
+
+
+def successors(block: Block) -> Sequence[Block]:
+    return () if block.last is None else block.last.successors
+
+
+def reachable(region: list[Block]) -> list[Block]:
+    """The blocks that can run, in reverse post-order: each after those that dominate it."""
+    if len(region) <= 1:
+        return region
+    return post_order(region[:1], lambda block: successors(block)[::-1])[::-1]
+
+
+def predecessors(blocks: list[Block]) -> dict[Block, list[Block]]:
+    found: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for successor in successors(block):
+            found[successor].append(block)
+    return found
+
+
+def in_cycles(blocks: list[Block]) -> set[Block]:
+    return {
+        block
+        for members in components(blocks, successors)
+        for block in members
+        if len(members) > 1 or block in successors(block)
+    }

@@ -1,0 +1,218 @@
+"""Slices, and places: which elements of which buffer a value names."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from bufferize.ir.attributes import DYNAMIC, Attribute, Ints, segments
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import kept_dims
+from bufferize.ir.types import Shape
+
+
+def mixed(static: Sequence[int], dynamic: Iterator[Value]) -> tuple[Extent, ...]:
+    """Join a static list with the operands that fill its gaps."""
+    if DYNAMIC not in static:
+        return tuple(static)
+    return tuple([next(dynamic) if number == DYNAMIC else number for number in static])
+
+
+def statics(extents: Iterable[Extent]) -> Shape:
+    return tuple([extent if isinstance(extent, int) else None for extent in extents])
+
+
+def dynamics(extents: Iterable[Extent]) -> list[Value]:
+    return [extent for extent in extents if isinstance(extent, Value)]
+
+
+def static_list(extents: Iterable[Extent]) -> Ints:
+    return Ints(tuple([extent if isinstance(extent, int) else DYNAMIC for extent in extents]))
+
+
+class Slice(NamedTuple):
+    offsets: tuple[Extent, ...]
+    sizes: tuple[Extent, ...]
+    strides: tuple[Extent, ...]
+
+    @staticmethod
+    def of(op: Op, first_operand: int) -> Slice:
+        """Read MLIR's usual `static_offsets`, `static_sizes` and `static_strides`."""
+        dynamic = iter(op.operands[first_operand:])
+        return Slice(
+            mixed(op.ints("static_offsets"), dynamic),
+            mixed(op.ints("static_sizes"), dynamic),
+            mixed(op.ints("static_strides"), dynamic),
+        )
+
+    @staticmethod
+    def dense(offsets: Iterable[Extent], sizes: Iterable[Extent]) -> Slice:
+        starts = tuple(offsets)
+        return Slice(starts, tuple(sizes), (1,) * len(starts))
+
+    def operands(self) -> list[Value]:
+        return dynamics((*self.offsets, *self.sizes, *self.strides))
+
+    def attrs(self, leading_operands: int) -> dict[str, Attribute]:
+        counts = [len(dynamics(extents)) for extents in self]
+        return {
+            "static_offsets": static_list(self.offsets),
+            "static_sizes": static_list(self.sizes),
+            "static_strides": static_list(self.strides),
+            "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
+        }
+
+
+class Span(NamedTuple):
+    """The indices `start + sum(factor * value) + k * step`, for k below `size`."""
+
+    start: int
+    terms: tuple[tuple[Value, int], ...]
+    size: Extent
+    step: Extent
+
+
+Box: TypeAlias = tuple[Span, ...]
+
+
+class Place:
+    """An ordered set of elements. Two places with one `key` are the same elements."""
+
+    __slots__ = ("axes", "box", "frame", "key", "shaped", "within")
+
+    def __init__(self, key: Hashable, shaped: Hashable, within: Place | None = None) -> None:
+        self.key = key
+        self.shaped = shaped
+        """Equal between places of one key only if they also have one shape."""
+        self.within = within
+        """The place that this one was sliced from."""
+        self.frame: Hashable = None
+        """Names the coordinates of `box`."""
+        self.box: Box = ()
+        self.axes: tuple[int, ...] | None = None
+        """For each dimension of the value, its span in `box`. None after a reshape."""
+
+    def same(self, other: Place) -> bool:
+        """Same elements, order and shape."""
+        return self is other or (self.key == other.key and self.shaped == other.shaped)
+
+    def ancestry(self) -> Iterator[Place]:
+        place: Place | None = self
+        while place is not None:
+            yield place
+            place = place.within
+
+    def covers(self, inner: Place) -> bool:
+        return any(
+            place.key == self.key
+            or (self.box and place.frame == self.frame and all(map(_covers, self.box, place.box)))
+            for place in inner.ancestry()
+        )
+
+    def avoids(self, other: Place) -> bool:
+        """Whether the two provably have no element in common."""
+        if self.within is None or other.within is None:
+            return False
+        boxes = {place.frame: place.box for place in [*self.ancestry()][::-1] if place.box}
+        return any(
+            place.frame in boxes and any(map(_avoids, boxes[place.frame], place.box))
+            for place in other.ancestry()
+        )
+
+
+def _last(span: Span) -> int | None:
+    if isinstance(span.size, int) and isinstance(span.step, int) and span.step > 0:
+        return span.start + (span.size - 1) * span.step
+    return None
+
+
+def _covers(outer: Span, inner: Span) -> bool:
+    if outer == inner:
+        return True
+    outer_last, inner_last = _last(outer), _last(inner)
+    if outer_last is None or inner_last is None or outer.terms != inner.terms:
+        return False
+    return outer.step == 1 and outer.start <= inner.start and inner_last <= outer_last
+
+
+def _avoids(one: Span, other: Span) -> bool:
+    one_last, other_last = _last(one), _last(other)
+    if one_last is None or other_last is None or one.terms != other.terms:
+        return False
+    if one_last < other.start or other_last < one.start:
+        return True
+    step = one.step
+    return isinstance(step, int) and step == other.step and (one.start - other.start) % step != 0
+
+
+def _folded(extent: Extent) -> Extent:
+    if isinstance(extent, int):
+        return extent
+    constant = extent.constant
+    return extent if constant is None else constant
+
+
+def _shape_token(shape: Shape | None, otherwise: Hashable) -> Hashable:
+    return otherwise if shape is None or None in shape else shape
+
+
+class Places:
+    """Makes places, so that equal ones get equal keys however they were reached."""
+
+    def __init__(self) -> None:
+        self._keys: dict[tuple[Hashable, Box], int] = {}
+
+    @staticmethod
+    def root(value: Value) -> Place:
+        return Place(value, _shape_token(value.type[0], value))  # type: ignore[arg-type]
+
+    @staticmethod
+    def reshaped(source: Place, result: Value) -> Place:
+        shape = result.type[0]
+        place = Place(source.key, _shape_token(shape, result), source.within)  # type: ignore[arg-type]
+        place.frame, place.box = source.frame, source.box
+        return place
+
+    def sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
+        """The elements that `part` picks from `source`, as a value of the given shape."""
+        spans = []
+        for offset, size, step in zip(*part):
+            start, size = _folded(offset), _folded(size)
+            step = 1 if size == 1 else _folded(step)
+            if isinstance(start, int):
+                spans.append(Span(start, (), size, step))
+            else:
+                spans.append(Span(0, ((start, 1),), size, step))
+        sizes = tuple([span.size for span in spans])
+        if sizes == source.shaped and all(span.step == 1 for span in spans):
+            whole = Place(source.key, _shape_token(shape, (sizes, shape)), source.within)
+            whole.frame, whole.box = source.frame, source.box
+            return whole
+        axes = kept_dims(part.sizes, shape)
+        composed = _compose(source, spans)
+        if composed is None or source.axes is None:
+            frame, box = (source.key, source.shaped), tuple(spans)
+        else:
+            frame, box = source.frame, composed  # type: ignore[assignment]
+            axes = tuple([source.axes[axis] for axis in axes])
+        key = self._keys.setdefault((frame, box), len(self._keys))
+        place = Place(key, tuple([box[axis].size for axis in axes]), source)
+        place.frame, place.box, place.axes = frame, box, axes
+        return place
+
+
+def _compose(source: Place, spans: list[Span]) -> Box | None:
+    """A slice of a slice, in the coordinates of the first one's source."""
+    if source.axes is None:
+        return None
+    box = list(source.box)
+    for axis, inner in zip(source.axes, spans):
+        outer = box[axis]
+        scale = outer.step
+        if not isinstance(scale, int) or not isinstance(inner.step, int):
+            return None
+        terms = outer.terms + tuple([(value, factor * scale) for value, factor in inner.terms])
+        step = 1 if inner.size == 1 else inner.step * scale
+        box[axis] = Span(outer.start + inner.start * scale, terms, inner.size, step)
+    return tuple(box)

@@ -1,0 +1,97 @@
+"""`arith`, `math` and the like: constants, selects, and scalar ops applied to whole tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bufferize.ir import layouts
+from bufferize.ir.attributes import AffineMap
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
+from bufferize.ops.model import UNKNOWN, OpModel, Use
+from bufferize.ops.reasons import Reason
+from bufferize.ops.rewriter import Rewriter
+
+
+class Constant(OpModel):
+    pure = True
+
+    def is_read_only(self, op: Op) -> bool:
+        return True
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        type_ = rewriter.dense_type(op.result.tensor)
+        rewriter.replace(op, rewriter.constant(type_, op.attr("value")))
+
+
+class Scalar(OpModel):
+    """An op on scalars, which applies to each element when it is given tensors."""
+
+    pure = True
+
+    def expand(self, op: Op) -> None:
+        builder = TensorBuilder.ahead_of(op)
+        for position, result in enumerate(op.results):
+            result.replace_with(self._map(op, position, builder))
+        op.erase()
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.replace(op, *(self._map(op, k, rewriter) for k in range(len(op.results))))
+
+    @staticmethod
+    def _map(op: Op, position: int, builder: ShapedBuilder) -> Value:
+        ins = [value for value in op.operands if isinstance(value.type, (Tensor, MemRef))]
+        type_ = op.results[position].tensor
+        if not ins and is_static(type_.shape):  # Poison.
+            return builder.empty(type_)
+        if type_.shape is None or not ins:
+            raise op.error(f"cannot apply '{op.name}' to {type_}; cast it to a ranked tensor first")
+
+        def body(inside: Builder, args: list[Value]) -> Value:
+            elements = dict(zip(ins, args))
+            operands = [elements.get(value, value) for value in op.operands]
+            scalar = inside.op(op.name, operands, list(map(element_of, op.results)), op.attrs)
+            scalar.inherits = op.inherits
+            return scalar.results[position]
+
+        result = builder.empty_of(type_, builder.sizes(ins[0]))
+        maps = [AffineMap.identity(len(type_.shape))] * (len(ins) + 1)
+        return builder.generic(ins, result, maps, body)
+
+
+class Select(Scalar):
+    """With a scalar condition, it picks a buffer and copies nothing."""
+
+    @staticmethod
+    def picks_whole(op: Op) -> bool:
+        return not isinstance(op.operands[0].type, (Tensor, MemRef))
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        if type(op.result.type) is Tensor and self.picks_whole(op):
+            return [Use(op, index, result=op.result, relation=UNKNOWN) for index in (1, 2)]
+        return super().describe(op)
+
+    def expand(self, op: Op) -> None:
+        if not self.picks_whole(op):
+            super().expand(op)
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        if not self.picks_whole(op):
+            super().rewrite(op, rewriter)
+            return
+        condition, *choices = op.operands
+        type_ = layouts.joined([choice.memref for choice in choices], op.result.tensor.shape)
+        reason = Reason.layout("the two buffers are in different memory spaces")
+        choices = [rewriter.convert(choice, type_, reason) for choice in choices]
+        rewriter.replace(op, rewriter.value(op.name, (condition, *choices), type_))
+
+
+SCALAR = Scalar()
+SCALAR_DIALECTS = ("arith.", "math.", "complex.", "index.")
+MODELS: dict[str, OpModel] = {
+    "arith.constant": Constant(),
+    "arith.select": Select(),
+    **dict.fromkeys(("affine.apply", "affine.min", "affine.max", "linalg.index"), SCALAR),
+}

@@ -1,0 +1,92 @@
+"""`bufferization`: explicit allocations, and the bridges between tensors and memrefs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from bufferize.ir.attributes import UNIT
+from bufferize.ir.graph import Op
+from bufferize.ir.types import Tensor
+from bufferize.ops.model import OpModel, Use
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.rewriter import Rewriter
+
+
+class AllocTensor(OpModel):
+    pure = True
+
+    def is_undefined(self, op: Op) -> bool:
+        return not op.ints("operandSegmentSizes")[1]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        sizes, has_copy, _ = op.ints("operandSegmentSizes")
+        tensor, space = op.result.tensor, op.attr("memory_space")
+        if has_copy:
+            source = op.operands[sizes]
+            like = None if space is None else rewriter.dense_type(tensor, space)
+            reason = op.note or Reason(Cause.REQUESTED, "bufferization.alloc_tensor has a `copy`")
+            buffer = rewriter.duplicate(source, reason, like)
+        else:
+            buffer = rewriter.allocate(rewriter.dense_type(tensor, space), op.operands[:sizes])
+        rewriter.replace(op, buffer)
+
+
+class DeallocTensor(OpModel):
+    def describe(self, op: Op) -> Sequence[Use]:
+        return [Use(op, 0, writes=True, pinned=True, holds=True)]
+
+    def expand(self, op: Op) -> None:
+        """Every buffer is freed after its last use anyway."""
+        op.erase()
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        op.become("memref.dealloc")
+
+
+class Materialize(OpModel):
+    def describe(self, op: Op) -> Sequence[Use]:
+        source = Use(op, 0, True, lockstep=True)
+        if not op.results:
+            return [source]
+        return [source, Use(op, 1, False, True, op.result, source=0, lockstep=True, pinned=True)]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        source, into = op.operands
+        rewriter.copy(source, into, Reason(Cause.INSERTION))
+        rewriter.replace(op, into)
+
+
+class ToTensor(OpModel):
+    def is_read_only(self, op: Op) -> bool:
+        return bool(op.attr("writable") != UNIT)
+
+    def loads(self, op: Op) -> Hashable | None:
+        return op.operands[0]
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return () if self.is_read_only(op) else op.operands
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.bind(op.result, op.operands[0])
+        rewriter.leftovers.append(op)
+
+
+class ToBuffer(OpModel):
+    def describe(self, op: Op) -> Sequence[Use]:
+        if type(op.operands[0].type) is not Tensor:
+            return ()
+        return [Use(op, 0, True, op.attr("read_only") != UNIT, holds=True)]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        reason = Reason.layout("bufferization.to_buffer asks for another layout")
+        op.result.replace_with(rewriter.convert(op.operands[0], op.result.memref, reason))
+        rewriter.replace(op)
+
+
+MODELS: dict[str, OpModel] = {
+    "bufferization.alloc_tensor": AllocTensor(),
+    "bufferization.dealloc_tensor": DeallocTensor(),
+    "bufferization.materialize_in_destination": Materialize(),
+    "bufferization.to_tensor": ToTensor(),
+    "bufferization.to_buffer": ToBuffer(),
+}

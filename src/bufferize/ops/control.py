@@ -1,0 +1,205 @@
+"""Models of control flow. They only say where values go; the passes do the rest, for any op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from bufferize.ir.attributes import Attribute, Symbol
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import FunctionType, Tensor
+from bufferize.ops.model import UNKNOWN, OpModel, Use, tensor_positions
+
+
+class Exit(OpModel):
+    """The terminator of a region of a `Branching` or a `Loop`. It needs no declaration."""
+
+    pure = True
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        return [Use(op, index, True, pinned=True) for index in tensor_positions(op.operands)]
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return ()
+
+
+EXIT = Exit()
+
+
+class Structured(OpModel):
+    """An op whose regions hand values to each other and to its results."""
+
+    pure = True
+    parallel = False
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return ()
+
+
+class Branching(Structured):
+    """Runs one of its regions once. What that region's terminator takes are the op's results."""
+
+    repeats = False
+
+    def __init__(self, closed: bool = False) -> None:
+        self.closed = closed
+
+    def exits(self, op: Op) -> list[Op]:
+        """The terminators that leave the op."""
+        ends = [block.terminator for block in op.blocks()]
+        return [end for end in ends if not end.successors and len(end.operands) == len(op.results)]
+
+
+class Hop(NamedTuple):
+    """A terminator in a loop, whose operands from `first` on become `args`, or else `results`."""
+
+    terminator: Op
+    first: int
+    args: list[Value]
+    results: list[Value]
+
+    @property
+    def values(self) -> list[Value]:
+        return self.terminator.operands[self.first :]
+
+
+class Loop(Structured):
+    """A sequential loop in one region, which carries its last operands and returns them.
+
+    leading: how many arguments of the body are not carried, such as the induction variable.
+    trip_count: the number of iterations, where that is a constant.
+    """
+
+    def __init__(
+        self, leading: int = 1, trip_count: Callable[[Op], int | None] = lambda op: None
+    ) -> None:
+        self.leading = leading
+        self.trip_count = trip_count
+
+    def carried(self, op: Op) -> list[Value]:
+        """The block arguments that start as the op's last operands."""
+        return op.body.args[self.leading :]
+
+    def first_init(self, op: Op) -> int:
+        return len(op.operands) - len(self.carried(op))
+
+    def hops(self, op: Op) -> list[Hop]:
+        """One for each region, in the order in which they run. The last leads back to the first."""
+        return [Hop(op.body.terminator, 0, self.carried(op), op.results)]
+
+    def may_skip(self, op: Op) -> bool:
+        """Whether the initial values can become the results with no region run."""
+        return not self.trip_count(op)
+
+    def set_inits(self, op: Op, inits: list[Value], first: int) -> None:
+        op.set_operands([*op.operands[:first], *inits])
+
+
+class SharedOutputs(OpModel):
+    """A parallel loop whose iterations each insert into the tensors that are its last operands."""
+
+    def shared(self, op: Op) -> list[Value]:
+        return op.body.args[len(op.body.args) - len(op.results) :]
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        first = len(op.operands) - len(op.results)
+        return [Use(op, first + k, True, True, result) for k, result in enumerate(op.results)]
+
+    def drop_outputs(self, op: Op) -> None:
+        raise NotImplementedError
+
+    pure = True
+
+
+class Edge(NamedTuple):
+    """The operands from `first` on become the arguments of `target`."""
+
+    target: Block
+    first: int
+
+
+class Jump(OpModel):
+    """A terminator with successors, whose last operands are their arguments, in order.
+
+    segments: given the number of arguments of each successor, the attributes that record those.
+    """
+
+    def __init__(self, segments: Callable[[list[int]], dict[str, Attribute]]) -> None:
+        self.segments = segments
+
+    def edges(self, op: Op) -> list[Edge]:
+        first = len(op.operands) - sum(len(block.args) for block in op.successors)
+        edges = []
+        for block in op.successors:
+            edges.append(Edge(block, first))
+            first += len(block.args)
+        return edges
+
+    def set_arguments(self, op: Op, leading: int, arguments: Sequence[Sequence[Value]]) -> None:
+        operands = [*op.operands[:leading], *(value for group in arguments for value in group)]
+        op.become(op.name, operands, self.segments([len(group) for group in arguments]))
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        return [
+            Use(op, first + k, result=arg, relation=UNKNOWN)
+            for target, first in self.edges(op)
+            for k, arg in enumerate(target.args)
+            if type(arg.type) is Tensor
+        ]
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return ()
+
+
+class Function(OpModel):
+    """`func.func`, or an op with its attributes."""
+
+    repeats = parallel = False
+
+    @staticmethod
+    def signature(op: Op) -> FunctionType:
+        type_: FunctionType = op.attr("function_type")
+        return type_
+
+    @staticmethod
+    def is_declaration(op: Op) -> bool:
+        return not op.regions[0]
+
+    @staticmethod
+    def is_public(op: Op) -> bool:
+        return op.attr("sym_visibility") in (None, "public")
+
+    @staticmethod
+    def annotations(op: Op, kind: str, count: int) -> list[dict[str, Attribute]]:
+        """Copies of `arg_attrs` or `res_attrs`, one for each of `count` arguments or results."""
+        given = op.attr(kind) or ()
+        return [dict(given[k]) if k < len(given) else {} for k in range(count)]
+
+    @staticmethod
+    def annotate(op: Op, kind: str, annotations: list[dict[str, Attribute]]) -> None:
+        op.set_attr(kind, tuple(annotations) if any(annotations) else None)
+
+    @staticmethod
+    def returns(op: Op) -> list[Op]:
+        ends = [block.terminator for block in op.regions[0]]
+        return [end for end in ends if end.name == "func.return"]
+
+
+class Return(Exit):
+    pure = False
+
+
+class Call(OpModel):
+    """Its last operands are the callee's arguments."""
+
+    def __init__(self, leading: int = 0) -> None:
+        self.leading = leading
+
+    @staticmethod
+    def callee(op: Op) -> str | None:
+        """None for an indirect call."""
+        symbol = op.attr("callee")
+        return symbol.name if isinstance(symbol, Symbol) else None
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        return [Use(op, index, True, True) for index in tensor_positions(op.operands)]

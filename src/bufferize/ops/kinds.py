@@ -1,0 +1,246 @@
+"""Ready-made models for the usual kinds of op. The built-in ops are declared with these too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Slice
+from bufferize.ir.types import MemRef, Tensor
+from bufferize.ops.builders import ShapedBuilder, TensorBuilder
+from bufferize.ops.model import PART, SAME, UNKNOWN, OpModel, Relation, Use, tensor_positions
+from bufferize.ops.rewriter import Rewriter
+
+Rewrite = Callable[[Op, Rewriter], None]
+
+
+def _misfit(op: Op, kind: str, problem: str) -> Exception:
+    return op.error(f"'{op.name}' does not fit its model, {kind}: {problem}; correct the model")
+
+
+def _tensor_at(op: Op, position: int, kind: str) -> int:
+    """Check a position, which may count from the end, and make it count from the start."""
+    count = len(op.operands)
+    if not -count <= position < count:
+        raise _misfit(op, kind, f"it has {count} operands, so none at position {position}")
+    if type(op.operands[position].type) is not Tensor:
+        raise _misfit(op, kind, f"operand {position} is {op.operands[position].type}, no tensor")
+    return position % count
+
+
+def _only_result(op: Op, kind: str) -> Value:
+    if tensor_positions(op.results) != [0] or len(op.results) != 1:
+        raise _misfit(op, kind, "it should have one result, a tensor")
+    return op.results[0]
+
+
+class Reader(OpModel):
+    """Reads its tensors and returns none. It works on memrefs as it is, or as `becomes`."""
+
+    def __init__(self, becomes: str | None = None, contents: bool = True, pure: bool = False):
+        self.becomes = becomes
+        self.contents = contents
+        """False if it looks at shapes only."""
+        self.pure = pure
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        for result in op.results:
+            if type(result.type) is Tensor:
+                raise _misfit(op, "Reader", "it returns a tensor")
+        return [Use(op, index, self.contents) for index in tensor_positions(op.operands)]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        if self.becomes:
+            op.become(self.becomes)
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return () if self.pure else super().changes(op)
+
+
+class DestinationStyle(OpModel):
+    """Each tensor result is one of its operands, updated. On memrefs it lacks those results.
+
+    outs: the positions of those operands; by default, the last tensor operands.
+    overwrites: it writes every element of them and reads none.
+    elementwise: element i of each result depends on element i of each operand alone.
+    becomes: the op's name on memrefs, if that is another.
+    rewrite: what to do instead. It need not bind the results.
+    """
+
+    def __init__(
+        self,
+        outs: Sequence[int] | None = None,
+        *,
+        overwrites: bool = False,
+        elementwise: bool = False,
+        pure: bool = False,
+        becomes: str | None = None,
+        rewrite: Rewrite | None = None,
+    ) -> None:
+        self.outs = outs
+        self.overwrites = overwrites
+        self.elementwise = elementwise
+        self.pure = pure
+        self.becomes = becomes
+        self._rewrite = rewrite
+
+    def destinations(self, op: Op) -> dict[int, Value]:
+        """For the position of each destination, its result."""
+        kind = "DestinationStyle"
+        results = [result for result in op.results if type(result.type) is Tensor]
+        if self.outs is None:
+            tensors = tensor_positions(op.operands)
+            outs = tensors[max(len(tensors) - len(results), 0) :]
+        else:
+            outs = [_tensor_at(op, position, kind) for position in self.outs]
+        if len(outs) != len(results):
+            raise _misfit(op, kind, f"{len(outs)} destinations for {len(results)} tensor results")
+        for position, result in zip(outs, results):
+            given = op.operands[position].type
+            if given != result.type:
+                raise _misfit(op, kind, f"operand {position} is {given}, its result {result.type}")
+        return dict(zip(outs, results))
+
+    def reads_destination(self, op: Op) -> bool:
+        return not self.overwrites
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        destinations = self.destinations(op)
+        reads, lockstep = self.reads_destination(op), self.elementwise
+        return [
+            Use(op, index, reads, True, destinations[index], lockstep=lockstep)
+            if index in destinations
+            else Use(op, index, True, lockstep=lockstep)
+            for index in tensor_positions(op.operands)
+        ]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        for use in rewriter.uses:
+            for result in use.targets:
+                rewriter.bind(result, op.operands[use.index])
+        if op.results:
+            op.set_results([result for result in op.results if type(result.type) is not Tensor])
+        if self._rewrite:
+            self._rewrite(op, rewriter)
+        elif self.becomes:
+            op.become(self.becomes)
+
+
+class View(OpModel):
+    """Its result shows elements of operand `source`, and nothing is computed.
+
+    view: given the op and the source's buffer, makes the result's buffer.
+    relation: what the result is of the source, if that is known.
+    part: for a subset extraction, the slice that it picks.
+    """
+
+    pure = True
+
+    def __init__(
+        self,
+        view: Callable[[Op, Value, Rewriter], Value],
+        source: int = 0,
+        *,
+        relation: Relation = UNKNOWN,
+        part: Callable[[Op], Slice] | None = None,
+    ) -> None:
+        self.view = view
+        self.source = source
+        self.relation = PART if part else relation
+        self.part = part
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        source, result = _tensor_at(op, self.source, "View"), _only_result(op, "View")
+        part = self.part(op) if self.part else None
+        return [
+            Use(op, index, result=result, relation=self.relation, part=part)
+            if index == source
+            else Use(op, index, True)
+            for index in tensor_positions(op.operands)
+        ]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.replace(op, self.view(op, op.operands[self.source], rewriter))
+
+
+class SubsetInsertion(OpModel):
+    """Its result is operand `destination`, with operand `source` put into the slice `part`."""
+
+    pure = True
+
+    def __init__(self, part: Callable[[Op], Slice], source: int = 0, destination: int = 1) -> None:
+        self.part = part
+        self.source = source
+        self.destination = destination
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        source = _tensor_at(op, self.source, "SubsetInsertion")
+        into = _tensor_at(op, self.destination, "SubsetInsertion")
+        part = self.part(op)
+        # Without a result, it is a step of a parallel loop into that loop's shared output.
+        result = op.results[0] if op.results else None
+        keeps = part.sizes != op.operands[into].shape or any(step != 1 for step in part.strides)
+        insertion = Use(op, into, keeps, True, result, SAME, part=part, source=source)
+        insertion.pinned = result is None
+        return [
+            insertion if index == into else Use(op, index, True)
+            for index in tensor_positions(op.operands)
+        ]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        source, into = op.operands[self.source], op.operands[self.destination]
+        part = next(use.part for use in rewriter.uses if use.part)
+        rewriter.replace(op, rewriter.insert(source, into, part))
+
+
+class Allocating(OpModel):
+    """Reads its tensors, and returns a new one. On memrefs it takes that as a last operand.
+
+    sizes: the result's dynamic sizes; by default, those of its first tensor operand.
+    becomes: the op's name on memrefs, if that is another.
+    """
+
+    def __init__(
+        self,
+        sizes: Callable[[Op, Rewriter], Sequence[Extent]] | None = None,
+        *,
+        becomes: str | None = None,
+        pure: bool = False,
+    ) -> None:
+        self.sizes = sizes
+        self.becomes = becomes
+        self.pure = pure
+
+    def _default_sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
+        shape = op.result.shape
+        like = next((x for x in op.operands if isinstance(x.type, MemRef)), None)
+        if None in shape and (like is None or like.memref.shape != shape):
+            raise _misfit(op, "Allocating", "the result has dynamic sizes, and `sizes` is missing")
+        return [rewriter.dim(like, k) for k, size in enumerate(shape) if like and size is None]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        result = _only_result(op, "Allocating")
+        buffer = rewriter.empty(result.tensor, (self.sizes or self._default_sizes)(op, rewriter))
+        rewriter.bind(result, buffer)
+        op.set_results([])
+        op.become(self.becomes or op.name, [*op.operands, buffer])
+
+
+class Composite(OpModel):
+    """Returns a new tensor, which `build` makes from simpler steps, on tensors or on buffers."""
+
+    pure = True
+
+    def __init__(self, build: Callable[[Op, ShapedBuilder], Value]) -> None:
+        self.build = build
+
+    def is_pure(self, op: Op) -> bool:
+        return not op.regions
+
+    def expand(self, op: Op) -> None:
+        op.result.replace_with(self.build(op, TensorBuilder.ahead_of(op)))
+        op.erase()
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.replace(op, self.build(op, rewriter))

@@ -1,0 +1,167 @@
+"""`linalg`: one model for all structured ops, and `softmax`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from bufferize.ir.attributes import ZERO, AffineMap, Spelled
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops.builders import Body, TensorBuilder
+from bufferize.ops.kinds import DestinationStyle, Reader
+from bufferize.ops.model import OpModel, Use
+
+_ELEMENTWISE = frozenset(
+    f"linalg.{name}"
+    for name in (
+        *("abs", "add", "ceil", "copy", "div", "div_unsigned", "elementwise", "erf", "exp"),
+        *("fill", "fill_rng_2d", "floor", "log", "map", "max", "min", "mul", "negf", "powf"),
+        *("reciprocal", "round", "rsqrt", "select", "sqrt", "square", "sub", "tanh"),
+    )
+)
+_MAPPED = frozenset({"linalg.generic", "linalg.elementwise"})
+
+
+def indexing_maps(op: Op) -> Sequence[AffineMap] | None:
+    """The maps of the ops that may write each element once. None for contractions and the like."""
+    name = op.name
+    maps: Sequence[AffineMap] | None = op.attr("indexing_maps") if name in _MAPPED else None
+    if maps is not None:
+        return maps
+    if name not in _ELEMENTWISE and name not in ("linalg.transpose", "linalg.broadcast"):
+        return None
+    rank = len(op.operands[-1].shape)
+    identity = AffineMap.identity(rank)
+    if name == "linalg.transpose":
+        order = op.ints("permutation")
+        return AffineMap(rank, tuple(map(order.index, range(rank)))), identity
+    if name == "linalg.broadcast":
+        added = op.ints("dimensions")
+        return AffineMap(rank, tuple(dim for dim in range(rank) if dim not in added)), identity
+    shaped = [isinstance(operand.type, (Tensor, MemRef)) for operand in op.operands]
+    return [identity if is_shaped else AffineMap(rank, ()) for is_shaped in shaped]
+
+
+def forwarded_input(op: Op) -> int | None:
+    """The input that a linalg op with one output only rearranges, repeats or copies."""
+    if op.sealed is not None:
+        position = op.sealed.forwards
+    elif op.regions and op.body.first is op.body.last and len(op.body.terminator.operands) == 1:
+        yielded = op.body.terminator.operands[0]
+        position = op.body.args.index(yielded) if yielded.owner is op.body else None
+    else:
+        return None
+    return None if position == len(op.operands) - 1 else position
+
+
+def is_permutation(map_: AffineMap) -> bool:
+    return sorted(map_.results) == list(range(map_.dims))
+
+
+def _in_step(value: Value, map_: AffineMap, output: Value, output_map: AffineMap) -> bool:
+    if map_.results == output_map.results:
+        return True
+    return value.shape == output.shape and all(
+        mine == theirs or (mine == ZERO and size == 1)
+        for mine, theirs, size in zip(map_.results, output_map.results, output.shape)
+    )
+
+
+def _covers(op: Op, output: Value, map_: AffineMap) -> bool:
+    """Whether an output with this map has every element written."""
+    dims = [dim for dim, size in zip(map_.results, output.shape) if dim != ZERO or size != 1]
+    if len(set(dims)) != len(dims) or min(dims, default=0) < 0:
+        return False
+    shapes = [value.shape for value in op.operands if isinstance(value.type, Tensor)]
+    # The other loops must run at least once.
+    return len(dims) == map_.dims or all(is_static(shape) and 0 not in shape for shape in shapes)
+
+
+class Structured(DestinationStyle):
+    """Its body has an argument per operand, and says which of them are read."""
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        operands, first_out = op.operands, len(op.operands) - len(op.results)
+        used = op.sealed.used if op.sealed else [bool(arg.uses) for arg in op.body.args]
+        if len(used) < len(operands):  # Before LLVM 22, linalg.map has none for its output.
+            used = [*used, False]
+        maps = indexing_maps(op) if op.results else None
+        once = maps is not None and is_permutation(maps[-1])
+        uses = []
+        for index, value in enumerate(operands):
+            if type(value.type) is not Tensor:
+                continue
+            use = Use(op, index, used[index])
+            if maps is not None and once:
+                use.lockstep = _in_step(value, maps[index], operands[-1], maps[-1])
+            if index >= first_out:
+                use.writes, use.targets = True, (op.results[index - first_out],)
+                if not use.reads and not use.lockstep:
+                    use.reads = maps is None or not _covers(op, value, maps[index])
+            uses.append(use)
+        return uses
+
+    def is_pure(self, op: Op) -> bool:
+        if any(type(value.type) is MemRef for value in op.operands):
+            return False
+        return op.sealed is None or op.sealed.pure
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        inputs = op.ints("operandSegmentSizes")[:1] or (0,)
+        return [value for value in op.operands[inputs[0] :] if type(value.type) is MemRef]
+
+
+def _apply(*names: str) -> Body:
+    """A body that combines its first two arguments, then applies any further, unary ops."""
+
+    def body(inside: Builder, elements: list[Value]) -> Value:
+        operands = elements[:2]
+        for name in names:
+            operands = [inside.value(name, operands, elements[0].type)]
+        return operands[0]
+
+    return body
+
+
+_LOWEST = {
+    "f16": "0xFBFF",
+    "bf16": "0xFF7F",
+    "f32": "0xFF7FFFFF",
+    "f64": "0xFFEFFFFFFFFFFFFF",
+}
+
+
+class Softmax(DestinationStyle):
+    def expand(self, op: Op) -> None:
+        """No stock pass lowers it. These are the steps, and the roundings, that define it."""
+        source, out = op.operands
+        element, axis = source.tensor.element, op.attr("dimension").value
+        if str(element) not in _LOWEST:
+            return
+        builder = TensorBuilder.ahead_of(op)
+        kept = [dim for dim in range(len(source.shape)) if dim != axis]
+        full = AffineMap.identity(len(source.shape))
+        rows = AffineMap(full.dims, tuple(kept))
+        row_type = Tensor(tuple(source.shape[dim] for dim in kept), element)
+        row_sizes = [builder.dim(source, dim) for dim in kept]
+
+        def reduce(values: Value, start: str, name: str) -> Value:
+            attrs = {"value": Spelled(f"{start} : {element}")}
+            scalar = builder.value("arith.constant", (), element, attrs)
+            init = builder.fill(scalar, builder.empty_of(row_type, row_sizes))
+            return builder.generic([values], init, [full, rows], _apply(name))
+
+        largest = reduce(source, _LOWEST[str(element)], "arith.maxnumf")
+        maps = [full, rows, full]
+        powers = builder.generic([source, largest], out, maps, _apply("arith.subf", "math.exp"))
+        total = reduce(powers, "0.0", "arith.addf")
+        op.result.replace_with(builder.generic([powers, total], out, maps, _apply("arith.divf")))
+        op.erase()
+
+
+STRUCTURED = Structured()
+MODELS: dict[str, OpModel] = {
+    "linalg.softmax": Softmax(overwrites=True, pure=True),
+    "linalg.yield": Reader(pure=True),
+}

@@ -1,0 +1,78 @@
+"""`ml_program`: globals that hold tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops.model import OpModel
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.rewriter import Rewriter
+
+
+class Global(OpModel):
+    declares = True
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        tensor = op.attr("type")
+        if not isinstance(tensor, Tensor):
+            return
+        if not is_static(tensor.shape):
+            raise op.error(f"a global buffer cannot have the type {tensor}; give it a static shape")
+        value = op.attr("value")
+        is_external = isinstance(value, Opaque) and str(value).startswith("#ml_program.extern")
+        contents = value if isinstance(value, (Elements, Opaque)) else UNIT
+        attrs = {
+            "type": rewriter.dense_type(tensor),
+            "initial_value": None if is_external else contents,
+            "constant": None if op.attr("is_mutable") else UNIT,
+            "is_mutable": None,
+            "value": None,
+        }
+        op.become("memref.global", attrs=attrs)
+
+
+def _name(op: Op) -> str:
+    symbol = op.attr("global")
+    if not isinstance(symbol, Symbol):
+        raise op.error(f"{symbol} is a global of another module; move it into this one")
+    return symbol.name
+
+
+def _buffer(op: Op, rewriter: Rewriter) -> Value:
+    symbol = rewriter.state.symbols.lookup(op, _name(op))
+    type_ = symbol.attr("type") if symbol else None
+    if not isinstance(type_, MemRef):
+        raise op.error(f"the global @{_name(op)} stays a tensor; bufferize its whole module")
+    return rewriter.get_global(_name(op), type_)
+
+
+class Load(OpModel):
+    def is_read_only(self, op: Op) -> bool:
+        return True
+
+    def loads(self, op: Op) -> Hashable | None:
+        return _name(op)
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.replace(op, _buffer(op, rewriter))
+
+
+class Store(OpModel):
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return (_name(op),)
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        reason = Reason(Cause.REQUESTED, "the program stores to a global")
+        rewriter.copy(op.operands[0], _buffer(op, rewriter), reason)
+        rewriter.replace(op)
+
+
+MODELS: dict[str, OpModel] = {
+    "ml_program.global": Global(),
+    "ml_program.global_load": Load(),
+    "ml_program.global_load_const": Load(),
+    "ml_program.global_store": Store(),
+}

@@ -1,0 +1,172 @@
+"""The questions that passes ask about an op. The defaults are the safe answers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.slices import Slice
+from bufferize.ir.types import INDEX, MemRef, Tensor
+
+if TYPE_CHECKING:
+    from bufferize.ops.rewriter import Rewriter
+
+
+class Relation(Enum):
+    """How a result lies in the buffer of the operand that it shares."""
+
+    SAME = auto()
+    """The same elements, in the same shape."""
+    RESHAPED = auto()
+    """The same elements, in the same order."""
+    PART = auto()
+    """The slice that `Use.part` names."""
+    UNKNOWN = auto()
+    """Somewhere in it, or in another buffer altogether."""
+
+
+SAME, RESHAPED, PART, UNKNOWN = Relation
+_NO_VALUE = Value(INDEX, Block())
+
+
+class Use:
+    """What an op does to the buffer of one tensor operand."""
+
+    __slots__ = (
+        *("op", "index", "value", "reads", "writes", "targets", "relation"),
+        *("part", "source", "lockstep", "pinned", "holds"),
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        index: int,
+        reads: bool = False,
+        writes: bool = False,
+        result: Value | None = None,
+        relation: Relation = SAME,
+        *,
+        part: Slice | None = None,
+        source: int | None = None,
+        lockstep: bool = False,
+        pinned: bool = False,
+        holds: bool = False,
+    ) -> None:
+        self.op = op
+        self.index = index
+        self.value = op.operands[index] if index >= 0 else _NO_VALUE
+        self.reads = reads
+        """Whether the old contents matter. They do for a write that may leave any element."""
+        self.writes = writes
+        self.targets: Sequence[Value] = () if result is None else (result,)
+        """The values that share the buffer, unless the operand is copied."""
+        self.relation = relation
+        self.part = part
+        """The slice that an extraction picks, or that an insertion overwrites."""
+        self.source = source
+        """For an insertion, the position of the operand that goes into `part`."""
+        self.lockstep = lockstep
+        """All such operands of an op are accessed element for element, reads first."""
+        self.pinned = pinned
+        """The op promises to work in this very buffer."""
+        self.holds = holds
+        """The buffer may be accessed through this op at any later time."""
+
+    @staticmethod
+    def implicit(op: Op, value: Value, writes: bool) -> Use:
+        """A use of memory that is not among the op's tensor operands."""
+        use = Use(op, -1, writes=writes)
+        use.value = value
+        return use
+
+    def redirect(self, value: Value) -> None:
+        """Give the op another operand of the same type, and keep its description."""
+        memo = self.op.memo
+        self.op.set_operand(self.index, value)
+        self.op.memo, self.value = memo, value
+
+
+def tensor_positions(values: Sequence[Value]) -> list[int]:
+    return [k for k, value in enumerate(values) if type(value.type) is Tensor]
+
+
+def touches_tensors(op: Op) -> bool:
+    for value in op.operands:
+        if type(value.type) is Tensor:
+            return True
+    for value in op.results:
+        if type(value.type) is Tensor:
+            return True
+    return any(type(arg.type) is Tensor for block in op.blocks() for arg in block.args)
+
+
+class OpModel:
+    """Subclass this to teach an op that no ready-made model fits.
+
+    A tensor result that no `Use` targets lives in a new buffer.
+    """
+
+    pure = False
+    """Its results are its only effect, so it may be moved, or erased when they are unused."""
+    repeats = True
+    """A region may run more than once."""
+    parallel = True
+    """Runs of a region may overlap in time."""
+    closed = False
+    """No op may be added to its regions; what they need goes before it."""
+    declares = False
+    """It has a tensor in an attribute, and is rewritten before everything else."""
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        """One `Use` for each tensor operand, in order."""
+        return [Use(op, index, reads=True) for index in tensor_positions(op.operands)]
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        """Turn `op`, whose tensor operands are buffers by now, into ops on buffers."""
+        raise op.error(f"the model of '{op.name}' has no rewrite; give it one")
+
+    def expand(self, op: Op) -> None:
+        """Optionally, replace `op` by tensor ops that name their destinations."""
+
+    @property
+    def expands(self) -> bool:
+        return type(self).expand is not OpModel.expand
+
+    def is_pure(self, op: Op) -> bool:
+        return self.pure
+
+    def is_undefined(self, op: Op) -> bool:
+        """Whether the contents of its results are arbitrary."""
+        return False
+
+    def is_read_only(self, op: Op) -> bool:
+        """Whether the buffers of its results must not be written."""
+        return False
+
+    def loads(self, op: Op) -> Hashable | None:
+        """The buffer that its result is a view of, if others can reach it: a memref or a name."""
+        return None
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        """The memrefs that it may write or free, and the names of the globals."""
+        return [value for value in op.operands if type(value.type) is MemRef]
+
+
+class Unknown(OpModel):
+    """An op without a model. It stays on tensors, so it writes none, but may return any."""
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        uses = super().describe(op)
+        inner = [arg for block in op.blocks() for arg in block.args]
+        shared = [value for value in (*op.results, *inner) if type(value.type) is Tensor]
+        for use in uses:
+            use.targets, use.relation = shared, UNKNOWN
+        return uses
+
+    def is_read_only(self, op: Op) -> bool:
+        return True
+
+
+UNKNOWN_OP = Unknown()

@@ -1,0 +1,91 @@
+"""Finds the model of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from bufferize.ir.graph import Op
+from bufferize.ops import (
+    arith,
+    bufferization,
+    cf,
+    func,
+    linalg,
+    memref,
+    ml_program,
+    packing,
+    scf,
+    strided_view,
+    tensor,
+    vector,
+)
+from bufferize.ops.control import EXIT, Structured
+from bufferize.ops.model import UNKNOWN_OP, OpModel, Use
+
+_DIALECTS = (
+    *(arith, bufferization, cf, func, linalg, memref),
+    *(ml_program, packing, scf, strided_view, tensor, vector),
+)
+BUILT_IN: dict[str, OpModel] = {
+    name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
+}
+
+
+class Models:
+    """The built-in models and the user's, less those of the ops that `allows` rejects."""
+
+    def __init__(
+        self,
+        extra: Mapping[str, OpModel] | None = None,
+        allows: Callable[[Op], bool] | None = None,
+    ) -> None:
+        self._extra = extra or {}
+        self._by_name = {**BUILT_IN, **self._extra}
+        self._allows = allows
+
+    def restricted(self, allows: Callable[[Op], bool]) -> Models:
+        return Models(self._extra, allows)
+
+    def allows(self, op: Op) -> bool:
+        return self._allows is None or self._allows(op)
+
+    def of(self, op: Op) -> OpModel:
+        model = self._by_name.get(op.name) or self._default(op)
+        if model is UNKNOWN_OP:
+            block = op.parent
+            if op.next is None and block is not None and not op.successors:
+                return EXIT if isinstance(self.of(block.owner), Structured) else model
+        elif self._allows is not None and not self._allows(op):
+            return UNKNOWN_OP
+        return model
+
+    def unrestricted(self, op: Op) -> OpModel:
+        """The model that the op has even if it is to stay on tensors."""
+        return self._by_name.get(op.name) or self._default(op)
+
+    def named(self, name: str) -> OpModel:
+        """The model that was declared under this name."""
+        return self._by_name.get(name, UNKNOWN_OP)
+
+    def _default(self, op: Op) -> OpModel:
+        model: OpModel = UNKNOWN_OP
+        if op.name.startswith(arith.SCALAR_DIALECTS):
+            model = arith.SCALAR
+        elif op.name.startswith("linalg.") and (op.sealed or op.regions):
+            model = linalg.STRUCTURED
+        self._by_name[op.name] = model
+        return model
+
+    def uses(self, op: Op) -> Sequence[Use]:
+        """What the op does with its tensor operands. Remembered until the op changes."""
+        memo = op.memo
+        if memo is None or memo[0] is not self:
+            memo = op.memo = (self, self.of(op).describe(op))
+        uses: Sequence[Use] = memo[1]
+        return uses
+
+    def is_pure(self, op: Op) -> bool:
+        """Whether the op and all that it holds have no effect but their results."""
+        if not self.of(op).is_pure(op):
+            return False
+        return not op.regions or all(self.of(inner).is_pure(inner) for inner in op.walk())

@@ -1,0 +1,223 @@
+"""What an op's model is given to turn the op into ops on buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from bufferize.ir import layouts
+from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol
+from bufferize.ir.builder import Extent
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Place, Places, Slice, statics
+from bufferize.ir.symbols import SymbolTables
+from bufferize.ir.types import MemRef, Shape, Tensor, Type
+from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.model import Use
+from bufferize.ops.options import Layout, Options
+from bufferize.ops.reasons import Cause, Reason
+
+_INSERTION = Reason(Cause.INSERTION)
+
+
+class State:
+    """Lives for one bufferization, and reaches every op's rewrite as `rewriter.state`."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.symbols = SymbolTables()
+        self.warnings: list[Message] = []
+        self.extras: dict[Hashable, object] = {}
+        """For models to keep what they like, under keys of their own."""
+
+
+class Rewriter(BufferBuilder):
+    """Inserts before the op that is being rewritten."""
+
+    __slots__ = (
+        *("state", "options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
+        *("_globals", "_place_maker", "_places"),
+    )
+
+    def __init__(self, root: Op, state: State) -> None:
+        super().__init__(root.body, None, root)
+        self.state = state
+        self.options = state.options
+        self.uses: Sequence[Use] = ()
+        """What the model said about the op."""
+        self.buffers: dict[Value, Value] = {}
+        """The buffer of each tensor so far."""
+        self.tensor_types: dict[Value, Tensor] = {}
+        """The former types of the values that have become buffers themselves."""
+        self.bridged: set[Value] = set()
+        """Values that stay tensors, though they have a buffer."""
+        self.made: list[Op] = []
+        """Allocations and views that may turn out not to be needed."""
+        self.leftovers: list[Op] = []
+        """Ops on tensors that are to go unless an op that stays on tensors uses them."""
+        self._places: dict[Value, Place] = {}
+        self._place_maker = Places()
+        self._globals: dict[Hashable, str] = {}
+
+    def move_before(self, op: Op) -> None:
+        self.block, self.before, self.anchor = op.block, op, op
+
+    def move_behind(self, op: Op) -> None:
+        self.block, self.before, self.anchor = op.block, op.next, op
+
+    def retype(self, tensor: Value, type_: MemRef) -> None:
+        """Make a result or a block argument its own buffer."""
+        self.tensor_types[tensor] = tensor.tensor
+        tensor.retype(type_)
+        self.buffers[tensor] = tensor
+
+    def value(
+        self,
+        name: str,
+        operands: Iterable[Value],
+        type_: Type,
+        attrs: Mapping[str, Attribute | None] | None = None,
+    ) -> Value:
+        op = self.op(name, operands, (type_,), attrs)
+        self.made.append(op)
+        return op.results[0]
+
+    def bind(self, tensor: Value, buffer: Value) -> None:
+        """Say in which buffer a tensor lives. The two have one shape."""
+        self.buffers[tensor] = buffer
+
+    def replace(self, op: Op, *buffers: Value) -> None:
+        """Bind the op's results, and erase it."""
+        for result, buffer in zip(op.results, buffers):
+            self.buffers[result] = buffer
+        if self.before is op:
+            self.before = op.next
+        op.erase()
+
+    # Types.
+
+    def dense_type(self, tensor: Tensor, space: Attribute | None = None) -> MemRef:
+        """The type with the identity layout, in the given memory space or the default one."""
+        if not self.anchor.source.can_store(tensor.element, self.anchor.origin):
+            raise self.anchor.error(
+                f"a memref cannot hold elements of type {tensor.element}; lower that type first"
+            )
+        if space is None:
+            if self.options.memory_space is None:
+                raise self.anchor.error(
+                    "could not infer memory space; name one with the `memory_space` attribute of"
+                    " bufferization.alloc_tensor, or drop must-infer-memory-space"
+                )
+            space = self.options.memory_space(tensor)
+        is_default = isinstance(space, Integer) and space.value == 0
+        return MemRef(tensor.shape, tensor.element, None, None if is_default else space)
+
+    def unknown_type(self, tensor: Tensor) -> MemRef:
+        """The type of a buffer that comes from an op which stays on tensors."""
+        dense = self.dense_type(tensor)
+        if self.options.unknown_type:
+            return self.options.unknown_type(tensor, dense.space)
+        is_dense = self.options.unknown_layout is Layout.IDENTITY
+        return dense if is_dense else layouts.with_any_layout(dense)
+
+    # Allocations and copies, through the user's callbacks.
+
+    def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
+        return self.allocate(self.dense_type(type_), sizes)
+
+    def allocate(self, type_: MemRef, sizes: Sequence[Extent] = ()) -> Value:
+        values = [self.index(size) for size in sizes]
+        if self.options.allocate:
+            return self.options.allocate(self, type_, values)
+        return self.aligned(type_, values, self.options.alignment)
+
+    def copy(self, source: Value, target: Value, reason: Reason) -> None:
+        """Nothing is made if the two are the same memory."""
+        if self.place(source).key == self.place(target).key:
+            return
+        if self.options.copy:
+            self.options.copy(self, source, target).note = reason
+        else:
+            super().copy(source, target, reason)
+
+    def constant(self, type_: MemRef, contents: Attribute) -> Value:
+        """A read-only buffer. Equal contents share one global per module."""
+        table = self.state.symbols.around(self.anchor)
+        if table is None:
+            raise self.anchor.error("a constant needs a module for its global; put this op in one")
+        name = self._globals.get((table, contents, type_))
+        if name is None or table.lookup(name) is None:
+            stem = "".join(f"{size}x" for size in type_.shape or ()) + str(type_.element)
+            attrs: dict[str, Attribute] = {
+                "sym_name": "__constant_" + "".join(c for c in stem if c.isalnum()),
+                "sym_visibility": "private",
+                "type": type_,
+                "initial_value": contents,
+                "constant": UNIT,
+            }
+            if self.options.alignment:
+                attrs["alignment"] = Integer(self.options.alignment)
+            symbol = Op("memref.global", [], self.anchor.source, self.anchor.origin, attrs)
+            name = self._globals[table, contents, type_] = table.insert(symbol)
+        return self.get_global(name, type_)
+
+    def get_global(self, name: str, type_: Type) -> Value:
+        buffer = self.value("memref.get_global", (), type_, {"name": Symbol(name)})
+        self._places[buffer] = Place(name, buffer.shape)
+        return buffer
+
+    # Views. Their places are kept, so that a copy of a slice onto itself is never made.
+
+    def place(self, buffer: Value) -> Place:
+        place = self._places.get(buffer)
+        if place is None:
+            place = self._places[buffer] = Places.root(buffer)
+        return place
+
+    def reshaped(self, view: Value, source: Value) -> Value:
+        """Note that `view` has the elements of `source`, in order."""
+        self._places[view] = Places.reshaped(self.place(source), view)
+        return view
+
+    def cast(self, buffer: Value, type_: MemRef) -> Value:
+        view = super().cast(buffer, type_)
+        self._places[view] = self.place(buffer)
+        return view
+
+    def recast(self, buffer: Value, shape: Shape | None) -> Value:
+        """The same buffer under a type that tells more or less of its shape."""
+        type_ = buffer.memref._replace(shape=shape)
+        # Where all boundaries are dense, so is every unranked buffer: no type could say otherwise.
+        is_dense = self.options.boundary_layout is Layout.IDENTITY
+        if shape is None:
+            if is_dense:
+                reason = Reason.layout("an unranked buffer is dense")
+                buffer = self.convert(buffer, buffer.memref._replace(layout=None), reason)
+            type_ = type_._replace(layout=None)
+        elif buffer.memref.shape is None and not is_dense:
+            type_ = layouts.with_any_layout(type_)
+        return self.cast(buffer, type_)
+
+    def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
+        view = super().subview(buffer, part, shape)
+        self._places[view] = self._place_maker.sliced(self.place(buffer), part, shape)
+        return view
+
+    def insert(self, source: Value, into: Value, part: Slice) -> Value:
+        into = self.viewable(into)
+        target = self._place_maker.sliced(self.place(into), part, source.shape)
+        if target.key != self.place(source).key:
+            self.copy(source, self.subview(into, part, source.shape), _INSERTION)
+        return into
+
+    def pad(self, source: Value, border: Value, into: Value, part: Slice) -> Value:
+        offsets: list[Extent] = [0] * len(into.shape)
+        sizes = self.sizes(into)
+        for axis, (low, size) in enumerate(zip(part.offsets, part.sizes)):
+            end = self.add(low, size)
+            for offsets[axis], sizes[axis] in ((0, low), (end, self.subtract(sizes[axis], end))):
+                if 0 not in sizes:
+                    side = Slice.dense(offsets, sizes)
+                    self.fill(border, super().subview(into, side, statics(sizes)))
+            offsets[axis], sizes[axis] = low, size
+        return self.insert(source, into, part)

@@ -1,0 +1,44 @@
+"""Our own op for a transpose or broadcast that is read through a view, and never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bufferize.ir.attributes import AffineMap, Ints
+from bufferize.ir.builder import Builder, Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import dynamics, mixed, static_list
+from bufferize.ir.types import Strided
+from bufferize.ir import layouts
+from bufferize.ops.kinds import View
+from bufferize.ops.model import OpModel
+from bufferize.ops.rewriter import Rewriter
+
+NAME = "bufferize.strided_view"
+REPEATED = -1
+
+
+def build(builder: Builder, source: Value, axes: Sequence[int], like: Value) -> Value:
+    """Dimension k of the result is dimension `axes[k]` of the source, or REPEATED."""
+    return builder.value(NAME, (source,), like.type, {"axes": Ints(tuple(axes))})
+
+
+def layout(source: Strided, axes: Sequence[int]) -> Strided:
+    strides = tuple(0 if axis == REPEATED else source.strides[axis] for axis in axes)
+    return Strided(strides, source.offset)
+
+
+def _view(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    source, axes, shape = rewriter.viewable(source), op.ints("axes"), op.result.shape
+    if sorted(axes) == list(range(len(source.shape))):
+        strides = layout(layouts.strided(source.memref), axes)
+        type_ = source.memref._replace(shape=shape, layout=strides)
+        order = {"permutation": AffineMap(len(axes), axes)}
+        return rewriter.value("memref.transpose", (source,), type_, order)
+    base, offset, known = rewriter.geometry(source)
+    sizes = [rewriter.dim(source, k) if n is None else n for k, n in zip(axes, shape)]
+    steps: list[Extent] = [0 if axis == REPEATED else known[axis] for axis in axes]
+    return rewriter.reinterpret(base, offset, sizes, steps)
+
+
+MODELS: dict[str, OpModel] = {NAME: View(_view)}

@@ -1,0 +1,216 @@
+"""`tensor`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+
+from bufferize.ir import layouts
+from bufferize.ir.attributes import AffineMap
+from bufferize.ir.builder import Builder, Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Slice, mixed
+from bufferize.ir.types import INDEX
+from bufferize.ops.builders import PAD_INTO, ShapedBuilder, element_of, loop_indices, read_element
+from bufferize.ops.kinds import Composite, DestinationStyle, Reader, SubsetInsertion, View
+from bufferize.ops.model import RESHAPED, SAME, OpModel, Use
+from bufferize.ops.reasons import Reason
+from bufferize.ops.rewriter import Rewriter
+
+
+class Empty(OpModel):
+    pure = True
+
+    def is_undefined(self, op: Op) -> bool:
+        return True
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        rewriter.replace(op, rewriter.empty(op.result.tensor, op.operands))
+
+
+class FromElements(OpModel):
+    pure = True
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        buffer = rewriter.empty(op.result.tensor)
+        positions = product(*(range(size or 0) for size in buffer.shape))
+        for element, position in zip(op.operands, positions):
+            rewriter.op("memref.store", (element, buffer, *map(rewriter.integer, position)))
+        rewriter.replace(op, buffer)
+
+
+class PadInto(SubsetInsertion):
+    def describe(self, op: Op) -> Sequence[Use]:
+        source, destination = super().describe(op)
+        destination.reads = False
+        return source, destination
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        source, into, border = op.operands[:3]
+        rewriter.replace(op, rewriter.pad(source, border, into, self.part(op)))
+
+
+def groups_of(op: Op) -> list[list[int]]:
+    return [[dim.value for dim in group] for group in op.attr("reassociation")]
+
+
+def expanded_sizes(op: Op) -> list[Extent]:
+    """The result's sizes, static exactly where its type is."""
+    builder = Builder.ahead_of(op)
+    given = mixed(op.ints("static_output_shape"), iter(op.operands[1:]))
+    return [builder.index(n) if size is None else size for n, size in zip(given, op.result.shape)]
+
+
+def _cast(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    return rewriter.recast(source, op.result.tensor.shape)
+
+
+def _expand(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    source = rewriter.viewable(source)
+    return rewriter.reshaped(rewriter.expand(source, groups_of(op), expanded_sizes(op)), source)
+
+
+def _collapse(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    source, groups, shape = rewriter.viewable(source), groups_of(op), op.result.shape
+    if layouts.collapsed(source.memref, groups, shape) is None:
+        reason = Reason.layout("the dimensions to collapse are not known to be contiguous")
+        source = rewriter.duplicate(source, reason)
+    return rewriter.reshaped(rewriter.collapse(source, groups, shape), source)
+
+
+def _reshape(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    reason = Reason.layout("a reshape needs a dense buffer")
+    source, sizes = (
+        rewriter.convert(buffer, buffer.memref._replace(layout=None), reason)
+        for buffer in op.operands
+    )
+    type_ = source.memref._replace(shape=op.result.tensor.shape)
+    return rewriter.reshaped(rewriter.value("memref.reshape", (source, sizes), type_), source)
+
+
+def _extract_slice(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    part = rewriter.uses[0].part
+    assert part is not None
+    return rewriter.subview(rewriter.viewable(source), part, op.result.shape)
+
+
+def _splat(op: Op, builder: ShapedBuilder) -> Value:
+    return builder.fill(op.operands[0], builder.empty(op.result.tensor, op.operands[1:]))
+
+
+def _generate(op: Op, builder: ShapedBuilder) -> Value:
+    return builder.generate(op.body, builder.empty(op.result.tensor, op.operands))
+
+
+def _concat(op: Op, builder: ShapedBuilder) -> Value:
+    axis: int = op.attr("dim").value
+    pieces = [builder.sizes(piece) for piece in op.operands]
+    starts: list[Extent] = [0]
+    for sizes in pieces:
+        starts.append(builder.add(starts[-1], sizes[axis]))
+    total = [*pieces[0][:axis], starts[-1], *pieces[0][axis + 1 :]]
+    result = builder.empty_of(op.result.tensor, total)
+    for piece, sizes, start in zip(op.operands, pieces, starts):
+        offsets = [start if dim == axis else 0 for dim in range(len(sizes))]
+        result = builder.insert(piece, result, Slice.dense(offsets, sizes))
+    return result
+
+
+def _uniform_border(op: Op) -> Value | None:
+    """The padding value, if it is the same everywhere, as a value outside the op."""
+    *others, end = op.body.ops
+    border = end.operands[0]
+    if others == [border.op] and others[0].name == "arith.constant":
+        op.block.insert(others.pop(), op)
+    return None if others or border.block is op.body else border
+
+
+def _pad(op: Op, builder: ShapedBuilder) -> Value:
+    source, dynamic = op.operands[0], iter(op.operands[1:])
+    low, high = (mixed(op.ints(name), dynamic) for name in ("static_low", "static_high"))
+    sizes = builder.sizes(source)
+    dynamic_axes = [axis for axis, size in enumerate(op.result.shape) if size is None]
+    total = [builder.add(builder.add(low[k], sizes[k]), high[k]) for k in dynamic_axes]
+    result, part = builder.empty(op.result.tensor, total), Slice.dense(low, sizes)
+    border = _uniform_border(op)
+    if border is None:
+        return builder.insert(source, builder.generate(op.body, result), part)
+    return builder.pad(source, border, result, part)
+
+
+def _indexed(op: Op, inside: Builder, indices: Value, window: Value, rank: int) -> list[Value]:
+    """Within a loop over `window`, the position that a gather reads or a scatter writes."""
+    axes = op.ints("gather_dims") or op.ints("scatter_dims")
+    batch = len(indices.shape) - 1
+    position = loop_indices(inside, len(window.shape))
+    rest = position[batch:]
+    if len(rest) < rank:  # The indexed dimensions are left out of the window.
+        for axis in axes:
+            rest.insert(axis, rest[0] if rest else position[0])
+    for k, axis in enumerate(axes):
+        index = read_element(inside, indices, [*position[:batch], inside.integer(k)])
+        is_index = index.type == INDEX
+        rest[axis] = index if is_index else inside.value("arith.index_cast", (index,), INDEX)
+    return rest
+
+
+def _gather(op: Op, builder: ShapedBuilder) -> Value:
+    source, indices = op.operands
+    axes, batch, sizes = op.ints("gather_dims"), builder.sizes(indices)[:-1], builder.sizes(source)
+    keeps_axes = len(op.result.shape) == len(batch) + len(sizes)
+    window = [1 if k in axes else n for k, n in enumerate(sizes) if keeps_axes or k not in axes]
+    result = builder.empty_of(op.result.tensor, [*batch, *window])
+
+    def body(inside: Builder, _: list[Value]) -> Value:
+        return read_element(inside, source, _indexed(op, inside, indices, result, len(sizes)))
+
+    return builder.generic([], result, [AffineMap.identity(len(result.shape))], body)
+
+
+def _scatter(op: Op, rewriter: Rewriter) -> None:
+    source, into, indices = op.operands
+
+    def body(inside: Builder, elements: list[Value]) -> None:
+        position = _indexed(op, inside, indices, source, len(into.shape))
+        inside.op("memref.store", (elements[0], into, *position))
+
+    rewriter.generic([source], None, [AffineMap.identity(len(source.shape))], body)
+    rewriter.replace(op)
+
+
+def _bitcast(op: Op, builder: ShapedBuilder) -> Value:
+    source = op.operands[0]
+    result = builder.empty_of(op.result.tensor, builder.sizes(source))
+    return builder.generic(
+        [source],
+        result,
+        [AffineMap.identity(len(source.shape))] * 2,
+        lambda inside, elements: inside.value("arith.bitcast", elements[:1], element_of(result)),
+    )
+
+
+_INSERT_SLICE = SubsetInsertion(lambda op: Slice.of(op, 2))
+
+MODELS: dict[str, OpModel] = {
+    "tensor.empty": Empty(),
+    "tensor.from_elements": FromElements(),
+    "tensor.dim": Reader("memref.dim", contents=False, pure=True),
+    "tensor.rank": Reader("memref.rank", contents=False, pure=True),
+    "tensor.extract": Reader("memref.load", pure=True),
+    "tensor.insert": DestinationStyle([1], pure=True, becomes="memref.store"),
+    "tensor.scatter": DestinationStyle([1], pure=True, rewrite=_scatter),
+    "tensor.cast": View(_cast, relation=SAME),
+    "tensor.expand_shape": View(_expand, relation=RESHAPED),
+    "tensor.collapse_shape": View(_collapse, relation=RESHAPED),
+    "tensor.reshape": View(_reshape, relation=RESHAPED),
+    "tensor.extract_slice": View(_extract_slice, part=lambda op: Slice.of(op, 1)),
+    "tensor.insert_slice": _INSERT_SLICE,
+    "tensor.parallel_insert_slice": _INSERT_SLICE,
+    "tensor.splat": Composite(_splat),
+    "tensor.generate": Composite(_generate),
+    "tensor.concat": Composite(_concat),
+    "tensor.pad": Composite(_pad),
+    "tensor.gather": Composite(_gather),
+    "tensor.bitcast": Composite(_bitcast),
+    PAD_INTO: PadInto(lambda op: Slice.of(op, 3)),
+}

@@ -1,0 +1,39 @@
+"""Removes blocks that cannot run, and ops whose work nothing uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from bufferize.ir import order
+from bufferize.ir.graph import Op
+from bufferize.ops.registry import Models
+
+
+def remove_unreachable_blocks(ops: Iterable[Op]) -> None:
+    """In the regions of these ops."""
+    for owner in ops:
+        for region in owner.regions:
+            if len(region) > 1:
+                live = set(order.reachable(region))
+                for block in region:
+                    for op in block.ops if block not in live else ():
+                        op.erase()
+                region[:] = [block for block in region if block in live]
+
+
+def remove_unused(ops: list[Op], models: Models, may_go: Callable[[Op], bool]) -> None:
+    """Erase the pure ops with unused results among `ops`, and then what only they used."""
+    pending = list(ops)
+    while pending:
+        op = pending.pop()
+        if not op.results:
+            continue
+        for result in op.results:
+            if result.uses:
+                break
+        else:
+            if op.parent is not None and may_go(op) and models.is_pure(op):
+                inner = [value for nested in op.walk() for value in nested.inputs()]
+                pending += [value.op for value in (*op.inputs(), *inner) if value.op is not None]
+                op.erase()
+                op.results = []

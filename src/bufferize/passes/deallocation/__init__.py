@@ -1,0 +1,16 @@
+"""Frees every buffer exactly once, after its last use, on every path, in any memref program.
+
+Each allocation has one owner at a time. Where control flow merges, ownership moves along with the
+buffer, and is known statically or by one `i1`. A value that may point into another's allocation
+borrows from it and keeps it alive. Pointers are compared only when a borrower outlives the block
+of its owner. Buffers that the program frees itself, or lets escape, are left alone.
+
+    lifetimes   which values are views of which, and where each is used last
+    scope       the owners of one block, and how they are freed or handed over
+    flow        the walk over branches, loops and blocks
+    functions   what returns do, and what callers learn
+"""
+
+from bufferize.passes.deallocation.functions import Convention, deallocate
+
+__all__ = ["Convention", "deallocate"]

@@ -1,0 +1,149 @@
+"""Which values are views of which, and where each is used last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import MemRef, Tensor
+from bufferize.ops.control import Branching, Call, Jump, Loop
+from bufferize.ops.memref import Address, BufferView, Free, Store
+from bufferize.ops.model import OpModel
+from bufferize.ops.registry import Models
+
+
+def is_tracked(value: Value) -> bool:
+    """Tensors count too: around ops that stay on them, they are views of buffers."""
+    return type(value.type) is MemRef or type(value.type) is Tensor
+
+
+class Lifetimes:
+    """A `base` is a value that is not certainly a view of another. It stands for its views."""
+
+    def __init__(
+        self, function: Op, models: Models, freed_by: Callable[[Op], Iterable[int]]
+    ) -> None:
+        self.models = models
+        self.views: dict[Value, Value] = {}
+        self.last_use: dict[Block, dict[Value, Op]] = {}
+        """For each base that a block uses, the last op in it that does so, or holds one."""
+        self.makers: dict[Op, OpModel] = {}
+        """The ops that have regions, or results that are bases."""
+        self.unmanaged: set[Value] = set()
+        """Bases that the program frees itself, or that escape."""
+        self._freed_by = freed_by
+        self._sources: dict[Value, list[Value]] = {}
+        self._scan_regions(function)
+        pending = list(self.unmanaged)
+        while pending:
+            for source in map(self.base, self._sources.get(pending.pop(), ())):
+                if source not in self.unmanaged:
+                    self.unmanaged.add(source)
+                    pending.append(source)
+
+    def base(self, value: Value) -> Value:
+        return self.views.get(value, value)
+
+    def used_within(self, op: Op) -> set[Value]:
+        return {base for block in op.blocks() for base in self.last_use[block]}
+
+    def live_in(
+        self, blocks: list[Block], owned: Callable[[Value], bool]
+    ) -> dict[Block, list[Value]]:
+        """For the blocks of one region, the bases that they or later blocks use."""
+        predecessors = order.predecessors(blocks)
+        live: dict[Block, dict[Value, None]] = {block: {} for block in blocks}
+        for user in blocks:
+            for base in filter(owned, self.last_use[user]):
+                home, pending = base.block, [user]
+                while pending:
+                    block = pending.pop()
+                    if block is not home and base not in live[block]:
+                        live[block][base] = None
+                        pending += predecessors[block]
+        return {block: list(bases) for block, bases in live.items()}
+
+    def _scan_regions(self, op: Op) -> None:
+        for region in op.regions:
+            for block in order.reachable(region):
+                self._scan(block)
+
+    def _scan(self, block: Block) -> None:
+        last_use = self.last_use[block] = {}
+        views, pinned = self.views, []
+        op = block.first
+        while op is not None:
+            is_involved = bool(op.regions)
+            for value in op.operands:
+                if type(value.type) is MemRef or type(value.type) is Tensor:
+                    last_use[views.get(value, value)] = op
+                    is_involved = True
+            if is_involved or (op.results and any(map(is_tracked, op.results))):
+                model = self.models.unrestricted(op)
+                if op.regions or op.results or op.sealed is None:
+                    self._scan_op(op, model, last_use)
+                if isinstance(model, Address):
+                    pinned.append(self.base(op.operands[0]))
+            op = op.next
+        for base in pinned:
+            if base.block is block and len(block.region) == 1:
+                last_use[base] = block.terminator
+            else:
+                self.unmanaged.add(base)
+
+    def _scan_op(self, op: Op, model: OpModel, last_use: dict[Value, Op]) -> None:
+        if isinstance(model, BufferView):
+            self.views[op.results[0]] = self.base(op.operands[0])
+            return
+        if op.regions:
+            self._scan_regions(op)
+            for block in op.blocks():
+                for base in self.last_use[block]:
+                    if base.block.owner is not op:
+                        last_use[base] = op
+        if op.regions or (op.results and any(map(is_tracked, op.results))):
+            self.makers[op] = model
+        if isinstance(model, Store):
+            if op.name != "memref.copy" and is_tracked(op.operands[0]):
+                self.unmanaged.add(self.base(op.operands[0]))
+        elif isinstance(model, Free):
+            self.unmanaged.update(self.base(value) for value in op.operands if is_tracked(value))
+        elif isinstance(model, Loop):
+            self._scan_loop(op, model)
+        elif isinstance(model, Branching):
+            self._scan_branching(op, model)
+        elif isinstance(model, Jump):
+            for target, first in model.edges(op):
+                self._flow(op.operands[first:], target.args)
+        else:
+            if isinstance(model, Call):
+                freed = (op.operands[model.leading + k] for k in self._freed_by(op))
+                self.unmanaged.update(map(self.base, freed))
+            for result in filter(is_tracked, op.results):
+                self._sources[result] = list(filter(is_tracked, op.operands))
+
+    def _flow(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:
+        for source, target in zip(sources, targets):
+            if is_tracked(target):
+                self._sources.setdefault(target, []).append(source)
+
+    def _scan_branching(self, op: Op, model: Branching) -> None:
+        exits = model.exits(op)
+        for position, result in enumerate(op.results):
+            if is_tracked(result):
+                bases = {self.base(end.operands[position]) for end in exits}
+                self._sources[result] = list(bases)
+                if len(bases) == 1 and (base := bases.pop()).block.owner is not op:
+                    self.views[result] = base
+
+    def _scan_loop(self, op: Op, model: Loop) -> None:
+        inits, hops = op.operands[model.first_init(op) :], model.hops(op)
+        self._flow(inits, model.carried(op))
+        for hop in hops:
+            self._flow(hop.values, hop.args)
+            self._flow(hop.args, hop.results)
+        if len(hops) == 1:
+            for init, value, arg, result in zip(inits, hops[0].values, hops[0].args, op.results):
+                if is_tracked(arg) and self.base(value) is arg:
+                    self.views[result] = self.base(init)

@@ -1,0 +1,48 @@
+"""One-Shot Bufferize: analyse, then rewrite. It never frees a buffer."""
+
+from __future__ import annotations
+
+from bufferize.analysis.decisions import Policy
+from bufferize.analysis.program import Analysis
+from bufferize.ir.graph import Op
+from bufferize.ops.control import Call, Function, Return
+from bufferize.ops.options import Options
+from bufferize.ops.registry import Models
+from bufferize.ops.rewriter import State
+from bufferize.passes.dead_code import remove_unreachable_blocks
+from bufferize.passes.rewrite import rewrite
+from bufferize.passes.validate import validate
+
+
+def restrict(models: Models, options: Options) -> Models:
+    """The models of only those ops that the options let be bufferized."""
+    if options.function_boundaries and options.op_filter is None:
+        return models
+
+    def allows(op: Op) -> bool:
+        is_boundary = isinstance(models.unrestricted(op), (Function, Call, Return))
+        if is_boundary and not options.function_boundaries:
+            return False
+        return options.op_filter is None or options.op_filter(op)
+
+    return models.restricted(allows)
+
+
+def prepare(root: Op, models: Models, options: Options) -> list[Op]:
+    """Refuse what cannot be done, and drop dead blocks. Returns all ops, the root first."""
+    ops = [root, *root.walk()]
+    nests = [op for op in ops if op.regions]
+    if any(len(region) > 1 for op in nests for region in op.regions):
+        remove_unreachable_blocks(nests)
+        ops = [root, *root.walk()]
+    validate(ops, models, options)
+    return ops
+
+
+def one_shot_bufferize(
+    root: Op, models: Models, options: Options, policy: Policy | None = None
+) -> State:
+    models, state = restrict(models, options), State(options)
+    prepare(root, models, options)
+    rewrite(Analysis(root, models, options, policy), state)
+    return state

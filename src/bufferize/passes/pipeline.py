@@ -1,0 +1,76 @@
+"""The whole job, as `bufferize` does it."""
+
+from __future__ import annotations
+
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.analysis.program import WRITABLE, Analysis
+from bufferize.analysis.records import Access
+from bufferize.ir.graph import Op
+from bufferize.ir.types import Tensor
+from bufferize.ops.control import Function
+from bufferize.ops.model import UNKNOWN_OP, touches_tensors
+from bufferize.ops.options import Args, Options
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.registry import Models
+from bufferize.ops.rewriter import State
+from bufferize.passes.dead_code import remove_unused
+from bufferize.passes.deallocation import Convention, deallocate
+from bufferize.passes.one_shot import prepare, restrict
+from bufferize.passes.rewrite import rewrite
+
+_ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
+_ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
+
+
+class Job:
+    """One run over one root."""
+
+    def __init__(self, root: Op, models: Models, options: Options) -> None:
+        self.root = root
+        self.options = options
+        self.models = restrict(models, options)
+        self.state = State(options)
+        self.tensor_results: dict[Op, list[int]] = {}
+        """For each function, which of its results were tensors."""
+
+    def run(self) -> None:
+        self._expand()
+        rewrite(Analysis(self.root, self.models, self.options), self.state)
+        deallocate(self.root, self.models, self._convention)
+
+    def run_reference(self) -> None:
+        """Give every tensor value a buffer of its own, with no analysis and no optimisation."""
+        self._expand()
+        rewrite(Analysis(self.root, self.models, self.options, _copy_everything), self.state)
+        deallocate(self.root, self.models, self._convention)
+
+    def _expand(self) -> None:
+        models = self.models
+        ops = prepare(self.root, models, self.options)
+        for op in reversed(ops):
+            model = models.of(op)
+            if isinstance(model, Function):
+                results = Function.signature(op).results
+                self.tensor_results[op] = [k for k, x in enumerate(results) if type(x) is Tensor]
+            elif model is not UNKNOWN_OP and model.expands and touches_tensors(op):
+                model.expand(op)
+        remove_unused(ops, models, _has_tensor_result)
+
+    def _convention(self, function: Op, graph: CallGraph) -> Convention:
+        if graph.is_internal(function):
+            return Convention((), flags=None)
+        if function in graph.address_taken:
+            return Convention(marks=True)
+        if self.options.args is not Args.PRESERVE:
+            return Convention((), marks=True)
+        given = function.attr("arg_attrs") or ()
+        donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
+        return Convention(self.tensor_results.get(function, ()), donated, marks=True)
+
+
+def _has_tensor_result(op: Op) -> bool:
+    return any(type(result.type) is Tensor for result in op.results)
+
+
+def _copy_everything(access: Access) -> Reason | None:
+    return None if access.op.name in _ONLY_LOOK else _ALWAYS

@@ -1,0 +1,37 @@
+"""Turns tensors into memrefs, as the analysis decided, with the most exact layouts it can prove."""
+
+from __future__ import annotations
+
+from bufferize.analysis.program import Analysis
+from bufferize.ir.graph import Op
+from bufferize.ops.rewriter import Rewriter, State
+from bufferize.passes.dead_code import remove_unused
+from bufferize.passes.rewrite.body import BodyRewrite
+from bufferize.passes.rewrite.signatures import Signatures
+
+
+def rewrite(analysis: Analysis, state: State) -> None:
+    """Needs a program without unreachable blocks. The analysis is of no further use."""
+    graph, models = analysis.graph, analysis.models
+    if not graph.functions and not analysis.decisions:
+        return
+    rewriter = Rewriter(analysis.root, state)
+    for module in graph.modules:
+        for op in graph.ops[module]:
+            if models.of(op).declares:
+                rewriter.move_before(op)
+                models.of(op).rewrite(op, rewriter)
+    signatures = Signatures(analysis, rewriter)
+    for scope in [function for group in analysis.groups for function in group] + graph.modules:
+        if scope in analysis.decisions:
+            BodyRewrite(analysis.decisions[scope], signatures, rewriter).run()
+        if scope in signatures.types:
+            signatures.finish(scope)
+    for op in rewriter.leftovers:
+        if op.parent is not None and not op.result.uses:
+            op.erase()
+    remove_unused(rewriter.made, models, _is_ours)
+
+
+def _is_ours(op: Op) -> bool:
+    return not op.inherits

@@ -1,0 +1,160 @@
+"""Rewrites the ops of one function: makes the copies that were decided, then asks each model."""
+
+from __future__ import annotations
+
+from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.records import Access
+from bufferize.ir import order
+from bufferize.ir.attributes import UNIT
+from bufferize.ir.builder import Builder
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import Tensor
+from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
+from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.rewriter import Rewriter
+from bufferize.passes.rewrite.control import ControlRewrite
+from bufferize.passes.rewrite.signatures import Signatures
+
+
+class BodyRewrite:
+    def __init__(self, decisions: Decisions, signatures: Signatures, rewriter: Rewriter) -> None:
+        self.decisions = decisions
+        self.signatures = signatures
+        self.rewriter = rewriter
+        self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
+
+    def run(self) -> None:
+        self._regions(self.decisions.facts.scope)
+
+    def _regions(self, op: Op) -> None:
+        for region in op.regions:
+            for block in order.reachable(region):
+                self._block(block)
+
+    def _block(self, block: Block) -> None:
+        accesses_of, models = self.decisions.facts.accesses, self.decisions.models
+        for op in block.ops:
+            accesses = accesses_of.get(op)
+            if accesses is None:
+                continue
+            model = models[op]
+            if op.regions and not touches_tensors(op):
+                self._regions(op)
+            elif model is UNKNOWN_OP:
+                self._bridge(op, accesses)
+            else:
+                self._op(op, model, accesses)
+
+    def _op(self, op: Op, model: OpModel, accesses: list[Access]) -> None:
+        rewriter = self.rewriter
+        self._move_before(op)
+        late = None
+        for access in accesses:
+            buffer = rewriter.buffers.get(access.use.value) or self._to_buffer(access.use.value)
+            if access.reason is not None and access not in self.control.copied_in_place:
+                if access.use.relation is PART and not access.writes:
+                    late = access
+                else:
+                    buffer = self._detach(access, buffer)
+            op.set_operand(access.use.index, buffer)
+        if isinstance(model, (Loop, Branching, SharedOutputs, Jump, Call, Exit)):
+            self._control(op, model)
+            return
+        if op.regions:
+            self._regions(op)
+            self._move_before(op)
+        late = late or self.decisions.memory.loads.get(op)
+        rewriter.uses = [access.use for access in accesses]
+        following = op.next
+        model.rewrite(op, rewriter)
+        if late is not None and late.reason is not None:
+            # Of a slice, only the slice is copied.
+            if op.parent is not None:
+                rewriter.before = following
+            value = late.targets[0].value
+            rewriter.bind(value, self._detach(late, rewriter.buffers[value]))
+
+    def _control(self, op: Op, model: OpModel) -> None:
+        if isinstance(model, Loop):
+            self.control.loop(op, model)
+        elif isinstance(model, Branching):
+            self._regions(op)
+            self.control.branching(op, model)
+        elif isinstance(model, SharedOutputs):
+            self.control.shared_outputs(op, model)
+        elif isinstance(model, Jump):
+            self.control.jump(op, model)
+        elif isinstance(model, Call):
+            self.signatures.call(op, model)
+        elif isinstance(model, Return):
+            self.signatures.note_return(op)
+
+    def _move_before(self, op: Op) -> None:
+        models, outer = self.decisions.models, op
+        while (owner := outer.block.owner) in models and models[owner].closed:
+            outer = owner
+        self.rewriter.move_before(outer)
+        self.rewriter.anchor = op
+
+    def _detach(self, access: Access, buffer: Value) -> Value:
+        """A new buffer in place of `buffer`."""
+        rewriter, reason = self.rewriter, access.reason
+        assert reason is not None
+        if access.use.pinned and access.writes:
+            self._break_promise(access.op, reason)
+        if access.needs_contents or self.decisions.copies_all:
+            return rewriter.duplicate(buffer, reason)
+        return rewriter.allocate_like(buffer)
+
+    def _break_promise(self, op: Op, reason: Reason) -> None:
+        if self.decisions.copies_all:
+            return
+        if reason.cause is Cause.READ_ONLY:
+            why, site = "its destination is not writable", reason.definition
+        else:
+            why, site = "cannot avoid RaW conflict", reason.read or reason.definition
+        role = "it comes from here" if site is reason.definition else "its old value is read here"
+        notes = [Message("note", site.op.location, role)] if site else []
+        if not self.rewriter.options.whole_job:
+            raise op.error(
+                f"'{op.name}' op not bufferizable under the given constraints: {why};"
+                " give it a destination that is writable and has no later use",
+                notes,
+            )
+        text = f"'{op.name}' writes a new buffer instead of its destination: {why}"
+        self.rewriter.state.warnings += [Message("warning", op.location, text), *notes]
+
+    # Bridges to the ops that stay on tensors.
+
+    def _to_buffer(self, tensor: Value) -> Value:
+        maker, block = tensor.op, tensor.block
+        builder = Builder.behind(maker) if maker else Builder(block, block.first, block.owner)
+        type_ = self.rewriter.unknown_type(tensor.tensor)
+        buffer = builder.value("bufferization.to_buffer", (tensor,), type_, {"read_only": UNIT})
+        self.rewriter.bind(tensor, buffer)
+        self.rewriter.bridged.add(tensor)
+        return buffer
+
+    def _bridge(self, op: Op, accesses: list[Access]) -> None:
+        rewriter = self.rewriter
+        self._move_before(op)
+        for access in accesses:
+            value = access.use.value
+            buffer = rewriter.buffers.get(value)
+            is_copied = access.reason is not None and access.reason.cause is not Cause.READ_ONLY
+            if buffer is None or (not is_copied and self._is_still_a_tensor(value, buffer)):
+                continue
+            if is_copied:
+                buffer = self._detach(access, buffer)
+            tensor: Tensor = rewriter.tensor_types.get(value) or value.tensor
+            op.set_operand(
+                access.use.index, rewriter.value("bufferization.to_tensor", (buffer,), tensor)
+            )
+        self._regions(op)
+
+    def _is_still_a_tensor(self, value: Value, buffer: Value) -> bool:
+        maker = value.op
+        is_kept = maker is not None and maker.parent is not None and maker.operands == [buffer]
+        return value in self.rewriter.bridged or (is_kept and value in maker.results)  # type: ignore[union-attr]

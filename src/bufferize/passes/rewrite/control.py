@@ -1,0 +1,160 @@
+"""Rewrites loops and branches. What stays in one buffer is no longer carried or returned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.records import Access, Slot
+from bufferize.ir import layouts
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops.control import Branching, Hop, Jump, Loop, SharedOutputs
+from bufferize.ops.model import tensor_positions
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.rewriter import Rewriter
+from bufferize.passes.rewrite.signatures import Signatures
+
+_MEETS = Reason.layout("it meets a buffer with another layout or memory space")
+
+
+class ControlRewrite:
+    def __init__(
+        self,
+        decisions: Decisions,
+        signatures: Signatures,
+        rewriter: Rewriter,
+        rewrite_block: Callable[[Block], None],
+    ) -> None:
+        self.decisions = decisions
+        self.signatures = signatures
+        self.rewriter = rewriter
+        self.rewrite_block = rewrite_block
+        self.copied_in_place: set[Access] = set()
+        """Yields that are copied into the carried buffer, not into a new one."""
+
+    def branching(self, op: Op, model: Branching) -> None:
+        rewriter, exits = self.rewriter, model.exits(op)
+        dropped = set()
+        for position in tensor_positions(op.results):
+            result = op.results[position]
+            buffers = [end.operands[position] for end in exits]
+            is_one = len({rewriter.place(buffer).key for buffer in buffers}) == 1
+            outer = [buffer for buffer in buffers if is_one and not _is_inside(buffer, op)]
+            if outer and len({rewriter.place(buffer).shaped for buffer in buffers}) == 1:
+                rewriter.bind(result, outer[0])
+                dropped.add(position)
+                continue
+            types = [buffer.memref for buffer in buffers] or [rewriter.dense_type(result.tensor)]
+            rewriter.retype(result, layouts.joined(types, result.tensor.shape))
+            for end in exits:
+                self._convert_operand(end, position, result.memref)
+        if dropped:
+            for end in exits:
+                end.set_operands(_without(end.operands, dropped))
+            op.set_results(_without(op.results, dropped))
+
+    def shared_outputs(self, op: Op, model: SharedOutputs) -> None:
+        buffers = op.operands[len(op.operands) - len(op.results) :]
+        for arg, result, buffer in zip(model.shared(op), op.results, buffers):
+            self.rewriter.bind(arg, buffer)
+            self.rewriter.bind(result, buffer)
+        self.rewrite_block(op.body)
+        model.drop_outputs(op)
+
+    def jump(self, op: Op, model: Jump) -> None:
+        for access in self.decisions.facts.accesses[op]:
+            arg, buffer = access.targets[0].value, op.operands[access.use.index]
+            if type(arg.type) is Tensor:
+                self.rewriter.retype(arg, self._meeting_type(arg, buffer))
+            self._convert_operand(op, access.use.index, arg.memref)
+
+    def loop(self, op: Op, model: Loop) -> None:
+        rewriter, slots = self.rewriter, self.decisions.facts.slots[op]
+        hops = self.decisions.facts.hops[op]
+        kept = self._kept(slots, hops)
+        leaving: dict[Op, dict[int, Slot]] = {hop.terminator: {} for hop in hops}
+        for slot in slots:
+            arg, init = slot.arg.value, op.operands[slot.init.use.index]
+            if slot not in kept:
+                rewriter.retype(arg, self._meeting_type(arg, init))
+                self._convert_operand(op, slot.init.use.index, arg.memref)
+            for hop, position in kept.get(slot, ()):
+                leaving[hop.terminator][position] = slot
+                for value in (hop.args[position], *hop.results[position:][:1]):
+                    rewriter.bind(value, init)
+        for hop in hops:
+            self.rewrite_block(hop.terminator.block)
+            self._hand_on(op, hop, leaving[hop.terminator])
+        self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
+        op.note = {slot.arg.value for slot in slots if slot.exclusive and slot not in kept}
+
+    def _kept(self, slots: list[Slot], hops: list[Hop]) -> dict[Slot, list[tuple[Hop, int]]]:
+        """The slots that stay in the initial value's buffer, each with its way round the loop."""
+        kept = {slot: [step[:2] for step in slot.steps] for slot in slots if slot.stable}
+        if len(hops) > 1 or len(kept) == len(slots) or self.decisions.copies_all:
+            return kept
+        yields = self.decisions.facts.accesses[hops[0].terminator]
+        handed_on = {self.decisions.storage(access.node) for access in yields}
+        for slot, access in zip(slots, yields):
+            is_free = slot.exclusive and self.decisions.storage(slot.arg) not in handed_on
+            if access.reason and is_free and is_static(slot.arg.value.tensor.shape):
+                kept[slot] = [(hops[0], access.use.index)]
+                self.copied_in_place.add(access)
+        return kept
+
+    def _hand_on(self, op: Op, hop: Hop, leaving: dict[int, Slot]) -> None:
+        rewriter, end = self.rewriter, hop.terminator
+        for access in self.decisions.facts.accesses.get(end, ()):
+            position = access.use.index - hop.first
+            buffer, arg = end.operands[access.use.index], hop.args[position]
+            if position in leaving:
+                if leaving[position].exclusive:
+                    rewriter.move_before(end)
+                    carried = op.operands[leaving[position].init.use.index]
+                    rewriter.copy(buffer, carried, access.reason or Reason(Cause.CARRIED))
+                continue
+            if type(arg.type) is Tensor:
+                rewriter.retype(arg, buffer.memref)
+            self._convert_operand(end, access.use.index, arg.memref)
+            for result in hop.results[position:][:1]:
+                rewriter.retype(result, arg.memref)
+
+    @staticmethod
+    def _drop(
+        op: Op, model: Loop, hops: list[Hop], leaving: dict[Op, dict[int, Slot]], inits: set[int]
+    ) -> None:
+        if not inits:
+            return
+        first = model.first_init(op)
+        for hop in hops:
+            end, positions = hop.terminator, set(leaving[hop.terminator])
+            end.set_operands(_without(end.operands, {hop.first + k for k in positions}))
+            hop.args[0].block.drop_args({hop.args[k] for k in positions})
+            if hop.results:
+                op.set_results(_without(hop.results, positions))
+        model.set_inits(op, _without(op.operands, inits)[first:], first)
+
+    def _meeting_type(self, arg: Value, first: Value) -> MemRef:
+        """The type of a block argument, of whose incoming buffers only the first is known."""
+        facts = self.decisions.facts
+        if facts.nodes[arg] in self.signatures.strided(facts.scope):
+            return layouts.with_any_layout(first.memref)
+        return layouts.joined(
+            [first.memref, first.memref._replace(layout=None)], first.memref.shape
+        )
+
+    def _convert_operand(self, op: Op, position: int, type_: MemRef) -> None:
+        self.rewriter.move_before(op)
+        op.set_operand(position, self.rewriter.convert(op.operands[position], type_, _MEETS))
+
+
+def _without(values: list[Value], positions: set[int]) -> list[Value]:
+    return [value for position, value in enumerate(values) if position not in positions]
+
+
+def _is_inside(value: Value, op: Op) -> bool:
+    owner: Op | None = value.block.owner
+    while owner is not None and owner is not op:
+        owner = owner.parent_op
+    return owner is op

@@ -1,0 +1,202 @@
+"""Rewrites function signatures, returns and calls."""
+
+from __future__ import annotations
+
+from bufferize.analysis.program import WRITABLE, Analysis
+from bufferize.analysis.records import Node
+from bufferize.ir import layouts
+from bufferize.ir.attributes import AffineMap, Attribute, Opaque
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import FunctionType, MemRef, Strided, Tensor, Type
+from bufferize.ops.control import Call, Function
+from bufferize.ops.model import tensor_positions
+from bufferize.ops.options import Layout
+from bufferize.ops.reasons import Reason
+from bufferize.ops.rewriter import Rewriter
+from bufferize.passes.rewrite.strides import strided_nodes
+from bufferize.passes.validate import refuse_sparse_type
+
+_BUFFER_LAYOUT = "bufferization.buffer_layout"
+_AT_BOUNDARY = Reason.layout("the function's signature asks for another layout or memory space")
+
+
+class Signatures:
+    """Arguments get their types from the callers down, and results from the callees up."""
+
+    def __init__(self, analysis: Analysis, rewriter: Rewriter) -> None:
+        self.analysis = analysis
+        self.graph = analysis.graph
+        self.rewriter = rewriter
+        self.options = rewriter.options
+        self.types: dict[Op, FunctionType] = {}
+        self._inferred: set[Op] = set()
+        """Functions whose results take the types of what they return."""
+        self._dropped: dict[Op, set[int]] = {}
+        self._returns: list[Op] = []
+        self._strided: dict[Op, set[Node]] = {}
+        self._caller = {call: scope for scope, calls in self.graph.calls.items() for call in calls}
+        for group in reversed(analysis.groups):
+            for function in group:
+                if analysis.crosses_boundary(function):
+                    self._declare(function, self.graph.is_recursive(group))
+        if self.options.function_boundaries and self.graph.passes_functions:
+            self._retype_function_values()
+
+    def strided(self, scope: Op) -> set[Node]:
+        if scope not in self._strided:
+            self._strided[scope] = strided_nodes(self.analysis.decisions[scope], self.rewriter)
+        return self._strided[scope]
+
+    def _boundary_type(self, type_: Type, function: Op) -> Type:
+        if isinstance(type_, FunctionType):
+            return self._convert(type_, function)
+        if not isinstance(type_, Tensor):
+            return type_
+        self.rewriter.anchor = function
+        refuse_sparse_type(function, type_)
+        dense = self.rewriter.dense_type(type_)
+        if self.options.argument_type:
+            return self.options.argument_type(type_, dense.space, function)
+        is_dense = self.options.boundary_layout is Layout.IDENTITY
+        return dense if is_dense else layouts.with_any_layout(dense)
+
+    def _convert(self, type_: FunctionType, function: Op) -> FunctionType:
+        return FunctionType(
+            tuple([self._boundary_type(item, function) for item in type_.inputs]),
+            tuple([self._boundary_type(item, function) for item in type_.results]),
+        )
+
+    def _declare(self, function: Op, is_recursive: bool) -> None:
+        signature = self._convert(Function.signature(function), function)
+        inputs = list(signature.inputs)
+        if function.attr("arg_attrs"):
+            self._apply_annotations(function, inputs)
+        if not Function.is_declaration(function):
+            is_ours = self.options.whole_job and self.graph.is_internal(function)
+            infers = is_ours or self.options.boundary_layout is Layout.INFER
+            if infers and not is_recursive and function not in self.graph.address_taken:
+                self._inferred.add(function)
+            if is_ours and not is_recursive:
+                for position in self._strided_arguments(function):
+                    inputs[position] = layouts.with_any_layout(inputs[position])  # type: ignore[arg-type]
+            for arg, type_ in zip(function.body.args, inputs):
+                if type(arg.type) is Tensor:
+                    self.rewriter.retype(arg, type_)  # type: ignore[arg-type]
+        self.types[function] = FunctionType(tuple(inputs), signature.results)
+
+    def _apply_annotations(self, function: Op, inputs: list[Type]) -> None:
+        annotations = Function.annotations(function, "arg_attrs", len(inputs))
+        for position, attrs in enumerate(annotations):
+            type_, layout = inputs[position], attrs.pop(_BUFFER_LAYOUT, None)
+            if layout is not None and isinstance(type_, MemRef):
+                inputs[position] = type_._replace(layout=_as_layout(layout))
+            if not self.options.whole_job:
+                attrs.pop(WRITABLE, None)
+        Function.annotate(function, "arg_attrs", annotations)
+
+    def _strided_arguments(self, function: Op) -> set[int]:
+        found = set()
+        for call in self.graph.callers[function]:
+            caller = self._caller[call]
+            strided = self.strided(caller)
+            for access in self.analysis.decisions[caller].facts.accesses.get(call, ()):
+                if access.reason is None and access.node in strided:
+                    found.add(access.use.index)
+        return found
+
+    def _retype_function_values(self) -> None:
+        for op in (self.analysis.root, *self.analysis.root.walk()):
+            for value in (*op.results, *(arg for block in op.blocks() for arg in block.args)):
+                if isinstance(value.type, FunctionType):
+                    value.retype(self._convert(value.type, op))
+
+    def note_return(self, op: Op) -> None:
+        self._returns.append(op)
+
+    def finish(self, function: Op) -> None:
+        """Settle the results, now that the body has been rewritten."""
+        original, (inputs, declared) = Function.signature(function), self.types[function]
+        results = list(declared)
+        for position, type_ in enumerate(original.results):
+            if isinstance(type_, Tensor) and self._returns:
+                results[position] = self._settle(function, position, results[position])  # type: ignore[arg-type]
+        self.types[function] = signature = FunctionType(inputs, tuple(results))
+        if self.options.whole_job and function in self._inferred:
+            signature = self._drop_arguments_returned(function, signature)
+        if signature != original:
+            function.set_attr("function_type", signature)
+        self._returns = []
+
+    def _settle(self, function: Op, position: int, type_: MemRef) -> MemRef:
+        rewriter, summary = self.rewriter, self.analysis.summaries[function]
+        equals = summary.results[position].equals
+        buffers = [end.operands[position] for end in self._returns]
+        if equals is not None:
+            # Callers count on this, though a change of layout may have moved the value.
+            arg = function.body.args[equals]
+            for end, buffer in zip(self._returns, buffers):
+                rewriter.move_before(end)
+                if equals in summary.writes:
+                    rewriter.copy(buffer, arg, _AT_BOUNDARY)
+            if arg.memref.shape == type_.shape:
+                buffers = [arg] * len(buffers)
+        if function in self._inferred:
+            if self.options.whole_job:
+                type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
+            elif len(exact := {_uncast(buffer).memref for buffer in buffers}) == 1:
+                type_, buffers = exact.pop(), [_uncast(buffer) for buffer in buffers]
+        for end, buffer in zip(self._returns, buffers):
+            rewriter.move_before(end)
+            end.set_operand(position, rewriter.convert(buffer, type_, _AT_BOUNDARY))
+        return type_
+
+    def _drop_arguments_returned(self, function: Op, signature: FunctionType) -> FunctionType:
+        results = self.analysis.summaries[function].results
+        dropped = {k for k, result in enumerate(results) if result.equals is not None}
+        if not dropped:
+            return signature
+        self._dropped[function] = dropped
+        kept = [k for k in range(len(results)) if k not in dropped]
+        for end in self._returns:
+            end.set_operands([end.operands[k] for k in kept])
+        annotations = Function.annotations(function, "res_attrs", len(results))
+        Function.annotate(function, "res_attrs", [annotations[k] for k in kept])
+        return FunctionType(signature.inputs, tuple([signature.results[k] for k in kept]))
+
+    def call(self, op: Op, model: Call) -> None:
+        rewriter, callee = self.rewriter, self.graph.callee.get(op)
+        signature = self.types.get(callee) if callee else op.operands and op.operands[0].type
+        if not isinstance(signature, FunctionType):
+            raise op.error("the callee stays on tensors; bufferize its module too")
+        for index, type_ in enumerate(signature.inputs, model.leading):
+            if isinstance(type_, MemRef):
+                op.set_operand(index, rewriter.convert(op.operands[index], type_, _AT_BOUNDARY))
+        rewriter.move_behind(op)
+        for position in tensor_positions(op.results):
+            result, type_ = op.results[position], signature.results[position]
+            assert isinstance(type_, MemRef)
+            shape = result.tensor.shape
+            equals = self.analysis.summaries[callee].results[position].equals if callee else None
+            rewriter.retype(result, type_)
+            buffer = result if equals is None else op.operands[equals]
+            if buffer.memref.shape != shape:
+                buffer = rewriter.recast(buffer, shape)
+            rewriter.bind(result, buffer)
+        if callee in self._dropped:
+            dropped = self._dropped[callee]
+            op.set_results([x for k, x in enumerate(op.results) if k not in dropped])
+            op.set_attr("res_attrs", None)
+
+
+def _uncast(buffer: Value) -> Value:
+    while buffer.op is not None and buffer.op.name == "memref.cast":
+        buffer = buffer.op.operands[0]
+    return buffer
+
+
+def _as_layout(attribute: Attribute) -> Strided | Opaque | None:
+    if isinstance(attribute, AffineMap):
+        is_identity = attribute.results == tuple(range(attribute.dims))
+        return None if is_identity else Opaque(attribute.handle or attribute)
+    assert isinstance(attribute, (Strided, Opaque)), attribute
+    return attribute

@@ -1,0 +1,57 @@
+"""Guesses which values get a layout other than the identity, before their buffers exist.
+
+Loops, blocks and functions need the types of their arguments before those are passed. A wrong
+guess costs a copy or a less exact type, never a wrong result.
+"""
+
+from __future__ import annotations
+
+from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.records import Node
+from bufferize.ir.graph import Value
+from bufferize.ops.kinds import View
+from bufferize.ops.model import PART, UNKNOWN, UNKNOWN_OP
+from bufferize.ops.options import Layout
+from bufferize.ops.rewriter import Rewriter
+
+
+def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
+    facts = decisions.facts
+    flows: dict[Node, list[Node]] = {}
+    pending = [node for node in facts.nodes.values() if _starts_strided(node, decisions, rewriter)]
+    for op, accesses in facts.accesses.items():
+        for access in accesses:
+            if access.reason is None and access.targets:
+                flows.setdefault(access.node, []).extend(access.targets)
+                relation = access.use.relation
+                is_view = relation is UNKNOWN and isinstance(decisions.models[op], View)
+                if relation is PART or is_view:
+                    pending += access.targets
+    for op, slots in facts.slots.items():
+        for slot in slots:
+            if slot.init.reason is None:
+                flows.setdefault(slot.init.node, []).append(slot.arg)
+        for hop in facts.hops[op]:
+            for access in facts.accesses.get(hop.terminator, ()):
+                k = access.use.index - hop.first
+                targets = [facts.nodes[value] for value in (hop.args[k], *hop.results[k:][:1])]
+                flows.setdefault(access.node, []).extend(targets if access.reason is None else ())
+    found: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += flows.get(node, ())
+    return found
+
+
+def _starts_strided(node: Node, decisions: Decisions, rewriter: Rewriter) -> bool:
+    owner = node.value.op or node.value.block.owner
+    if owner is decisions.facts.scope and node.value in rewriter.buffers:
+        return node.value.memref.layout is not None
+    model = decisions.models.get(owner, UNKNOWN_OP)
+    if model is UNKNOWN_OP:
+        return not node.inputs and rewriter.options.unknown_layout is not Layout.IDENTITY
+    load = decisions.memory.loads.get(owner)
+    source = owner.operands[0] if load and load.reason is None and owner.operands else None
+    return isinstance(source, Value) and source.memref.layout is not None
