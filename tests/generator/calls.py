@@ -51,12 +51,22 @@ def begin(module, name, types, results, pure=False, nesting=0):
     return b
 
 
-def _define(b, types, results):
+def define(b, types, results, start=None):
+    """A new function. `start` appends its first statement, and gives what it returns."""
     name = f"@f{next(b.module.names)}"
-    inner = begin(b.module, name, types, results, b.pure or b.chance(0.5), b.nesting + 1)
+    inner = begin(
+        b.module, name, types, results, b.pure or (not start and b.chance(0.5)), b.nesting + 1
+    )
     function = inner.frame
     b.module.functions.append(function)
-    if "graph_region" in b.module.families and b.chance(0.4):
+    if start:
+        inner.block.yields = start(inner)
+        inner.statements(1)
+        region, function.body = (
+            f"{{\n{inner.block}\nreturn {typed(inner.block.yields)}\n}}",
+            inner.block.run,
+        )
+    elif "graph_region" in b.module.families and b.chance(0.4):
         region, function.body = graph(inner, results, "return")
     else:
         region, function.body = (
@@ -75,7 +85,7 @@ def _callee(b):
         return old[-1], _arguments(b, old[-1])
     values = carried(b)
     types = [value.type for value in values]
-    return _define(b, types, types if b.chance(0.6) else some_types(b)), values
+    return define(b, types, types if b.chance(0.6) else some_types(b)), values
 
 
 def _arguments(b, function):
@@ -93,17 +103,20 @@ def _call(b, head, choose, values, depth=None):
     return b.emit(f"{head}({commas(passed)}) : {function.type}", function.results, meaning)
 
 
+def call_to(b, function, values, depth=None):
+    return _call(b, f"func.call {function.name}", lambda _: function, values, depth)
+
+
 @family(5, nests=True)
 def call(b):
-    function, values = _callee(b)
-    _call(b, f"func.call {function.name}", lambda _: function, values)
+    call_to(b, *_callee(b))
 
 
 @family(nests=True)
 def indirect_call(b):
     first, values = _callee(b)
     second = (
-        _define(b, [value.type for value in first.arguments[3:]], first.results)
+        define(b, [value.type for value in first.arguments[3:]], first.results)
         if b.chance(0.5)
         else first
     )
@@ -135,9 +148,7 @@ def recursive_call(b):
     text = f"arith.subi {depth}, {deeper.constant_index(1)} : index"
     less = deeper.op(text, INDEX, lambda number: number - 1, depth)
     values = _arguments(deeper, function)
-    deeper.block.yields = _call(
-        deeper, f"func.call {function.name}", lambda _: function, values, less
-    )
+    deeper.block.yields = call_to(deeper, function, values, less)
     [bottom], [otherwise] = branches(b, 1, function.results)
     then = f"{{\n{deeper.block}\nscf.yield {typed(deeper.block.yields)}\n}}"
     text = f"scf.if {flag} -> ({commas(function.results)}) {then} else {otherwise}"

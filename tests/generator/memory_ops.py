@@ -6,6 +6,7 @@ import numpy as np
 
 from generator import operands
 from generator.builder import MEMORY, evaluate, family
+from generator.calls import call_to, define
 from generator.operands import destination, of_shape, of_type, tensor
 from generator.scalars import scalar
 from generator.values import Type, commas
@@ -18,10 +19,20 @@ def _global(b):
     return name, b.module.globals.setdefault(name, (type_, operands.numbers(b, type_.shape)))[0]
 
 
+def _load_global(b, name, type_):
+    return b.emit(
+        f"ml_program.global_load {name} : {type_}", [type_], lambda env: [env[MEMORY][name]]
+    )
+
+
+def _store_global(b, name, value):
+    _store(b, f"ml_program.global_store {name} = {value} : {value.type}", name, value)
+    return []
+
+
 @family(2, effects=True)
 def global_load(b):
-    name, type_ = _global(b)
-    b.emit(f"ml_program.global_load {name} : {type_}", [type_], lambda env: [env[MEMORY][name]])
+    _load_global(b, *_global(b))
     if b.chance(0.4):
         global_store(b)
 
@@ -29,8 +40,25 @@ def global_load(b):
 @family(effects=True)
 def global_store(b):
     name, type_ = _global(b)
-    value = of_type(b, type_)
-    _store(b, f"ml_program.global_store {name} = {value} : {type_}", name, value)
+    _store_global(b, name, of_type(b, type_))
+
+
+@family(nests=True, effects=True)
+def global_accessors(b):
+    """Load a global and then store to it, each here or in a function of its own."""
+    name, type_ = _global(b)
+    if b.chance(0.6):
+        call_to(b, define(b, [], [type_], lambda inner: _load_global(inner, name, type_)), [])
+    else:
+        _load_global(b, name, type_)
+    new = operands.fresh(b, type_) if b.chance(0.6) else of_type(b, type_)
+    if b.chance(0.6):
+        setter = define(
+            b, [type_], [], lambda inner: _store_global(inner, name, inner.frame.arguments[-1])
+        )
+        call_to(b, setter, [new])
+    else:
+        _store_global(b, name, new)
 
 
 def _store(b, text, place, value):

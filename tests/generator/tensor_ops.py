@@ -176,6 +176,53 @@ def assemble(b):
         whole = window.insert(b, part, whole)
 
 
+@family(0.5)
+def empty_slice(b):
+    """A slice with no elements, such as the last tile of a loop can be. It changes nothing."""
+    whole = tensor(b, (1,))
+    size, type_ = b.runtime_index(0), shaped(whole.element, [0], [True])
+    window = operands.Window([b.index_below(whole.shape[0])], [size], [1], type_)
+    part = window.extract(b, whole)
+    filled = operands.fill_into(b, part)
+    b.hide(part, filled)
+    window.insert(b, filled, whole)
+
+
+def _rows(b, whole):
+    """Some different rows of `whole`, the tensor that lists them, and the type that holds them."""
+    rows = b.rng.sample(range(whole.shape[0]), b.rng.randint(1, min(whole.shape[0], 3)))
+    type_ = shaped("index", [len(rows), 1])
+    listed = b.op(f"arith.constant dense<{[[row] for row in rows]}> : {type_}", type_, lambda: rows)
+    b.hide(listed)
+    return rows, listed, shaped(whole.element, [len(rows), *whole.shape[1:]])
+
+
+@family(0.5)
+def gather(b):
+    whole = tensor(b, (1, 2))
+    whole = cast(b, whole, whole.type.static)
+    rows, listed, type_ = _rows(b, whole)
+    text = f"tensor.gather {whole}[{listed}] gather_dims([0]) : ({types_of([whole, listed])})"
+    b.op(f"{text} -> {type_}", type_, lambda array: array[rows], whole)
+
+
+@family(0.5)
+def scatter(b):
+    whole = tensor(b, (1, 2))
+    whole = cast(b, whole, whole.type.static)
+    rows, listed, type_ = _rows(b, whole)
+    part = of_type(b, type_)
+
+    def scattered(array, new):
+        result = np.array(array)
+        result[rows] = new
+        return result
+
+    text = f"tensor.scatter {part} into {whole}[{listed}] scatter_dims([0]) unique"
+    types = f"({types_of([part, whole, listed])}) -> {whole.type}"
+    b.op(f"{text} : {types}", whole.type, scattered, whole, part)
+
+
 @family()
 def change_type(b):
     source = tensor(b, (1, 2, 3))

@@ -11,9 +11,9 @@ from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit_call import Outcome
 from bufferize.hosts.mlir.jit_signature import Array, CannotRun, Signature, signatures
 
-# Bytes for fresh memory. They read as NaN or -1, huge, hugely negative, and zero. An element of
-# the reference that changes with them is undefined.
-_GARBAGE = (0xFF, 0x5A, 0xDA, 0x00)
+# Bytes for fresh memory. They read as huge, NaN or -1, hugely negative, and zero. An element of
+# the reference that changes with them is undefined. The candidate never gets the first.
+_GARBAGE = (0x5A, 0xFF, 0xDA, 0x00)
 
 
 def compare(
@@ -96,7 +96,7 @@ class _Comparison:
             for slot, value in zip(results, self._expected.returned)
             if slot.kind == "tensor"
         ]
-        garbage = _GARBAGE[found.runs % 2]
+        garbage = _GARBAGE[2 - found.runs % 2]
         actual = self._candidate.call(found.name, inputs, out_shapes=shapes, garbage=garbage)
         if actual.crash:
             return actual.problems
@@ -121,28 +121,27 @@ class _Comparison:
         for name, value in expected.items():
             if actual[name].shape != value.shape:
                 return [f"{name} has shape {list(actual[name].shape)}, not {list(value.shape)}"]
-        defined = {name: np.ones(value.shape, bool) for name, value in expected.items()}
-        for garbage in _GARBAGE[1:]:
-            again = self._reference.call(self._found.name, inputs, garbage=garbage)
-            if again.crash:
-                raise CannotRun(f"the reference depends on undefined values: it {again.crash}")
-            for name, value in self._observed(again).items():
-                defined[name] &= value.shape == defined[name].shape and ~_differs(
-                    value, expected[name]
-                )
-            wrong = {
-                name: defined[name] & _differs(actual[name], expected[name]) for name in expected
-            }
-            if not any(mask.any() for mask in wrong.values()):
-                break
+        wrong = {name: _differs(actual[name], value) for name, value in expected.items()}
         self._saw_numbers |= any(
-            (defined[name] & ~np.isnan(expected[name])).any() for name in expected
+            (~wrong[name] & ~np.isnan(value)).any() for name, value in expected.items()
         )
+        for garbage in _GARBAGE[1:]:
+            if not any(mask.any() for mask in wrong.values()):
+                return []
+            for name, value in self._rerun_reference(inputs, garbage).items():
+                same_shape = value.shape == expected[name].shape
+                wrong[name] &= same_shape and ~_differs(value, expected[name])
         return [
             _first_difference(name, mask, actual[name], expected[name])
             for name, mask in wrong.items()
             if mask.any()
         ][:1]
+
+    def _rerun_reference(self, inputs: list[Array], garbage: int) -> dict[str, Array]:
+        again = self._reference.call(self._found.name, inputs, garbage=garbage)
+        if again.crash:
+            raise CannotRun(f"the reference depends on undefined values: it {again.crash}")
+        return self._observed(again)
 
     def _overwritten_arguments(self, inputs: list[Array], outcome: Outcome) -> Iterator[str]:
         for index, slot in enumerate(self._signature.arguments):
