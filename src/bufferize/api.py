@@ -55,7 +55,9 @@ def run(
     """Bufferize a module in place. If this raises, the module is unchanged."""
     options = _options(args, allow_unknown_ops)
     with editing(module) as root:
-        Job(root, Models(models), options).run()
+        job = Job(root, Models(models), options)
+        job.to_buffers()
+        job.free_buffers()
 
 
 def make_reference(module: Any, *, models: Mapping[str, OpModel] | None = None) -> None:

@@ -106,11 +106,12 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group) -> list[Slot]:
     if len(slots) == 1:
         slots[0].steps = _steps(facts, slots[0], group, len(facts.hops[op]))
     stays = slots[0] if len(slots) == 1 and slots[0].steps else None
+    place = stays.init.node.place if stays else None
     results: dict[Value, Node] = {}
     for hop, position, _ in group.moves:
         if hop.results:
             value = hop.results[position]
-            node = results[value] = facts.new_node(value, op.end, stays and stays.init.node.place)
+            node = results[value] = facts.new_node(value, op.end, place)
             node.follows, node.slot = stays is not None, stays
     if facts.sharp and slots and not facts.kinship.is_disturbed(slots[0].arg):
         _link_unwritten(facts, group, slots, results)

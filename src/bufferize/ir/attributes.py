@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, Final, TypeAlias
 
 from bufferize.ir.types import I64, Strided, Type
@@ -14,7 +13,9 @@ class Record:
     __slots__: tuple[str, ...] = ()
 
     def _key(self) -> tuple[Any, ...]:
-        return (type(self), *(getattr(self, name) for name in self.__slots__))
+        # The bindings' objects refuse to be compared with None.
+        values = [getattr(self, name) for name in self.__slots__]
+        return (type(self), *[() if value is None else value for value in values])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Record) and self._key() == other._key()
@@ -73,7 +74,7 @@ class Opaque(Record):
 
     __slots__ = ("handle",)
 
-    def __init__(self, handle: Hashable) -> None:
+    def __init__(self, handle: Any) -> None:
         self.handle = handle
 
     def __str__(self) -> str:
@@ -85,7 +86,7 @@ class Elements(Record):
 
     __slots__ = ("handle", "splat")
 
-    def __init__(self, handle: Hashable, splat: Attribute | None) -> None:
+    def __init__(self, handle: Any, splat: Attribute | None) -> None:
         self.handle = handle
         self.splat = splat
 
@@ -101,7 +102,7 @@ class AffineMap(Record):
 
     __slots__ = ("dims", "handle", "results")
 
-    def __init__(self, dims: int, results: tuple[int, ...], handle: Hashable = None) -> None:
+    def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
         self.dims = dims
         self.results = results
         self.handle = handle

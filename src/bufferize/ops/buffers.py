@@ -128,7 +128,7 @@ class BufferBuilder(ShapedBuilder):
         base, *numbers = self.metadata(buffer).results
         found = [numbers[0], *numbers[1 + len(buffer.shape) :]]
         offset, *strides = (value if n is None else n for n, value in zip(known, found))
-        return base, offset, strides  # type: ignore[return-value]
+        return base, offset, strides
 
     def viewable(self, buffer: Value) -> Value:
         """Views need strides, which a layout that is an affine map may not have."""
@@ -137,7 +137,8 @@ class BufferBuilder(ShapedBuilder):
         return buffer
 
     def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        type_ = layouts.sliced(buffer.memref, *map(statics, part), shape)  # type: ignore[call-arg]
+        offsets, sizes, steps = map(statics, part)
+        type_ = layouts.sliced(buffer.memref, offsets, sizes, steps, shape)
         return self.value("memref.subview", (buffer, *part.operands()), type_, part.attrs(1))
 
     def expand(self, buffer: Value, groups: layouts.Groups, sizes: Sequence[Extent]) -> Value:

@@ -10,6 +10,9 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import FunctionType, Tensor
 from bufferize.ops.model import UNKNOWN, OpModel, Use, tensor_positions
 
+OWNED = "bufferize.owned"
+"""On a memref result: whether the caller has to free it."""
+
 
 class Exit(OpModel):
     """The terminator of a region of a `Branching` or a `Loop`. It needs no declaration."""
@@ -75,6 +78,9 @@ class Loop(Structured):
     ) -> None:
         self.leading = leading
         self.trip_count = trip_count
+
+    def runs(self, op: Op) -> int | None:
+        return self.trip_count(op)
 
     def carried(self, op: Op) -> list[Value]:
         """The block arguments that start as the op's last operands."""

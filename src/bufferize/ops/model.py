@@ -137,6 +137,10 @@ class OpModel:
     def is_pure(self, op: Op) -> bool:
         return self.pure
 
+    def runs(self, op: Op) -> int | None:
+        """How often one run of the op runs its regions, at most. None if that is not known."""
+        return None if self.repeats else 1
+
     def is_undefined(self, op: Op) -> bool:
         """Whether the contents of its results are arbitrary."""
         return False

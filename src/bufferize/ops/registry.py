@@ -17,6 +17,7 @@ from bufferize.ops import (
     scf,
     strided_view,
     tensor,
+    tm_tensor,
     vector,
 )
 from bufferize.ops.control import EXIT, Structured
@@ -24,7 +25,7 @@ from bufferize.ops.model import UNKNOWN_OP, OpModel, Use
 
 _DIALECTS = (
     *(arith, bufferization, cf, func, linalg, memref),
-    *(ml_program, packing, scf, strided_view, tensor, vector),
+    *(ml_program, packing, scf, strided_view, tensor, tm_tensor, vector),
 )
 BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()

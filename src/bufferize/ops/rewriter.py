@@ -57,7 +57,7 @@ class Rewriter(BufferBuilder):
         """Ops on tensors that are to go unless an op that stays on tensors uses them."""
         self._places: dict[Value, Place] = {}
         self._place_maker = Places()
-        self._globals: dict[Hashable, str] = {}
+        self._globals: dict[object, str] = {}
 
     def move_before(self, op: Op) -> None:
         self.block, self.before, self.anchor = op.block, op, op

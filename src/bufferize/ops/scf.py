@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from bufferize.ir.attributes import UNIT, ZERO, AffineMap, segments
+from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import mixed
 from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs
 from bufferize.ops.kinds import Reader
 from bufferize.ops.model import OpModel
@@ -53,7 +57,22 @@ class While(Loop):
         return False
 
 
+def _grid(lows: Sequence[Extent], highs: Sequence[Extent], steps: Sequence[Extent]) -> int | None:
+    total = 1
+    for bounds in zip(lows, highs, steps):
+        count = _steps(*(x if isinstance(x, int) else x.constant for x in bounds))
+        if count is None:
+            return None
+        total *= count
+    return total
+
+
 class Forall(SharedOutputs):
+    def runs(self, op: Op) -> int | None:
+        dynamic = iter(op.operands)
+        names = ("staticLowerBound", "staticUpperBound", "staticStep")
+        return _grid(*(mixed(op.ints(name), dynamic) for name in names))
+
     def drop_outputs(self, op: Op) -> None:
         *bounds, _ = op.ints("operandSegmentSizes")
         op.body.drop_args(set(self.shared(op)))
@@ -73,6 +92,12 @@ class ScalarLoop(OpModel):
     pure = True
 
 
+class Parallel(ScalarLoop):
+    def runs(self, op: Op) -> int | None:
+        rank = len(op.body.args)
+        return _grid(*(op.operands[k * rank : (k + 1) * rank] for k in range(3)))
+
+
 MODELS: dict[str, OpModel] = {
     "scf.for": Loop(1, _for_trips),
     "scf.while": While(0),
@@ -81,7 +106,7 @@ MODELS: dict[str, OpModel] = {
     "scf.execute_region": Branching(),
     "scf.forall": Forall(),
     "scf.forall.in_parallel": InParallel(),
-    "scf.parallel": ScalarLoop(),
+    "scf.parallel": Parallel(),
     "scf.reduce": ScalarLoop(),
     "scf.reduce.return": Reader(pure=True),
     "affine.for": AffineFor(1, _affine_trips),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from bufferize.ir import layouts
 from bufferize.ir.attributes import AffineMap, Ints
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import dynamics, mixed, static_list
 from bufferize.ir.types import Strided
-from bufferize.ir import layouts
 from bufferize.ops.kinds import View
 from bufferize.ops.model import OpModel
 from bufferize.ops.rewriter import Rewriter

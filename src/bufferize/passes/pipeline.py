@@ -33,10 +33,14 @@ class Job:
         self.tensor_results: dict[Op, list[int]] = {}
         """For each function, which of its results were tensors."""
 
-    def run(self) -> None:
+    def to_buffers(self) -> None:
+        """The first half: the program is on memrefs, and nothing is freed yet."""
         self._expand()
         rewrite(Analysis(self.root, self.models, self.options), self.state)
-        deallocate(self.root, self.models, self._convention)
+
+    def free_buffers(self, recycle: bool = True) -> CallGraph:
+        """The second half. With `recycle`, allocations are saved where the peak allows."""
+        return deallocate(self.root, self.models, self._convention)
 
     def run_reference(self) -> None:
         """Give every tensor value a buffer of its own, with no analysis and no optimisation."""

@@ -189,7 +189,8 @@ class Codec:
         if isinstance(attribute, dict):
             return self.ir.DictAttr.get({k: self.encode(v) for k, v in attribute.items()})
         if type(attribute) is tuple:
-            return self.ir.ArrayAttr.get([self.encode(item) for item in attribute])
+            items: tuple[Any, ...] = attribute
+            return self.ir.ArrayAttr.get([self.encode(item) for item in items])
         host = self._host_attributes.get(attribute)
         if host is None:
             host = self._host_attributes[attribute] = self._new_host_attribute(attribute)

@@ -7,6 +7,7 @@ their arguments holds. Changes to signatures of regions wait until the walk is o
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -31,7 +32,7 @@ class Flow:
         self.lifetimes = lifetimes
         self.ledger = Ledger()
         self.journal: list[Op] = []
-        self.deferred: list[Callable[[], None]] = []
+        self.deferred: list[Callable[[], object]] = []
         self._enter_call = enter_call
         self._joins: dict[Value, Join] = {}
         self._lenders: dict[Op, tuple[Value, dict[Value, None]]] = {}
@@ -103,7 +104,7 @@ class Flow:
         mark, changed = self._mark(), True
         while changed:
             self._undo(mark)
-            changed, flags = False, {}
+            changed = False
             entered: set[Block] = set()
             for block in blocks:
                 bases = owned
@@ -113,7 +114,7 @@ class Flow:
                         join.borrows = {
                             x: None for x in join.borrows if x in needed or not is_local(x)
                         }
-                    flags[block] = self._enter_args(block, block.args)
+                    self._enter_args(block, block.args)
                     bases = [*needed, *filter(is_tracked, block.args)]
                 entered.add(block)
                 end = block.terminator
@@ -196,9 +197,7 @@ class Flow:
         flags = self._enter(args, self._joins_of(args))
         for arg in filter(is_tracked, args):
             self.ledger.exactly[arg] = None  # Not all incoming values have been seen.
-        added = [flag for flag in flags if isinstance(flag, Value)]
-        if added:
-            self.deferred.append(lambda: [block.add_arg(flag) for flag in added] and None)
+        self.deferred += [partial(block.add_arg, x) for x in flags if isinstance(x, Value)]
 
     def _flag_operands(
         self, targets: Sequence[Value], handed: list[Handed], at: FlagBuilder
@@ -266,7 +265,7 @@ class Flow:
     def _branching(self, op: Op, model: Branching, sole: list[Value]) -> list[Value]:
         """Owners that end within the op move into each region, to be freed or yielded there."""
         if model.closed:
-            self._opaque(op) if any(map(is_tracked, op.results)) else None
+            self._opaque(op)
             return []
         views = {self.lifetimes.views.get(result) for result in op.results}
         moved = [base for base in sole if base not in views] if all(op.regions) else []

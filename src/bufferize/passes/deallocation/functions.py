@@ -10,7 +10,7 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, FunctionType, MemRef
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.control import Call, Function
+from bufferize.ops.control import OWNED, Call, Function
 from bufferize.ops.memref import HEAP, Allocation
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
@@ -20,7 +20,6 @@ from bufferize.passes.deallocation.joins import Join
 from bufferize.passes.deallocation.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.deallocation.scope import FlagBuilder, Handed
 
-OWNED = "bufferize.owned"
 _OWN_BUFFER = Reason(Cause.RESULT)
 
 

@@ -33,11 +33,12 @@ class Lifetimes:
         self.unmanaged: set[Value] = set()
         """Bases that the program frees itself, or that escape."""
         self._freed_by = freed_by
-        self._sources: dict[Value, list[Value]] = {}
+        self.sources: dict[Value, list[Value]] = {}
+        """For a base that is no allocation, the values whose buffer it may be."""
         self._scan_regions(function)
         pending = list(self.unmanaged)
         while pending:
-            for source in map(self.base, self._sources.get(pending.pop(), ())):
+            for source in map(self.base, self.sources.get(pending.pop(), ())):
                 if source not in self.unmanaged:
                     self.unmanaged.add(source)
                     pending.append(source)
@@ -121,19 +122,19 @@ class Lifetimes:
                 freed = (op.operands[model.leading + k] for k in self._freed_by(op))
                 self.unmanaged.update(map(self.base, freed))
             for result in filter(is_tracked, op.results):
-                self._sources[result] = list(filter(is_tracked, op.operands))
+                self.sources[result] = list(filter(is_tracked, op.operands))
 
     def _flow(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:
         for source, target in zip(sources, targets):
             if is_tracked(target):
-                self._sources.setdefault(target, []).append(source)
+                self.sources.setdefault(target, []).append(source)
 
     def _scan_branching(self, op: Op, model: Branching) -> None:
         exits = model.exits(op)
         for position, result in enumerate(op.results):
             if is_tracked(result):
                 bases = {self.base(end.operands[position]) for end in exits}
-                self._sources[result] = list(bases)
+                self.sources[result] = list(bases)
                 if len(bases) == 1 and (base := bases.pop()).block.owner is not op:
                     self.views[result] = base
 

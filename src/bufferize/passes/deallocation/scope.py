@@ -149,7 +149,7 @@ class Ledger:
         for position, (_, base) in enumerate(passed):
             self._trace(base, position, handed[position], leaving, certain, possible)
         for base in leaving:
-            flag = self.flags[base]
+            flag: Flag = self.flags[base]
             if flag is False:
                 continue
             holders = certain.get(base, []) + possible.get(base, [])
@@ -157,7 +157,7 @@ class Ledger:
                 continue  # It lives on inside a tensor, out of our reach.
             heirs = holders[:1] if base in certain else holders
             for position in heirs:
-                takes = flag
+                takes: Flag = flag
                 if base not in certain:
                     takes = at.both(flag, at.same_allocation(base, passed[position][0]))
                 handed[position].flag = at.either(handed[position].flag, takes)
