@@ -1,7 +1,27 @@
 """Turns MLIR programs on tensors into leak-free programs on memrefs."""
 
-from bufferize.api import run
-from bufferize.ir.errors import BufferizeError
+from __future__ import annotations
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bufferize.api import run
+    from bufferize.ir.errors import BufferizeError
+    from bufferize.report.model import Report
 
 __version__ = "0.1.0"
-__all__ = ["BufferizeError", "run"]
+__all__ = ["BufferizeError", "Report", "run"]
+
+_HOMES = {"BufferizeError": "ir.errors", "Report": "report.model", "run": "api"}
+
+
+def __getattr__(name: str) -> object:
+    # Importing the package loads nothing, so that a command is ready for Ctrl-C at once.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bufferize' has no attribute {name!r}")
+    return getattr(import_module(f"bufferize.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from bufferize import hosts
 from bufferize.ir.graph import Op
@@ -14,6 +15,10 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.options import Args, Layout, Options
 from bufferize.ops.registry import Models
 from bufferize.passes.pipeline import Job
+from bufferize.plugins import load_models
+
+Path: TypeAlias = str | os.PathLike[str]
+GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
 
 _FRAMES_PER_REGION = 12
 
@@ -45,22 +50,41 @@ def _options(args: str, allow_unknown_ops: bool) -> Options:
     )
 
 
+def _models(given: GivenModels) -> Models:
+    if given is None or isinstance(given, Mapping):
+        return Models(load_models((), given))
+    return Models(load_models([given] if isinstance(given, str | os.PathLike) else given))
+
+
 def run(
     module: Any,
     *,
     args: str = "preserve",
+    out_params: bool = False,
+    arena: bool = False,
+    arena_limit: int | None = None,
     allow_unknown_ops: bool = False,
-    models: Mapping[str, OpModel] | None = None,
+    models: GivenModels = None,
 ) -> None:
     """Bufferize a module in place. If this raises, the module is unchanged."""
-    options = _options(args, allow_unknown_ops)
+    options, known = _options(args, allow_unknown_ops), _models(models)
+    arena = arena or arena_limit is not None
     with editing(module) as root:
-        job = Job(root, Models(models), options)
+        job = Job(root, known, options)
         job.to_buffers()
-        job.free_buffers()
+        if out_params:
+            from bufferize.passes.out_params import return_through_arguments
+
+            return_through_arguments(job)
+        graph = job.free_buffers(recycle=not arena)
+        if arena:
+            from bufferize.passes.arena import plan
+
+            plan(job, graph, limit=arena_limit)
 
 
-def make_reference(module: Any, *, models: Mapping[str, OpModel] | None = None) -> None:
+def make_reference(module: Any, *, models: GivenModels = None) -> None:
     """Bufferize a module in place, in the plainest way: every tensor gets a buffer of its own."""
+    known = _models(models)
     with editing(module) as root:
-        Job(root, Models(models), _options(Args.PRESERVE, False)).run_reference()
+        Job(root, known, _options(Args.PRESERVE, False)).run_reference()

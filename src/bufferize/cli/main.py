@@ -26,6 +26,10 @@ def _parser() -> argparse.ArgumentParser:
         help="what public functions may do to their arguments: never write them (the default),"
         " write those that the program names as destinations, or also use them as scratch",
     )
+    add("--out-params", action="store_true")
+    add("--arena", action="store_true")
+    add("--arena-limit", type=int)
+    add("--models", action="append", default=[])
     add("--allow-unknown-ops", action="store_true", help="keep ops without a model on tensors")
     add("--mlir", default="mlir", metavar="PACKAGE", help="another build of MLIR's bindings")
     add("--emit-bytecode", action="store_true", help="write bytecode instead of text")
@@ -42,7 +46,15 @@ def _run(options: argparse.Namespace) -> int:
     name, data = files.display_name(options.input), files.read(options.input)
     context = text.new_context(options.mlir, allow_unregistered=True)
     module = text.parse(data, name, context, options.input)
-    api.run(module, args=options.args, allow_unknown_ops=options.allow_unknown_ops)
+    api.run(
+        module,
+        args=options.args,
+        out_params=options.out_params,
+        arena=options.arena,
+        arena_limit=options.arena_limit,
+        allow_unknown_ops=options.allow_unknown_ops,
+        models=options.models,
+    )
     host.verify(module.operation, "this is a fault in bufferize, or in a model given to it")
     output = text.serialise(
         module,
