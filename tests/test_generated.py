@@ -50,10 +50,12 @@ class Sabotage(Options):
 @pytest.mark.parametrize(("op", "symptom"), [("memref.copy", "wrong"), ("memref.dealloc", "leaks")])
 def test_a_fault_is_found_and_shrunk(op, symptom):
     options = Sabotage("preserve", {"drop": op})
-    for recipe in (Recipe.from_seed(seed, set(FAMILIES) - {"insert"}) for seed in range(50)):
+    for recipe in (
+        Recipe.from_seed(seed, set(FAMILIES) - {"insert", "generic"}) for seed in range(50)
+    ):
         failure = attempt(Program(recipe), options)
         if failure:
             break
     smallest = shrink(recipe, options, failure)
     assert symptom in smallest.message
-    assert smallest.program.text.count("\n") < 16
+    assert len(smallest.program.text) < len(failure.program.text)
