@@ -128,6 +128,13 @@ class TensorBuilder(ShapedBuilder):
     def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
         return self.value("tensor.empty", [self.index(size) for size in sizes], type_)
 
+    def dim(self, shaped: Value, axis: int) -> Extent:
+        """Ask a linalg op's destination instead of its result, which comes later."""
+        maker = shaped.op
+        if maker is not None and maker.sealed is not None and len(maker.results) == 1:
+            shaped = maker.operands[-1]
+        return super().dim(shaped, axis)
+
     def empty_like(self, tensor: Value) -> Value:
         if None not in tensor.shape:
             return self.empty(tensor.tensor)

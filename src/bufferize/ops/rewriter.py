@@ -36,7 +36,7 @@ class Rewriter(BufferBuilder):
 
     __slots__ = (
         *("state", "options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
-        *("_globals", "_place_maker", "_places"),
+        *("folded", "_globals", "_place_maker", "_places"),
     )
 
     def __init__(self, root: Op, state: State) -> None:
@@ -55,6 +55,8 @@ class Rewriter(BufferBuilder):
         """Allocations and views that may turn out not to be needed."""
         self.leftovers: list[Op] = []
         """Ops on tensors that are to go unless an op that stays on tensors uses them."""
+        self.folded: list[tuple[Value, Value]] = []
+        """Scalars and their replacements. That waits to the end, since slices mention scalars."""
         self._places: dict[Value, Place] = {}
         self._place_maker = Places()
         self._globals: dict[object, str] = {}
@@ -215,7 +217,9 @@ class Rewriter(BufferBuilder):
         sizes = self.sizes(into)
         for axis, (low, size) in enumerate(zip(part.offsets, part.sizes)):
             end = self.add(low, size)
-            for offsets[axis], sizes[axis] in ((0, low), (end, self.subtract(sizes[axis], end))):
+            sides: list[tuple[Extent, Extent]] = [(0, low), (end, self.subtract(sizes[axis], end))]
+            for start, width in sides:
+                offsets[axis], sizes[axis] = start, width
                 if 0 not in sizes:
                     side = Slice.dense(offsets, sizes)
                     self.fill(border, super().subview(into, side, statics(sizes)))

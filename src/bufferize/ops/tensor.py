@@ -28,6 +28,17 @@ class Empty(OpModel):
         rewriter.replace(op, rewriter.empty(op.result.tensor, op.operands))
 
 
+class Dim(Reader):
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        """A size that is known anyway keeps no buffer alive."""
+        buffer, axis = op.operands[0], op.operands[1].constant
+        if axis is None or not 0 <= axis < len(buffer.memref.shape or ()):
+            super().rewrite(op, rewriter)
+        else:
+            rewriter.folded.append((op.result, rewriter.index(rewriter.dim(buffer, axis))))
+            rewriter.replace(op)
+
+
 class FromElements(OpModel):
     pure = True
 
@@ -194,7 +205,7 @@ _INSERT_SLICE = SubsetInsertion(lambda op: Slice.of(op, 2))
 MODELS: dict[str, OpModel] = {
     "tensor.empty": Empty(),
     "tensor.from_elements": FromElements(),
-    "tensor.dim": Reader("memref.dim", contents=False, pure=True),
+    "tensor.dim": Dim("memref.dim", contents=False, pure=True),
     "tensor.rank": Reader("memref.rank", contents=False, pure=True),
     "tensor.extract": Reader("memref.load", pure=True),
     "tensor.insert": DestinationStyle([1], pure=True, becomes="memref.store"),

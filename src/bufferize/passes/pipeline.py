@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.program import WRITABLE, Analysis
+from bufferize.analysis.program import WRITABLE, Analysis, argument_modes
 from bufferize.analysis.records import Access
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
@@ -16,7 +16,10 @@ from bufferize.ops.rewriter import State
 from bufferize.passes.dead_code import remove_unused
 from bufferize.passes.deallocation import Convention, deallocate
 from bufferize.passes.one_shot import prepare, restrict
+from bufferize.passes.recycle import recycle_buffers
 from bufferize.passes.rewrite import rewrite
+from bufferize.passes.rotate import rotate_buffers
+from bufferize.passes.tensors import choose_destinations
 
 _ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
 _ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
@@ -36,11 +39,20 @@ class Job:
     def to_buffers(self) -> None:
         """The first half: the program is on memrefs, and nothing is freed yet."""
         self._expand()
-        rewrite(Analysis(self.root, self.models, self.options), self.state)
+        for function in self.tensor_results:
+            if not Function.is_declaration(function):
+                choose_destinations(function, self.models, argument_modes(function, self.options))
+        analysis = Analysis(self.root, self.models, self.options)
+        rewrite(analysis, self.state)
+        loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
+        rotate_buffers(loops, self.models)
 
     def free_buffers(self, recycle: bool = True) -> CallGraph:
         """The second half. With `recycle`, allocations are saved where the peak allows."""
-        return deallocate(self.root, self.models, self._convention)
+        graph = deallocate(self.root, self.models, self._convention)
+        if recycle:
+            recycle_buffers(graph, self.models)
+        return graph
 
     def run_reference(self) -> None:
         """Give every tensor value a buffer of its own, with no analysis and no optimisation."""
@@ -77,4 +89,5 @@ def _has_tensor_result(op: Op) -> bool:
 
 
 def _copy_everything(access: Access) -> Reason | None:
-    return None if access.op.name in _ONLY_LOOK else _ALWAYS
+    is_masked_result = access.op.name == "vector.yield"  # No copy can come between the two.
+    return None if is_masked_result or access.op.name in _ONLY_LOOK else _ALWAYS

@@ -301,7 +301,10 @@ class Flow:
         inits = self.passed(op.operands[first:])
         fixed = {lifetimes.views.get(result) for result in op.results}
         staying = fixed | lifetimes.used_within(op) if sole else set()
-        moved = {base: None for base in sole if base not in staying}
+        # Buffers that only take turns, and that nothing takes from the loop, stay where they are.
+        replaces = any(is_tracked(x) and lifetimes.base(x).op for hop in hops for x in hop.values)
+        takes = replaces or any(result.uses for result in filter(is_tracked, op.results))
+        moved = {base: None for base in sole if takes and base not in staying}
         entry = self._pool(op, self.ledger.hand_over(moved, inits, self.before(op)))
         self._absorb(carried, entry, op)
         exits = self._iterate(op, hops)

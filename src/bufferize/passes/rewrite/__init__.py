@@ -27,6 +27,8 @@ def rewrite(analysis: Analysis, state: State) -> None:
             BodyRewrite(analysis.decisions[scope], signatures, rewriter).run()
         if scope in signatures.types:
             signatures.finish(scope)
+    for old, new in reversed(rewriter.folded):
+        old.replace_with(new)
     for op in rewriter.leftovers:
         if op.parent is not None and not op.result.uses:
             op.erase()

@@ -1,0 +1,103 @@
+"""Saves allocations in a deallocated program, wherever that does not raise its peak.
+
+A buffer that has been freed serves the next allocation of its type instead, and one that each
+iteration of a sequential loop allocates and frees is made once, around the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.cost.profile import Profile
+from bufferize.cost.timeline import Buffer, Timeline, Timelines
+from bufferize.ir.graph import Block, Op
+from bufferize.ops.control import Loop
+from bufferize.ops.memref import HEAP
+from bufferize.ops.registry import Models
+
+_HOISTING_SLACK = 1.005
+"""An allocation in every iteration is worth a few bytes of peak."""
+
+
+def recycle_buffers(graph: CallGraph, models: Models) -> None:
+    if "memref.alloc" in graph.names:
+        for timeline in Timelines(graph, models).of.values():
+            if timeline.buffers:
+                _Recycler(timeline, models).run()
+
+
+class _Recycler:
+    def __init__(self, timeline: Timeline, models: Models) -> None:
+        self.timeline = timeline
+        self.models = models
+        self.profile = Profile(list(timeline.live))
+        self.made: dict[Op, Buffer] = {}
+        self.freed: dict[Op, Buffer] = {}
+        for buffer in timeline.buffers.values():
+            if models.of(buffer.op) is HEAP and not buffer.op.inherits:
+                self.made[buffer.op] = buffer
+                if len(buffer.frees) == 1 and not buffer.wanders:
+                    self.freed[buffer.frees[0]] = buffer
+        # With dynamic sizes it is not known where the peak is.
+        self.is_static = not any(buffer.op.operands for buffer in self.made.values())
+
+    def run(self) -> None:
+        for block in self.timeline.function.blocks():
+            self._block(block)
+
+    def _block(self, block: Block) -> None:
+        for op in block.ops:
+            for inner in op.blocks() if op.regions else ():
+                self._block(inner)
+                if isinstance(self.models.of(op), Loop):
+                    self._hoist(inner, op)
+        idle: dict[Hashable, list[Buffer]] = {}
+        for op in block.ops:
+            if op in self.freed:
+                idle.setdefault(_kind(self.freed[op]), []).append(self.freed[op])
+            elif op in self.made and (spare := idle.get(_kind(self.made[op]))):
+                self._reuse(spare, self.made[op])
+
+    def _reuse(self, spare: list[Buffer], new: Buffer) -> None:
+        old, profile = spare[-1], self.profile
+        gap = (old.last + 1, new.op.start - 1)
+        if gap[0] <= gap[1]:
+            limit = self.timeline.peak
+            if not self.is_static:
+                limit = max(self.timeline.live[step] for step in (old.last, new.op.start))
+            if profile.peak_within(*gap) + old.size > limit:
+                spare.clear()
+                return
+            profile.add(*gap, old.size)
+        spare.pop()
+        del self.freed[old.frees[0]]
+        old.frees[0].erase()
+        new.value.replace_with(old.value)
+        del self.made[new.op]
+        new.op.erase()
+        old.frees, old.last = new.frees, new.last
+        for free in new.frees:
+            if free in self.freed:
+                self.freed[free] = old
+
+    def _hoist(self, body: Block, loop: Op) -> None:
+        for free in body.ops:
+            buffer = self.freed.get(free)
+            if buffer is None or buffer.op.parent is not body:
+                continue
+            if any(size.block.owner is loop for size in buffer.op.operands):
+                continue
+            gaps = ((loop.start, buffer.first - 1), (buffer.last + 1, loop.end))
+            peak = max(self.profile.peak_within(*gap) for gap in gaps) + buffer.size
+            if peak <= self.timeline.peak * _HOISTING_SLACK and free.operands == [buffer.value]:
+                for gap in gaps:
+                    self.profile.add(*gap, buffer.size)
+                loop.block.insert(buffer.op, loop)
+                loop.block.insert(free, loop.next)
+                buffer.first = buffer.op.start = loop.start
+                buffer.last = loop.end
+
+
+def _kind(buffer: Buffer) -> Hashable:
+    return buffer.value.type, *buffer.op.operands

@@ -1,0 +1,74 @@
+"""A loop that makes its next value in a new buffer gets two buffers, which take turns."""
+
+from __future__ import annotations
+
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef
+from bufferize.ops.control import Loop
+from bufferize.ops.memref import Allocation, BufferView
+from bufferize.ops.registry import Models
+
+
+def rotate_buffers(loops: list[Op], models: Models) -> None:
+    """Runs before deallocation, on loops whose `note` has the arguments that are theirs alone."""
+    for op in loops:
+        model = models.of(op)
+        if isinstance(model, Loop) and op.note and op.parent is not None:
+            _rotate(op, model, models)
+
+
+def _base(value: Value, models: Models) -> Value:
+    while value.op is not None and isinstance(models.of(value.op), BufferView):
+        value = value.op.operands[0]
+    return value
+
+
+def _rotate(op: Op, model: Loop, models: Models) -> None:
+    hops, carried, first = model.hops(op), list(model.carried(op)), model.first_init(op)
+    end = hops[-1].terminator
+    bases = [_base(value, models) for value in hops[-1].values]
+    # Anything else, such as the result of a branch, might be the old buffer in disguise.
+    if any(
+        type(x.type) is MemRef and x.op is not None and not _is_new(x.op, models) for x in bases
+    ):
+        return
+    old = dict(zip(carried, carried)) if len(hops) == 1 else dict(zip(hops[0].values, hops[0].args))
+    counts = dict.fromkeys(bases, 0)
+    for base in bases:
+        counts[base] += 1
+    spares: list[tuple[int, Op, Value]] = []
+    for position, (arg, new) in enumerate(zip(carried, bases)):
+        is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
+        maker = new.op
+        if is_free and maker and maker.parent is end.block and not maker.operands:
+            if hops[-1].values[position].type == arg.type == new.type:
+                spares.append((position, maker, old[arg]))
+    if spares:
+        inits = op.operands[first:]
+        _carry(op, model, [(maker, given) for _, maker, given in spares])
+        trips = model.trip_count(op)
+        for position, maker, _ in spares if trips is not None else ():
+            op.results[position].replace_with(
+                maker.result if trips and trips % 2 else inits[position]
+            )
+
+
+def _is_new(op: Op, models: Models) -> bool:
+    model = models.of(op)
+    return isinstance(model, Allocation) and model.hoistable and model.on_heap
+
+
+def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:
+    """Make each allocation before the loop, and hand the next iteration the old buffer for it."""
+    hops, first = model.hops(op), model.first_init(op)
+    blocks = [hop.terminator.block for hop in hops]
+    args = [[block.add_arg(Value(x.result.type, block)) for x, _ in spares] for block in blocks]
+    for hop, given in zip(hops[:-1], args):
+        hop.terminator.set_operands(hop.terminator.operands + given)
+    for (maker, _), arg in zip(spares, args[-1]):
+        maker.result.replace_with(arg)
+        op.block.insert(maker, op)
+    end = hops[-1].terminator
+    end.set_operands(end.operands + [old for _, old in spares])
+    model.set_inits(op, op.operands[first:] + [maker.result for maker, _ in spares], first)
+    op.set_results(op.results + [Value(maker.result.type, op) for maker, _ in spares])

@@ -1,0 +1,114 @@
+"""Tells whether building a value inside a larger buffer would raise the peak."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bufferize.cost.profile import Profile, live_bytes
+from bufferize.ir.graph import Op
+from bufferize.ops.model import Use
+from bufferize.passes.tensors.strides import use_at
+from bufferize.passes.tensors.survey import STEP, Content, Kind, Survey
+
+_MAX_PIECES = 128
+
+
+class _Storage:
+    """A buffer that contents hand on to each other, with the steps at which it is alive."""
+
+    __slots__ = ("first", "last", "size")
+
+    def __init__(self, first: int, size: int) -> None:
+        self.first = self.last = first
+        self.size = size
+
+
+class Budget:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self._storage: dict[Content, _Storage] = {}
+        self._profile: Profile | None = None
+        self._floor = 0
+        """The peak if no insertion had to hold both its source and its destination."""
+
+    def _measure(self) -> Profile:
+        survey, storages = self.survey, self._storage
+        insertions = []
+        for op, uses in survey.uses.items():
+            for use in uses:
+                if use.writes and use.targets:
+                    self._place(use)
+                    insertions += [op.start // STEP] * (use.source is not None)
+            for result in op.results:
+                content = survey.content.get(result)
+                if content and content.kind is Kind.FREE and content not in storages:
+                    storages[content] = _Storage(op.start // STEP, content.size)
+        for content, storage in storages.items():
+            storage.last = max(storage.last, content.last // STEP)
+        spans = [(x.first, x.last, x.size) for x in set(storages.values())]
+        live = live_bytes(survey.point // STEP + 1, spans)
+        profile = Profile(list(live))
+        for step in insertions:
+            live[step] = 0
+        self._floor = max(live)
+        return profile
+
+    def _place(self, use: Use) -> None:
+        survey = self.survey
+        result, start = survey.content[use.targets[0]], survey.content[use.value]
+        if use in survey.open:
+            start = next((survey.content[value] for value in survey.choices(use)), result)
+        elif start.kind is Kind.NAMED:
+            self._storage[result] = _Storage(0, 0)
+            return
+        storage = self._storage.get(start)
+        if storage is None or (start.last > use.op.start and use.value not in survey.partial):
+            storage = _Storage(use.op.start // STEP, result.size)
+        self._storage[result] = storage
+
+    def allows(self, moving: Sequence[Content], anchor: Op, is_root: bool, insertion: Use) -> bool:
+        """If so, the move is taken into account from now on."""
+        if not insertion.targets or self.survey.content[insertion.value].kind is Kind.NAMED:
+            return True
+        profile = self._profile = self._profile or self._measure()
+        old = self._storage.get(moving[0])
+        new = self._storage.get(self.survey.content[insertion.targets[0]])
+        if old is None or new is None or old is new:
+            return True
+        step = anchor.start // STEP
+        first, last = min(step, new.first), max(old.last, new.last)
+        ends = old.first if is_root else step + 1
+        changes = [
+            (ends, old.last, -old.size),
+            (first, new.first - 1, new.size),
+            (new.last + 1, last, new.size),
+        ]
+        followers = self._later_pieces(insertion, new) if first < new.first else {}
+        changes += [(made + 1, piece.last, -piece.size) for piece, made in followers.items()]
+        allowed = max(self._floor, profile.peak_within(first, old.last))
+        for change in changes:
+            profile.add(*change)
+        if profile.peak_within(first, old.last) > allowed:
+            for low, high, size in changes:
+                profile.add(low, high, -size)
+            return False
+        old.last, new.first, new.last = ends - 1, first, last
+        for piece, made in followers.items():
+            piece.last = made
+        self._storage.update(dict.fromkeys(moving, new))
+        return True
+
+    def _later_pieces(self, insertion: Use, whole: _Storage) -> dict[_Storage, int]:
+        """Once the destination exists, the other pieces go into it as soon as they are made."""
+        pieces, value = {}, insertion.targets[0]
+        while len(value.uses) == 1 and len(pieces) < _MAX_PIECES:
+            ((user, index),) = value.uses
+            use = use_at(self.survey.models, user, index)
+            if use is None or use.source is None or not use.targets:
+                break
+            content, value = self.survey.content[user.operands[use.source]], use.targets[0]
+            piece, maker = self._storage.get(content), content.value.op
+            if piece is None or piece is whole or maker is None:
+                break
+            pieces[piece] = min(piece.last, maker.end // STEP)
+        return pieces

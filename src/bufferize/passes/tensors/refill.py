@@ -1,0 +1,78 @@
+"""Exporters start many accumulators from one fill. Filling each again beats copying that one."""
+
+from __future__ import annotations
+
+from bufferize.ir.attributes import Elements
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import Tensor, is_static
+from bufferize.ops import linalg
+from bufferize.ops.arith import Constant
+from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.control import Loop
+from bufferize.ops.registry import Models
+
+
+def refill(ops: list[Op], models: Models) -> None:
+    for op in ops:
+        if len(op.results) != 1 or not _is_cheap(op, models):
+            continue
+        value = op.result
+        uses = list(value.uses)
+        is_private = len(uses) == 1 and uses[0][0].parent is op.parent and bool(op.operands)
+        for user, index in () if is_private else uses:
+            if _updates(user, index, models):
+                user.set_operand(index, _again(op, user, models))
+        if not value.uses:
+            op.erase()
+
+
+def _is_cheap(op: Op, models: Models) -> bool:
+    """Whether the op only repeats a scalar, or a smaller tensor."""
+    type_ = op.result.type
+    if type(type_) is not Tensor:
+        return False
+    model = models.of(op)
+    if isinstance(model, Constant):
+        contents = op.attr("value")
+        is_splat = isinstance(contents, Elements) and contents.splat is not None
+        return is_splat and is_static(type_.shape)
+    if model is not linalg.STRUCTURED or len(op.operands) != 2 or models.uses(op)[-1].reads:
+        return False
+    if op.name == "linalg.fill":
+        return True
+    source = op.operands[0].type
+    is_smaller = not isinstance(source, Tensor) or len(source.shape or ()) < len(op.result.shape)
+    return is_smaller and linalg.forwarded_input(op) == 0
+
+
+def _updates(user: Op, index: int, models: Models) -> bool:
+    model = models.of(user)
+    if isinstance(model, Loop):
+        position = index - model.first_init(user)
+        return model.hops(user)[-1].values[position] is not model.carried(user)[position]
+    return any(
+        use.index == index and use.reads and use.writes and not use.pinned
+        for use in models.uses(user)
+    )
+
+
+def _again(op: Op, user: Op, models: Models) -> Value:
+    builder = TensorBuilder(user.block, user, op)
+    while models.of(builder.block.owner).closed:
+        builder.before, builder.block = builder.block.owner, builder.block.owner.block
+    type_ = op.result.tensor
+    if not op.operands:
+        scalar = builder.value(op.name, (), type_.element, {"value": op.attr("value").splat})
+        return builder.fill(scalar, builder.empty(type_))
+    source, out = op.operands[0], builder.empty_like(op.operands[1])
+    if source.type == type_.element and op.name == "linalg.fill":
+        return builder.fill(source, out)
+    maps = linalg.indexing_maps(op)
+    if maps and linalg.is_permutation(maps[1]) and linalg.forwarded_input(op) == 0:
+        return builder.generic([source], out, maps, lambda _, elements: elements[0])
+    if op.regions:
+        return op.result
+    twin = op.clone()
+    twin.set_operand(1, out)
+    builder.block.insert(twin, builder.before)
+    return twin.result

@@ -1,0 +1,200 @@
+"""Order the pure ops of each block for a lower peak. The original order is one candidate.
+
+The other computes each value only when it is needed, deepest operand first, and runs an op at once
+if that frees at least as much as it takes. Ops with effects keep their order, and nothing moves up
+past one, since it may be a check. Whoever read a value before its update still does.
+"""
+
+from __future__ import annotations
+
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.types import MemRef
+from bufferize.passes.tensors.survey import Content, Kind, Survey
+
+_MIN_OPS = 6
+_WORTHWHILE = 0.98
+
+
+class Task:
+    """An op, with all that it holds."""
+
+    __slots__ = ("depth", "makes", "needs", "op", "reads", "users", "waiting")
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.reads: list[Content] = []
+        """The contents made in this block that it reads, each once."""
+        self.makes: list[tuple[Content, list[Content]]] = []
+        """Each content that it makes, with those whose buffer that can take if they die here."""
+        self.needs: list[Task] = []
+        self.users: list[Task] = []
+        self.waiting = self.depth = 0
+
+
+def schedule(survey: Survey) -> bool:
+    """Returns whether anything moved."""
+    return any([_schedule(block, survey) for block in survey.blocks])  # noqa: C419
+
+
+def _schedule(block: Block, survey: Survey) -> bool:
+    ops = block.ops
+    if len(ops) < _MIN_OPS or sum(op in survey.uses for op in ops) < _MIN_OPS:
+        return False
+    tasks, readers = _tasks(ops, survey)
+    original, floor = _peak(tasks, readers)
+    if floor >= original * _WORTHWHILE:
+        return False
+    _link(tasks, survey)
+    order = _Lazy(readers).order(tasks)
+    if _peak(order, readers)[0] >= original * _WORTHWHILE:
+        return False
+    for task in order:
+        block.insert(task.op, None)
+    return True
+
+
+def _tasks(ops: list[Op], survey: Survey) -> tuple[list[Task], dict[Content, list[Task]]]:
+    contents = survey.content
+    readers: dict[Content, list[Task]] = {}
+    tasks = [Task(op) for op in ops]
+    for task in tasks:
+        op = task.op
+        for inner in (op, *op.walk()) if op.regions else (op,):
+            for use in survey.uses.get(inner, ()):
+                content = contents[use.value]
+                if use.reads and content in readers and task not in readers[content][-1:]:
+                    readers[content].append(task)
+                    task.reads.append(content)
+        for result in op.results:
+            content = contents.get(result)  # type: ignore[assignment]
+            if content and content.value is result and content.kind is Kind.FREE:
+                readers[content] = []
+                task.makes.append((content, _heirlooms(op, content, survey)))
+    return tasks, readers
+
+
+def _heirlooms(op: Op, made: Content, survey: Survey) -> list[Content]:
+    uses = survey.uses[op]
+    for use in uses[-8:]:
+        if use.writes and made.value in use.targets:
+            if use.reads:
+                return [survey.content[use.value]]
+            return [
+                survey.content[other.value]
+                for other in uses
+                if use.lockstep
+                and other.lockstep
+                and other.reads
+                and other.value.type == use.value.type
+                and other.value not in survey.partial
+            ]
+    return []
+
+
+def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
+    """The bytes that a task would allocate now, and those that it would free, net of reuse."""
+    dying = [content for content in task.reads if remaining[content] == 1]
+    allocated = 0
+    for made, heirlooms in task.makes:
+        for content in heirlooms:
+            if content in dying:
+                dying.remove(content)
+                break
+        else:
+            allocated += made.size
+        if not remaining[made]:
+            dying.append(made)
+    return allocated, sum([content.size for content in dying])
+
+
+def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, int]:
+    """The peak of an order, and what a single task needs in any order."""
+    remaining = {content: len(tasks) for content, tasks in readers.items()}
+    live = peak = floor = 0
+    for task in order:
+        if task.reads or task.makes:
+            allocated, freed = _taken(task, remaining)
+            needed = allocated
+            for content in task.reads:
+                remaining[content] -= 1
+                needed += content.size
+            peak, floor = max(peak, live + allocated), max(floor, needed)
+            live += allocated - freed
+    return peak, floor
+
+
+def _link(tasks: list[Task], survey: Survey) -> None:
+    task_of = {task.op: task for task in tasks}
+    looked: dict[Content, list[Task]] = {}
+    effect: Task | None = None
+    for task in tasks:
+        op = task.op
+        needs: dict[Task | None, None] = {effect: None}
+        has_effect = not survey.models.is_pure(op)
+        for inner in (op, *op.walk()) if op.regions else (op,):
+            for value in inner.inputs():
+                needs[task_of.get(value.owner)] = None  # type: ignore[arg-type]
+                has_effect = has_effect or type(value.type) is MemRef
+            for use in survey.uses.get(inner, ()):
+                content = survey.content[use.value]
+                if use.writes and use not in survey.open:
+                    needs.update(dict.fromkeys(looked.pop(content, ())))
+                if use.reads:
+                    looked.setdefault(content, []).append(task)
+        task.needs = [need for need in needs if need is not None and need is not task]
+        task.waiting = len(task.needs)
+        for need in task.needs:
+            need.users.append(task)
+            task.depth = max(task.depth, need.depth + bool(task.makes))
+        effect = task if has_effect else effect
+
+
+class _Lazy:
+    def __init__(self, readers: dict[Content, list[Task]]) -> None:
+        self.readers = readers
+        self.remaining = {content: len(tasks) for content, tasks in readers.items()}
+        self.done: dict[Task, None] = {}
+
+    def order(self, tasks: list[Task]) -> list[Task]:
+        *body, end = tasks
+        end.waiting += 1
+        self._run([task for task in reversed(body) if not task.waiting and not task.makes])
+        for task in body:
+            if end in task.users[-1:] or not task.users:
+                self._demand(task)
+        for task in body:
+            self._demand(task)
+        return [*self.done, end]
+
+    def _demand(self, goal: Task) -> None:
+        stack = [goal]
+        while stack:
+            task = stack[-1]
+            if task in self.done:
+                stack.pop()
+            elif task.waiting:
+                missing = [need for need in task.needs if need not in self.done]
+                stack += sorted(missing, key=lambda need: need.depth)
+            else:
+                self._run([stack.pop()])
+
+    def _run(self, ready: list[Task]) -> None:
+        done, remaining = self.done, self.remaining
+        while ready:
+            task = ready.pop()
+            if task in done:
+                continue
+            done[task] = None
+            hopeful = []
+            for content in task.reads:
+                remaining[content] -= 1
+                if remaining[content] == 1:
+                    hopeful += [x for x in self.readers[content] if x not in done]
+            for user in reversed(task.users):
+                user.waiting -= 1
+                hopeful.append(user)
+            for other in hopeful:
+                if not other.waiting:
+                    allocated, freed = _taken(other, remaining)
+                    if freed >= allocated:
+                        ready.append(other)

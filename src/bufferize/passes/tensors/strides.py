@@ -1,0 +1,75 @@
+"""Follows a value's views, to learn whether it could live with a layout that is not dense."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from bufferize.ir import layouts
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import statics
+from bufferize.ir.types import MemRef
+from bufferize.ops import strided_view
+from bufferize.ops.model import PART, Use
+from bufferize.ops.registry import Models
+from bufferize.ops.tensor import groups_of
+
+_MAX_VIEWS = 512
+
+
+def dense(value: Value) -> MemRef:
+    return MemRef(value.tensor.shape, value.tensor.element)
+
+
+def use_at(models: Models, user: Op, index: int) -> Use | None:
+    for use in models.uses(user):
+        if use.index == index:
+            return use
+    return None
+
+
+def is_view(use: Use) -> bool:
+    """Whether `viewed` knows the op."""
+    if use.relation is PART:
+        return not use.writes
+    return use.op.name in ("tensor.expand_shape", "tensor.collapse_shape", strided_view.NAME)
+
+
+def viewed(use: Use, source: MemRef) -> MemRef | None:
+    """The type of the view's result. None if it would take a copy."""
+    op, shape = use.op, use.op.result.shape
+    if use.part is not None:
+        offsets, sizes, steps = map(statics, use.part)
+        return layouts.sliced(source, offsets, sizes, steps, shape)
+    if op.name == "tensor.expand_shape":
+        return layouts.expanded(source, groups_of(op), shape)
+    if op.name == "tensor.collapse_shape":
+        return layouts.collapsed(source, groups_of(op), shape)
+    return MemRef(
+        shape, source.element, strided_view.layout(layouts.strided(source), op.ints("axes"))
+    )
+
+
+def survives(
+    value: Value,
+    type_: MemRef,
+    models: Models,
+    accepts: Callable[[Use, MemRef], bool],
+    apart_from: Op | None = None,
+) -> bool:
+    """Whether its views need no copy under `type_`, and `accepts` takes every other use."""
+    pending = [(value, type_)]
+    for value, type_ in pending:
+        for user, index in value.uses:
+            use = use_at(models, user, index)
+            if use is None or len(pending) > _MAX_VIEWS:
+                return False
+            if user is apart_from:
+                continue
+            if not is_view(use):
+                if not accepts(use, type_):
+                    return False
+            elif (result := viewed(use, type_)) is not None:
+                pending.append((user.result, result))
+            else:
+                return False
+    return True

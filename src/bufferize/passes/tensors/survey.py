@@ -1,0 +1,237 @@
+"""Who reads what last, and which buffers may be reused. A quick estimate, not a proof."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+
+from bufferize.cost.profile import estimated_bytes
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import Tensor
+from bufferize.ops.control import Branching, Call, Loop, SharedOutputs
+from bufferize.ops.model import RESHAPED, SAME, UNKNOWN, OpModel, Use, tensor_positions
+from bufferize.ops.options import Args
+from bufferize.ops.registry import Models
+from bufferize.ops.tensor import Empty
+
+STEP = 1 << 24
+"""The distance between the numbers of two ops, which leaves room for those that move."""
+_FEW = 64
+"""Results of ops with more tensor operands than this are not worth a search through those."""
+_MAX_ARMS = 8
+
+
+class Kind(IntEnum):
+    """Whose buffer it is."""
+
+    EMPTY = 0
+    """No buffer yet."""
+    FREE = 1
+    """Ours, to use for anything."""
+    NAMED = 2
+    """To be written where the program says so, and nowhere else."""
+    READ_ONLY = 3
+
+
+class Content:
+    """What one op computes, or one block receives. Its views show the same content."""
+
+    __slots__ = ("kind", "last", "last_look", "loop", "reads", "size", "value")
+
+    def __init__(self, value: Value, kind: Kind, loop: int) -> None:
+        self.value = value
+        self.kind = kind
+        self.size = estimated_bytes(value.type)
+        self.loop = loop
+        """How many repeating ops are around it."""
+        self.reads = [0]
+        """When it is read, in order. A read in a loop that it comes from outside of lasts."""
+        self.last = 0
+        self.last_look = 0
+        """When it is last read by an op that does not update it."""
+
+
+class Survey:
+    def __init__(self, function: Op, models: Models, modes: Mapping[int, Args]) -> None:
+        self.function = function
+        self.models = models
+        self.content: dict[Value, Content] = {}
+        self.partial: set[Value] = set()
+        """Views that are not all of their content, in its order."""
+        self.uses: dict[Op, Sequence[Use]] = {}
+        """For the ops on tensors. An op comes after those that it holds."""
+        self.blocks: list[Block] = []
+        self.open: dict[Use, None] = {}
+        """Unread destinations that are ours to choose."""
+        self.confined: set[Content] = set()
+        """Built inside another buffer, which they must not hand on."""
+        self.point = 0
+        self._unread: list[tuple[Use, int]] = []
+        self._loops: list[Op] = []
+        self._parallel = 0
+        self._arms: dict[Block, tuple[Block, ...]] = {}
+        """For a block, the branches that it is in and that have others after them."""
+        self._read_in_loop: list[list[Content]] = []
+        kinds = {Args.PRESERVE: Kind.READ_ONLY, Args.UPDATE: Kind.NAMED, Args.DONATE: Kind.FREE}
+        for position, mode in modes.items():
+            self._add(function.body.args[position], kinds[mode])
+        self._scan_regions(function)
+
+    def last_read(self, content: Content, seen_from: Op) -> int:
+        """Leaves out the branches that do not run if `seen_from` does."""
+        last = content.last
+        for arm in self._arms.get(seen_from.block, ()):
+            if arm.terminator.end < last < arm.owner.end:
+                last = content.reads[bisect_right(content.reads, arm.terminator.end) - 1]
+        return last
+
+    def choices(self, use: Use) -> list[Value]:
+        """For an unread destination, the inputs that die at its op and could take its place."""
+        found = []
+        for other in self.uses[use.op] if use.lockstep else ():
+            if other.lockstep and other.reads and not other.writes:
+                value = other.value
+                content = self.content[value]
+                if (
+                    content.kind is Kind.FREE
+                    and self.last_read(content, use.op) == use.op.start
+                    and value.type == use.value.type
+                    and value not in self.partial
+                    and content not in self.confined
+                ):
+                    found.append(value)
+        return found
+
+    def _add(self, value: Value, kind: Kind) -> None:
+        self.content[value] = Content(value, kind, len(self._loops))
+
+    def _scan_regions(self, op: Op) -> None:
+        for region in op.regions:
+            arms = self._arms.get(op.parent, ()) if op.parent else ()
+            if len(region) == 1 and region is not op.regions[-1] and not self.models.of(op).repeats:
+                arms = (*arms[-_MAX_ARMS:], region[0])
+            for block in order.reachable(region):
+                if arms:
+                    self._arms[block] = arms
+                for arg in block.args:
+                    if type(arg.type) is Tensor and arg not in self.content:
+                        self._add(arg, Kind.NAMED)
+                self._scan(block)
+
+    def _scan(self, block: Block) -> None:
+        models, unread = self.models, len(self._unread)
+        for op in block.ops:
+            op.start = op.end = self.point = self.point + STEP
+            if op.regions:
+                self._scan_nest(op, models.of(op))
+                continue
+            for value in op.operands:
+                if type(value.type) is Tensor:
+                    self._visit(op, models.of(op), models.uses(op))
+                    break
+            else:
+                if op.results and any(type(value.type) is Tensor for value in op.results):
+                    self._visit(op, models.of(op), ())
+        self.blocks.append(block)
+        for use, parallel in self._unread[unread:]:
+            if self._is_open(use, parallel):
+                self.open[use] = None
+        del self._unread[unread:]
+
+    def _is_open(self, use: Use, parallel: int) -> bool:
+        """The program's own choice stands if it names a buffer that the result can stay in."""
+        value = use.value
+        content = self.content[value]
+        if content.kind in (Kind.EMPTY, Kind.READ_ONLY) or content.loop < parallel:
+            return True
+        if value in self.partial:
+            return False
+        is_ours = content.kind is Kind.FREE and content.value.op is not None
+        return is_ours or content.last > use.op.start
+
+    def _scan_nest(self, op: Op, model: OpModel) -> None:
+        outer = self._parallel
+        if model.repeats:
+            self._loops.append(op)
+            self._read_in_loop.append([])
+            self._parallel = len(self._loops) if model.parallel else outer
+        self._scan_regions(op)
+        op.end = self.point = self.point + STEP
+        if model.repeats:
+            self._loops.pop()
+            self._parallel = outer
+            for content in self._read_in_loop.pop():
+                content.last = content.last_look = op.end
+                content.reads.append(op.end)
+        if isinstance(model, Loop):
+            self._visit(op, model, loop_uses(op, model))
+        else:
+            self._visit(op, model, self.models.uses(op))
+
+    def _visit(self, op: Op, model: OpModel, uses: Sequence[Use]) -> None:
+        self.uses[op] = uses
+        contents, depth = self.content, len(self._loops)
+        for use in uses:
+            if use.value not in contents:  # Used above its definition.
+                self._add(use.value, Kind.READ_ONLY)
+            content = contents[use.value]
+            if _is_view(use, model, uses):
+                contents[view := use.targets[0]] = content
+                if use.relation not in (SAME, RESHAPED) or use.value in self.partial:
+                    self.partial.add(view)
+                continue
+            if use.reads or (use.targets and not use.writes):
+                if content.last < op.start:
+                    content.last = op.start
+                    content.reads.append(op.start)
+                if not use.writes:
+                    content.last_look = content.last
+                if content.loop < depth:
+                    self._read_in_loop[content.loop].append(content)
+            if use.writes and not use.reads and use.targets and not use.pinned:
+                self._unread.append((use, self._parallel))
+        for result in op.results:
+            if type(result.type) is Tensor and result not in contents:
+                self._add(result, self._kind(op, model, result, uses))
+
+    def _kind(self, op: Op, model: OpModel, result: Value, uses: Sequence[Use]) -> Kind:
+        for use in uses if len(uses) < _FEW else ():
+            if use.writes and result in use.targets:
+                content = self.content[use.value]
+                if use.value in self.partial and content.kind is not Kind.EMPTY:
+                    self.partial.add(result)
+                return Kind.NAMED if content.kind is Kind.NAMED else Kind.FREE
+        if isinstance(model, Empty):
+            return Kind.EMPTY
+        if model.is_read_only(op):
+            return Kind.READ_ONLY
+        if model.loads(op) is not None or model.is_undefined(op) or len(uses) >= _FEW:
+            return Kind.NAMED
+        sources = [use.value for use in uses if result in use.targets]
+        if isinstance(model, (Call, Loop, SharedOutputs)):
+            sources = [use.value for use in uses]
+        elif isinstance(model, Branching):
+            sources = [end.operands[op.results.index(result)] for end in model.exits(op)]
+        is_named = any(self.content[source].kind is Kind.NAMED for source in sources)
+        return Kind.NAMED if is_named else Kind.FREE
+
+
+def _is_view(use: Use, model: OpModel, uses: Sequence[Use]) -> bool:
+    if use.writes or not model.pure or len(use.targets) != 1 or use.targets[0].owner is not use.op:
+        return False
+    return use.relation is not UNKNOWN or len(uses) == 1
+
+
+def loop_uses(op: Op, model: Loop) -> list[Use]:
+    """Assume that each result is its initial value, updated in place."""
+    first, hops = model.first_init(op), model.hops(op)
+    results = dict(enumerate(op.results))
+    if len(hops) > 1:
+        position = {arg: k for k, arg in enumerate(model.carried(op))}
+        results = {position[x]: y for x, y in zip(hops[0].values, op.results) if x in position}
+    return [
+        Use(op, index, True, True, results.get(index - first))
+        for index in tensor_positions(op.operands)
+    ]

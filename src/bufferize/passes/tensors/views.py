@@ -1,0 +1,107 @@
+"""Read a transpose or a broadcast through a view, where that is no slower and needs no copy."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from bufferize.cost.profile import estimated_bytes
+from bufferize.ir import layouts
+from bufferize.ir.attributes import COMPUTED, ZERO
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops import linalg, strided_view
+from bufferize.ops.control import Loop
+from bufferize.ops.model import Use
+from bufferize.ops.registry import Models
+from bufferize.passes.tensors import strides
+
+_CACHE_BYTES = 32 << 10
+"""What fits the smallest data cache, where the order of accesses hardly matters."""
+_USES_TO_CHECK = 16
+_ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
+
+
+def read_through_views(ops: list[Op], models: Models) -> None:
+    types: dict[Value, MemRef] = {}
+    for op in ops:
+        axes = _axes(op, models) if len(op.operands) == 2 and op.parent is not None else None
+        if axes is None or _is_updated(op.operands[0], models):
+            continue
+        source, result = op.operands[0], op.result
+        layout = strided_view.layout(layouts.strided(_type_of(source, types, models)), axes)
+        type_ = MemRef(result.shape, result.tensor.element, layout)
+        is_small = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
+        accepts = _only_reads if is_small else _reads_in_order
+        if strides.survives(result, type_, models, accepts):
+            view = strided_view.build(Builder.ahead_of(op), source, axes, result)
+            result.replace_with(view)
+            op.erase()
+            types[view] = type_
+
+
+def _axes(op: Op, models: Models) -> list[int] | None:
+    """If the op only rearranges or repeats its input: where each dimension of the result is."""
+    if models.of(op) is not linalg.STRUCTURED or linalg.forwarded_input(op) != 0:
+        return None
+    if op.name == "linalg.copy" or type(op.operands[0].type) is not Tensor or not op.results:
+        return None
+    maps = linalg.indexing_maps(op)
+    if maps is None or not linalg.is_permutation(maps[1]) or COMPUTED in maps[0].results:
+        return None
+    read = maps[0].results
+    if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
+        return None
+    axes = [read.index(dim) if dim in read else strided_view.REPEATED for dim in maps[1].results]
+    source, shape = op.operands[0].shape, op.result.shape
+    is_known = all(
+        size is not None if axis == strided_view.REPEATED else size == source[axis]
+        for axis, size in zip(axes, shape)
+    )
+    return axes if is_known else None
+
+
+def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef:
+    """The likely type of a value's buffer: dense, but for the views that lead to it."""
+    views = []
+    while value not in known and value.op is not None:
+        use = strides.use_at(models, value.op, 0)
+        if use is None or not strides.is_view(use):
+            break
+        views.append(use)
+        value = use.value
+    type_ = known.get(value) or strides.dense(value)
+    for use in reversed(views):
+        result = use.op.result
+        type_ = known[result] = strides.viewed(use, type_) or strides.dense(result)
+    return type_
+
+
+def _is_updated(value: Value, models: Models) -> bool:
+    """A view that outlives an update of its source would cost the very copy that it saves."""
+    for user, index in islice(value.uses, _USES_TO_CHECK):
+        use = strides.use_at(models, user, index)
+        if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
+            return True
+    return False
+
+
+def _only_reads(use: Use, type_: MemRef) -> bool:
+    op = use.op
+    is_linalg = op.name.startswith("linalg.") and (op.sealed is not None or bool(op.regions))
+    return not use.writes and (is_linalg or op.name in _ANY_LAYOUT)
+
+
+def _reads_in_order(use: Use, type_: MemRef) -> bool:
+    """An op that reads each element many times has to walk along memory in its innermost loop."""
+    op = use.op
+    if not _only_reads(use, type_):
+        return False
+    maps = op.attr("indexing_maps") or linalg.indexing_maps(op)
+    if op.name in _ANY_LAYOUT or maps is None:
+        return op.name in _ANY_LAYOUT
+    read = maps[use.index]
+    if len(set(read.results) - {ZERO}) == read.dims:
+        return True
+    steps = dict(zip(read.results, layouts.strided(type_).strides))
+    return COMPUTED not in steps and steps.get(read.dims - 1, 0) in (0, 1)
