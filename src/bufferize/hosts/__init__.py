@@ -20,10 +20,17 @@ class Host(Protocol):
 
 
 def lift(target: Any, verified: bool = False) -> Host:
-    """Verify and lift a module or an op of any supported framework, which stays unchanged."""
+    """Lift a module or an op of any supported framework, which stays unchanged.
+
+    MLIR's are verified first. xDSL's are not: its verifier rejects some valid programs.
+    """
     packages = [cls.__module__ for cls in type(target).__mro__]
     if any("._mlir_libs" in package for package in packages):
         from bufferize.hosts.mlir.host import MlirHost
 
         return MlirHost(target.operation, verified)
+    if "xdsl.ir.core" in packages and hasattr(target, "regions"):
+        from bufferize.hosts.xdsl.host import XdslHost
+
+        return XdslHost(target)
     raise TypeError(f"expected a module or an op of MLIR or xDSL, not {type(target).__name__}")

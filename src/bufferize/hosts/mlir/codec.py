@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import load, package_of, source_locations
+from bufferize.hosts.shapes import shape_from, sizes_from
 from bufferize.ir.attributes import (
     COMPUTED,
-    DYNAMIC,
     UNIT,
     ZERO,
     AffineMap,
@@ -22,15 +24,7 @@ from bufferize.ir.attributes import (
     Unit,
 )
 from bufferize.ir.errors import Location
-from bufferize.ir.types import FunctionType, MemRef, Scalar, Shape, Strided, Tensor, Type
-
-
-def _shape(sizes: list[int]) -> Shape:
-    return tuple([None if size == DYNAMIC else size for size in sizes])
-
-
-def _sizes(shape: Shape) -> list[int]:
-    return [DYNAMIC if size is None else size for size in shape]
+from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor, Type
 
 
 class Codec:
@@ -38,11 +32,25 @@ class Codec:
 
     def __init__(self, ir: Any) -> None:
         self.ir = ir
+        self.name_of: Callable[[Any], str] = attrgetter("name")
+        self.block_of: Callable[[Any], Any] = attrgetter("block")
+        self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("arguments")
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
         self._attributes: dict[Any, Attribute] = {}
         self._host_attributes: dict[Any, Any] = {}
+
+    def walk(self, root: Any) -> list[Any]:
+        found: list[Any] = []
+        append, advance = found.append, self.ir.WalkResult.ADVANCE
+
+        def visit(op: Any) -> Any:
+            append(op)
+            return advance
+
+        root.walk(visit, self.ir.WalkOrder.PRE_ORDER)
+        return found
 
     def attribute(self, origin: Any, name: str) -> Attribute | None:
         attributes = origin.attributes
@@ -91,7 +99,7 @@ class Codec:
         ir = self.ir
         if isinstance(host, ir.RankedTensorType):
             encoding = None if host.encoding is None else self.decode(host.encoding)
-            return Tensor(_shape(host.shape), self.decode_type(host.element_type), encoding)
+            return Tensor(shape_from(host.shape), self.decode_type(host.element_type), encoding)
         if isinstance(host, ir.UnrankedTensorType):
             return Tensor(None, self.decode_type(host.element_type))
         if isinstance(host, (ir.MemRefType, ir.UnrankedMemRefType)):
@@ -99,7 +107,7 @@ class Codec:
             space = None if host.memory_space is None else self.decode(host.memory_space)
             if not host.has_rank:
                 return MemRef(None, element, None, space)
-            return MemRef(_shape(host.shape), element, self._layout(host), space)
+            return MemRef(shape_from(host.shape), element, self._layout(host), space)
         if isinstance(host, ir.FunctionType):
             inputs, results = (tuple(map(self.decode_type, x)) for x in (host.inputs, host.results))
             return FunctionType(inputs, results)
@@ -133,7 +141,7 @@ class Codec:
             case "FlatSymbolRefAttr":
                 return Symbol(host.value)
             case "StridedLayoutAttr":
-                return Strided(_shape(host.strides), _shape([host.offset])[0])
+                return Strided(shape_from(host.strides), shape_from([host.offset])[0])
             case "UnitAttr":
                 return UNIT
             case "TypeAttr":
@@ -178,12 +186,12 @@ class Codec:
             if type_.shape is None:
                 return ir.UnrankedTensorType.get(element)
             encoding = None if type_.encoding is None else self.encode(type_.encoding)
-            return ir.RankedTensorType.get(_sizes(type_.shape), element, encoding)
+            return ir.RankedTensorType.get(sizes_from(type_.shape), element, encoding)
         space = None if type_.space is None else self.encode(type_.space)
         if type_.shape is None:
             return ir.UnrankedMemRefType.get(element, space)
         layout = None if type_.layout is None else self.encode(type_.layout)
-        return ir.MemRefType.get(_sizes(type_.shape), element, layout, space)
+        return ir.MemRefType.get(sizes_from(type_.shape), element, layout, space)
 
     def encode(self, attribute: Attribute) -> Any:
         if isinstance(attribute, dict):
@@ -216,7 +224,7 @@ class Codec:
             case Spelled():
                 return ir.Attribute.parse(attribute.text)
             case Strided():
-                offset, *strides = _sizes((attribute.offset, *attribute.strides))
+                offset, *strides = sizes_from((attribute.offset, *attribute.strides))
                 return ir.StridedLayoutAttr.get(offset, strides)
             case Opaque(handle=AffineMap()):
                 return self.encode(attribute.handle)

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from bufferize.hosts.mlir.lift import Lifted
+from bufferize.hosts.lifting import Lifted
+from bufferize.hosts.mlir.codec import Codec
 from bufferize.ir.graph import Block, Op, SealedBody
 
 
 class Writer:
     """Needs the context and a location to be entered."""
 
-    def __init__(self, lifted: Lifted) -> None:
+    def __init__(self, lifted: Lifted, codec: Codec) -> None:
         self.lifted = lifted
-        self.codec = lifted.codec
-        self.ir = lifted.codec.ir
+        self.codec = codec
+        self.ir = codec.ir
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
         self._known_ops: set[str] = set()

@@ -1,19 +1,35 @@
-"""Lifts MLIR ops into the graph, in one walk."""
+"""Lifts a host's ops into the graph, in one walk.
+
+MLIR and xDSL name the parts of an op alike. A `Reader` stands for the few that they do not.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from bufferize.hosts import MAX_NESTING, scalar_bodies
-from bufferize.hosts.mlir.codec import Codec
-from bufferize.ir.graph import Block, Op, SealedBody, Value
-from bufferize.ir.types import INDEX, Scalar
+from bufferize.ir.graph import Block, Op, SealedBody, Source, Value
+from bufferize.ir.types import INDEX, Scalar, Type
+
+
+class Reader(Source, Protocol):
+    types: dict[Any, Type]
+    """What `decode_type` has returned so far."""
+    name_of: Callable[[Any], str]
+    block_of: Callable[[Any], Any]
+    arguments_of: Callable[[Any], Iterable[Any]]
+
+    def decode_type(self, host: Any) -> Type: ...
+
+    def walk(self, root: Any) -> list[Any]:
+        """The op and all that it holds, each before its own nested ops."""
 
 
 class Lifted:
     """The graph of one op, and what write-back has to know about how it was."""
 
-    def __init__(self, codec: Codec, root: Any) -> None:
+    def __init__(self, codec: Reader, root: Any) -> None:
         self.codec = codec
         self.ops: list[Op] = []
         """Each op before those that it holds. Their `origin` is what they were lifted from."""
@@ -26,23 +42,12 @@ class Lifted:
         self._depths: dict[Block | None, int] = {None: 0}
         self._branching: set[Block] = set()
         self._pending: dict[Any, Value] = {}
-        self._lift_all(self._walk(root))
+        self._lift_all(codec.walk(root))
         self.root = self.ops[0]
-
-    def _walk(self, root: Any) -> list[Any]:
-        found: list[Any] = []
-        append, advance = found.append, self.codec.ir.WalkResult.ADVANCE
-
-        def visit(op: Any) -> Any:
-            append(op)
-            return advance
-
-        root.walk(visit, self.codec.ir.WalkOrder.PRE_ORDER)
-        return found
 
     def _lift_all(self, hosts: list[Any]) -> None:
         codec, values, blocks, types = self.codec, self._values, self._blocks, self.codec.types
-        names: list[str] = [host.name for host in hosts]
+        names, block_of = list(map(codec.name_of, hosts)), codec.block_of
         position = 0
         while position < len(hosts):
             host = hosts[position]
@@ -55,7 +60,7 @@ class Lifted:
                 values[result] = value
                 op.results.append(value)
             if position:
-                block = blocks[host.block]
+                block = blocks[block_of(host)]
                 block.insert(op, None)
                 if len(block.region) > 1:
                     op.successors = [blocks[successor] for successor in host.successors]
@@ -87,7 +92,7 @@ class Lifted:
     def _block(self, host: Any, depth: int) -> Block:
         block = self._blocks[host] = Block()
         block.handle = host
-        for argument in host.arguments:
+        for argument in self.codec.arguments_of(host):
             value = Value(self.codec.decode_type(argument.type), block, argument)
             self._values[argument] = value
             block.args.append(value)
@@ -100,12 +105,11 @@ class Lifted:
         # Among branches, a body may capture a value that has not been lifted yet.
         if not scalar_bodies.may_seal(op.name) or op.parent is None or op.parent in self._branching:
             return 0
-        last = first
-        while names[last] != scalar_bodies.YIELD:
-            if not scalar_bodies.is_scalar_op(names[last]):
-                return 0
-            last += 1
-        local = {argument: k for k, argument in enumerate(hosts[first].block.arguments)}
+        last = scalar_bodies.end_of_body(names, first)
+        if last is None:
+            return 0
+        arguments = self.codec.arguments_of(self.codec.block_of(hosts[first]))
+        local = {argument: k for k, argument in enumerate(arguments)}
         used = [False] * len(local)
         captures = {}
         argument = None
@@ -119,7 +123,7 @@ class Lifted:
                     if type(outer.type) is not Scalar:
                         return 0
                     captures[operand] = outer
-            if names[position] == "arith.constant" and not self._is_scalar(inner.result):
+            if names[position] == "arith.constant" and not self._is_scalar(inner.results[0]):
                 return 0
         inside = names[first:last]
         forwards = argument if first == last and len(hosts[last].operands) == 1 else None

@@ -1,0 +1,16 @@
+"""Both hosts mark a dynamic size with one number, and the graph with None."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from bufferize.ir.attributes import DYNAMIC
+from bufferize.ir.types import Shape
+
+
+def shape_from(sizes: Iterable[int]) -> Shape:
+    return tuple([None if size == DYNAMIC else size for size in sizes])
+
+
+def sizes_from(shape: Shape) -> list[int]:
+    return [DYNAMIC if size is None else size for size in shape]

@@ -1,0 +1,1 @@
+"""The host for xDSL. It needs no MLIR."""

@@ -1,0 +1,170 @@
+"""Writes a graph back into the xDSL ops that it was lifted from, touching only what changed.
+
+All that can fail comes first. Then ops are made and placed, then given their operands, and the
+old ones are dropped last.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl import ir
+
+from bufferize.hosts.lifting import Lifted
+from bufferize.hosts.xdsl import classes
+from bufferize.hosts.xdsl.codec import Codec
+from bufferize.ir.graph import Block, Op, SealedBody, Value
+
+
+class Writer:
+    def __init__(self, lifted: Lifted, codec: Codec) -> None:
+        self.lifted = lifted
+        self.codec = codec
+        self._classes = classes.OpClasses({type(op.origin) for op in lifted.ops})
+        self._body_holders = {
+            op.origin: op.origin for op in lifted.ops if op.sealed and op.handle is op.origin
+        }
+        """For each sealed body that is spoken for, by origin: the op that has it."""
+
+    def write(self) -> None:
+        ops = [self.lifted.root, *self.lifted.root.walk()]
+        blocks = [block for op in ops if op.regions for block in op.blocks()]
+        touched = {op: self._encode(op) for op in ops if op.handle is None or op.changed}
+        for block in blocks:
+            for arg in block.args:
+                self.codec.encode_type(arg.type)
+
+        for block in blocks:
+            self._write_args(block)
+        for op, attributes in touched.items():
+            if op.handle is None:
+                self._build(op, attributes)
+            else:
+                self._update(op, attributes)
+        for op in ops:
+            self._connect(op)
+        self._drop_old(set(blocks))
+        for op in touched:
+            # A call's verifier searches the module, and the class takes any call.
+            if not op.name.startswith("func."):
+                classes.unregister_if_rejected(op.handle)
+
+    def _encode(self, op: Op) -> dict[str, Any]:
+        """The attributes that passes have set. Result types are left in the codec's cache."""
+        for result in op.results:
+            self.codec.encode_type(result.type)
+        encode = self.codec.encode
+        return {name: None if x is None else encode(x) for name, x in op.attrs.items()}
+
+    def _retype(self, value: Value) -> None:
+        # The public way makes a new value, in time linear in the number of its siblings.
+        value.handle._type = self.codec.encode_type(value.type)
+
+    def _write_args(self, block: Block) -> None:
+        if block.handle is None:
+            block.handle, block.changed = ir.Block(), True
+        for arg in block.args if block.changed else ():
+            if arg.handle is None:
+                type_ = self.codec.encode_type(arg.type)
+                arg.handle = block.handle.insert_arg(type_, len(block.handle.args))
+            else:
+                self._retype(arg)
+
+    def _build(self, op: Op, attributes: dict[str, Any]) -> None:
+        origin = op.origin
+        is_same_op = op.inherits and classes.name_of(origin) == op.name
+        cls = type(origin) if is_same_op else self._classes[op.name]
+        properties, others = {}, {}
+        if is_same_op:
+            properties, others = origin.properties, origin.attributes
+        elif op.inherits:
+            attributes = origin.attributes | origin.properties | attributes
+            attributes.pop(classes.NAME_KEY, None)
+        host = op.handle = cls.create(
+            result_types=[self.codec.encode_type(result.type) for result in op.results],
+            properties=properties,
+            attributes=others,
+            location=origin.location,
+            regions=[self._body(op.sealed)] if op.sealed else [ir.Region() for _ in op.regions],
+        )
+        _set_attributes(host, attributes)
+        if op.sealed:
+            self._body_holders.setdefault(op.sealed.origin, host)
+        for result, new in zip(op.results, host.results):
+            if result.handle is not None:
+                new.name_hint = result.handle.name_hint
+            result.handle = new
+
+    def _body(self, body: SealedBody) -> ir.Region:
+        """The first op to ask takes the body of a dead origin; any other gets a copy."""
+        holder = self._body_holders.get(body.origin)
+        region: ir.Region = holder.regions[0].clone() if holder else body.origin.detach_region(0)
+        return region
+
+    def _update(self, op: Op, attributes: dict[str, Any]) -> None:
+        for result in op.results:
+            self._retype(result)
+        _set_attributes(op.handle, attributes)
+
+    def _connect(self, op: Op) -> None:
+        """Give the op its operands, successors and contents. Its own place is final by now."""
+        host = op.handle
+        operands = [operand.handle for operand in op.operands]
+        if operands != list(host.operands):
+            host.operands = operands
+        if op.successors:
+            host.successors = [block.handle for block in op.successors]
+        if op.sealed and op.sealed.captures:
+            _rebind_captures(host, op.sealed)
+        for region, host_region in zip(op.regions, host.regions):
+            # Appending each in turn puts them in order, and leaves the dead ones at the top.
+            for block in region:
+                if block.handle.parent is not None:
+                    block.handle.parent.detach_block(block.handle)
+                host_region.add_block(block.handle)
+                _place_ops(block)
+
+    def _drop_old(self, live_blocks: set[Block]) -> None:
+        for op in self.lifted.ops:
+            host = op.origin
+            if op.handle is not host:
+                if host.parent is not None:
+                    host.detach()
+                host.operands = host.successors = ()
+                if op.regions:
+                    continue  # What they hold is lifted, and gets its own turn.
+                for region in host.regions:
+                    region.drop_all_references()
+        for block, args in self.lifted.blocks:
+            if block not in live_blocks:
+                block.handle.parent.detach_block(block.handle)
+            elif block.changed:
+                kept = set(block.args)
+                for arg, host_arg in reversed(list(zip(args, block.handle.args))):
+                    if arg not in kept:
+                        block.handle.erase_arg(host_arg)
+
+
+def _set_attributes(host: ir.Operation, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        is_property = name in host.properties or name in classes.property_names(type(host))
+        table = host.properties if is_property else host.attributes
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value
+
+
+def _place_ops(block: Block) -> None:
+    hosts = [op.handle for op in block.ops]
+    if block.changed or any(host.parent is None for host in hosts):
+        for host in hosts:
+            if host.parent is not None:
+                host.detach()
+            block.handle.add_op(host)
+
+
+def _rebind_captures(host: ir.Operation, body: SealedBody) -> None:
+    stale = {old: value.handle for old, value in body.captures.items() if old is not value.handle}
+    for inner in host.regions[0].walk() if stale else ():
+        inner.operands = [stale.get(operand, operand) for operand in inner.operands]
