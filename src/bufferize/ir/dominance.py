@@ -1,0 +1,72 @@
+"""The dominator tree of all blocks under an op, across regions."""
+
+from __future__ import annotations
+
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op
+
+
+def immediate_dominators(blocks: list[Block]) -> dict[Block, Block]:
+    """For all but the first of `blocks`, which are in reverse post-order."""
+    number = {block: k for k, block in enumerate(blocks)}
+    predecessors, parents = order.predecessors(blocks), {blocks[0]: blocks[0]}
+
+    def common(one: Block, other: Block) -> Block:
+        while one is not other:
+            if number[one] > number[other]:
+                one = parents[one]
+            else:
+                other = parents[other]
+        return one
+
+    changed = True
+    while changed:
+        changed = False
+        for block in blocks[1:]:
+            # Latest first, so that a long row of predecessors is climbed only once.
+            parent, *others = (x for x in predecessors[block][::-1] if x in parents)
+            for other in others:
+                parent = common(parent, other)
+            changed |= parents.get(block) is not parent
+            parents[block] = parent
+    del parents[blocks[0]]
+    return parents
+
+
+class BlockTree:
+    """A region's first block hangs under the block that holds its op. Dead blocks are left out."""
+
+    def __init__(self, root: Op, nests: list[Op]) -> None:
+        """`nests` are the ops under the root that have regions, outer ones first."""
+        self.parent: dict[Block, Block] = {}
+        self.cyclic: set[Block] = set()
+        """Blocks that may run again before their region is left."""
+        self.nesting: dict[Block, int] = {}
+        """How many regions lie around each block, within the root."""
+        for op in (root, *nests):
+            if op is root or op.block in self.nesting:
+                for region in filter(None, op.regions):
+                    self._add_region(region, None if op is root else op.block)
+        children: dict[Block, list[Block]] = {}
+        for block, parent in self.parent.items():
+            children.setdefault(parent, []).append(block)
+        self.blocks = order.post_order([root.body], lambda x: children.get(x, ()))[::-1]
+        """Each block is followed at once by all that it dominates."""
+        self.number = {block: k for k, block in enumerate(self.blocks)}
+        self.last_number = dict(self.number)
+        """The highest number among the blocks that each dominates."""
+        for block in self.blocks[:0:-1]:
+            parent = self.parent[block]
+            self.last_number[parent] = max(self.last_number[parent], self.last_number[block])
+
+    def _add_region(self, region: list[Block], around: Block | None) -> None:
+        blocks = order.reachable(region)
+        self.nesting.update(dict.fromkeys(blocks, self.nesting[around] + 1 if around else 0))
+        if around is not None:
+            self.parent[blocks[0]] = around
+        if len(blocks) > 1:
+            self.parent.update(immediate_dominators(blocks))
+            self.cyclic |= order.in_cycles(blocks)
+
+    def dominates(self, one: Block, other: Block) -> bool:
+        return self.number[one] <= self.number[other] <= self.last_number[one]

@@ -1,0 +1,172 @@
+"""Turns results into arguments that the function fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from bufferize.ir import layouts
+from bufferize.ir.attributes import UNIT, Attribute
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import INDEX, MemRef, is_static
+from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.control import Function
+from bufferize.ops.registry import Models
+from bufferize.passes.equivalent_results import open_functions
+from bufferize.passes.interfaces import (
+    add_arguments,
+    drop_results,
+    entry_points,
+    pass_arguments,
+    uncast,
+)
+from bufferize.passes.reach import Program, Reach
+from bufferize.passes.result_buffers import Claim, ResultBuffers, allocated_sizes
+
+if TYPE_CHECKING:
+    from bufferize.passes.pipeline import Job
+
+RESULT = "bufferize.result"
+
+Size = Callable[[BufferBuilder, list[Value]], Extent]
+"""Computes a size in a caller, from the arguments of the call."""
+
+
+class _Out(NamedTuple):
+    claim: Claim
+    sizes: list[Size] | None
+    """The dynamic sizes. None if a caller cannot make the buffer."""
+
+
+def results_to_out_params(
+    root: Op,
+    models: Models,
+    *,
+    add_result_attr: bool = False,
+    hoist_static_allocs: bool = False,
+    hoist_dynamic_allocs: bool = False,
+    modify_public_functions: bool = False,
+) -> None:
+    """For ranked memref results. One that a caller could not allocate stays a result."""
+    program = Program(root, models)
+    functions = set(open_functions(root, program.graph))
+    for function in program.bottom_up():
+        if function not in functions or (
+            Function.is_public(function) and not modify_public_functions
+        ):
+            continue
+        buffers, calls = ResultBuffers(Reach(function, program)), program.graph.callers[function]
+        outs = {}
+        for position, type_ in enumerate(Function.signature(function).results):
+            if isinstance(type_, MemRef) and type_.shape is not None:
+                hoists = hoist_static_allocs if is_static(type_.shape) else hoist_dynamic_allocs
+                sizes = _sizes_for_callers(buffers.reach, position, type_)
+                if sizes is not None or not calls:
+                    outs[position] = _Out(buffers.claim(position) if hoists else Claim([]), sizes)
+        _convert(buffers, outs, calls, {RESULT: UNIT} if add_result_attr else {})
+
+
+def return_through_arguments(job: Job) -> None:
+    """Give public functions an out-parameter for each tensor result.
+
+    A private function gets one too where that lets it compute such a result in place.
+    """
+    entries = entry_points(job, lambda function: bool(job.tensor_results.get(function)))
+    program = Program(job.root, job.models)
+    wanted = _pass_down({x: set(job.tensor_results[x]) for x in entries}, program)
+    for function in filter(wanted.__contains__, program.bottom_up()):
+        buffers, calls = ResultBuffers(Reach(function, program)), program.graph.callers[function]
+        outs, types = {}, Function.signature(function).results
+        for position in sorted(wanted[function]):
+            type_ = types[position]
+            assert isinstance(type_, MemRef)
+            out = _Out(buffers.claim(position), _sizes_for_callers(buffers.reach, position, type_))
+            if not calls or (out.claim.is_complete and out.sizes is not None):
+                outs[position] = out
+        _convert(buffers, outs, calls, {} if calls else {RESULT: UNIT})
+        kept = [k for k in range(len(types)) if k not in outs]
+        tensors = set(job.tensor_results.get(function, ()))
+        job.tensor_results[function] = [new for new, old in enumerate(kept) if old in tensors]
+
+
+def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int]]:
+    """Add the results of internal functions that may become one of the wanted results."""
+    graph = program.graph
+    for group in reversed(graph.bottom_up()):
+        function = group[0]
+        if function in wanted and graph.calls[function] and not graph.is_recursive(group):
+            buffers = ResultBuffers(Reach(function, program))
+            for leaf in [x for k in wanted[function] for x in buffers.leaves(k)]:
+                call = leaf.op
+                if call in graph.callee and graph.is_internal(callee := graph.callee[call]):
+                    wanted.setdefault(callee, set()).add(call.results.index(leaf))
+    return wanted
+
+
+def _sizes_for_callers(reach: Reach, position: int, type_: MemRef) -> list[Size] | None:
+    if type_.shape is None or not layouts.fits(type_._replace(layout=None), type_):
+        return None
+    if is_static(type_.shape):
+        return []
+    if len(reach.returns) != 1:
+        return None
+    buffer = uncast(reach.returns[0].operands[position])
+    axes = [axis for axis, size in enumerate(type_.shape) if size is None]
+    entry = reach.function.body
+    if buffer.owner is entry:
+        return [_dimension(entry.args.index(buffer), axis) for axis in axes]
+    if buffer.op is None or buffer not in reach.allocations or not reach.is_ours(buffer):
+        return None
+    extents = allocated_sizes(buffer.op)
+    return _all_known(_from_arguments(extents[axis], entry) for axis in axes)
+
+
+def _all_known(sizes: Iterable[Size | None]) -> list[Size] | None:
+    found = list(sizes)
+    return None if None in found else list(filter(None, found))
+
+
+def _dimension(argument: int, axis: int) -> Size:
+    return lambda at, arguments: at.value(
+        "memref.dim", (arguments[argument], at.integer(axis)), INDEX
+    )
+
+
+def _from_arguments(size: Extent, entry: Block) -> Size | None:
+    if isinstance(size, int) or size.constant is not None:
+        number = size if isinstance(size, int) else size.constant or 0
+        return lambda at, arguments: number
+    if size.owner is entry:
+        position = entry.args.index(size)
+        return lambda at, arguments: arguments[position]
+    if size.op is not None and size.op.name == "memref.dim":
+        buffer, axis = uncast(size.op.operands[0]), size.op.operands[1].constant
+        if buffer.owner is entry and axis is not None:
+            return _dimension(entry.args.index(buffer), axis)
+    return None
+
+
+def _convert(
+    buffers: ResultBuffers, outs: dict[int, _Out], calls: list[Op], marks: dict[str, Attribute]
+) -> None:
+    if not outs:
+        return
+    function = buffers.reach.function
+    types = Function.signature(function).results
+    annotations = Function.annotations(function, "res_attrs", len(types))
+    params = {position: Value(types[position], function.body) for position in outs}
+    add_arguments(function, [(params[k], annotations[k] | marks) for k in outs])
+    for position, out in outs.items():
+        buffers.deliver(position, out.claim, params[position])
+    for call in calls:
+        pass_arguments(call, [_provide(call, k, out.sizes or []) for k, out in outs.items()])
+    drop_results(function, calls, outs)
+
+
+def _provide(call: Op, position: int, sizes: list[Size]) -> Value:
+    at, result = BufferBuilder.ahead_of(call), call.results[position]
+    dense = result.memref._replace(layout=None)
+    buffer = at.cast(at.allocate(dense, [x(at, call.operands) for x in sizes]), result.memref)
+    result.replace_with(buffer)
+    return buffer

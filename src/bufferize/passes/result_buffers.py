@@ -1,0 +1,173 @@
+"""Has a result computed in a buffer of the caller, in place of the allocations for it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from bufferize.ir import order
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import is_static
+from bufferize.ops.arith import Select
+from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.control import Branching, Loop
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.passes.deallocation.scope import FlagBuilder
+from bufferize.passes.reach import Reach, is_dense
+
+_RESHAPES = frozenset(f"memref.{x}" for x in ("cast", "collapse_shape", "expand_shape", "reshape"))
+_NOT_BUILT_THERE = Reason(Cause.RESULT, "the result could not be computed in its out-parameter")
+
+
+class Claim(NamedTuple):
+    """The allocations that an out-parameter can stand in for. At most one of them runs."""
+
+    buffers: list[Value]
+    is_complete: bool = False
+    """The result is one of them on every path."""
+
+
+class ResultBuffers:
+    """Of one function. Make all claims before delivering any."""
+
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
+        self._claimed: set[Value] = set()
+
+    def leaves(self, position: int) -> list[Value]:
+        """The bases that control flow chooses the result from."""
+        reach = self.reach
+        returned = reach.bases(end.operands[position] for end in reach.returns)
+        found = order.post_order(returned, lambda x: reach.sources[x] if self._merges(x) else ())
+        return [base for base in found if not self._merges(base)]
+
+    def _merges(self, base: Value) -> bool:
+        model = base.op and self.reach.models.unrestricted(base.op)
+        is_choice = model is None or isinstance(model, (Branching, Loop, Select))
+        return is_choice and base in self.reach.sources
+
+    def claim(self, position: int) -> Claim:
+        returns = self.reach.returns
+        if not returns or not is_dense(result := returns[0].operands[position]):
+            return Claim([])
+        leaves = self.leaves(position)
+        buffers = self._exclusive([x for x in leaves if self._may_become(x, result)])
+        is_complete = len(buffers) == len(leaves)
+        if not is_static(result.shape):
+            # Only a buffer that is sure to be the result is known to have the result's size.
+            is_complete = is_complete and self._cut.isdisjoint(self.reach.returned(position))
+            buffers = buffers if is_complete else []
+        elif not is_complete:
+            # The copy on the other paths must not overwrite what another result lies in.
+            origins = [x for x in self.reach.returned(position) if x not in self._shared]
+            buffers = self._exclusive([x for x in origins if self._may_become(x, result)])
+        self._claimed.update(buffers)
+        return Claim(buffers, is_complete)
+
+    def _may_become(self, buffer: Value, result: Value) -> bool:
+        if buffer in self._claimed or not self.reach.is_ours(buffer) or not is_dense(buffer):
+            return False
+        if buffer.memref._replace(shape=result.shape) != result.type:
+            return False
+        if buffer.shape == result.shape or not is_static(result.shape):
+            return buffer.shape == result.shape or 0 not in buffer.shape
+        counts = {prod(size or 0 for size in value.shape) for value in (buffer, result)}
+        return len(counts) == 1 and 0 not in counts
+
+    def _exclusive(self, buffers: list[Value]) -> list[Value]:
+        """Some of them, such that a call makes at most one, once."""
+        holders: dict[Block, Op] = {}
+        rivals: set[Block] = set()
+        chosen = []
+        for buffer in buffers:
+            path = self._way_in(buffer)
+            if path and all(x.block not in rivals and holders.get(x.block, x) is x for x in path):
+                chosen.append(buffer)
+                for op in path:
+                    if op.block not in holders and len(op.block.region) > 1:
+                        rivals |= _before_and_after(op.block)
+                    holders[op.block] = op
+        return chosen
+
+    def _way_in(self, buffer: Value) -> list[Op]:
+        """Its op and the ops around that, or nothing if it may run more than once."""
+        reach, op, path = self.reach, buffer.op, list[Op]()
+        while op is not None and op is not reach.function:
+            may_repeat = bool(path) and not isinstance(reach.models.unrestricted(op), Branching)
+            if may_repeat or op.block in reach.tree.cyclic:
+                return []
+            path.append(op)
+            op = op.parent_op
+        return path
+
+    @cached_property
+    def _shared(self) -> set[Value]:
+        """The bases that may get to more than one result."""
+        first: dict[Value, int] = {}
+        last: dict[Value, int] = {}
+        for end in self.reach.returns:
+            for position, base in enumerate(map(self.reach.base, end.operands)):
+                first[base] = min(position, first.get(base, position))
+                last[base] = max(position, last.get(base, position))
+        lowest, highest = self.reach.lowest(first), self.reach.highest(last)
+        return {base for base in lowest if lowest[base] != highest[base]}
+
+    @cached_property
+    def _cut(self) -> set[Value]:
+        """The bases of which control flow passes on a view that may be less than the whole."""
+        lifetimes, parts, cut = self.reach.lifetimes, set[Value](), set()
+        for view, base in lifetimes.views.items():
+            op = view.op
+            if op and not op.regions and (op.name not in _RESHAPES or op.operands[0] in parts):
+                parts.add(view)
+                if any(user.next is None or user in lifetimes.makers for user, _ in view.uses):
+                    cut.add(base)
+        return cut
+
+    def deliver(self, position: int, claim: Claim, out: Value) -> None:
+        """Make `out` hold the result whenever the function returns."""
+        claimed = set(claim.buffers)
+        for end in () if claim.is_complete else self.reach.returns:
+            result = end.operands[position]
+            if not claimed or self.reach.base(result) not in claimed:
+                may_be_there = bool(claimed) and self.reach.base(result) in self.reach.sources
+                _copy_out(end, result, out, may_be_there)
+        for buffer in claim.buffers:
+            assert buffer.op is not None
+            buffer.replace_with(_shaped_like(buffer.op, out))
+            buffer.op.erase()
+
+
+def _before_and_after(block: Block) -> set[Block]:
+    predecessors = order.predecessors(block.region)
+    earlier = order.post_order([block], predecessors.__getitem__)
+    return {*earlier, *order.post_order([block], order.successors)} - {block}
+
+
+def _copy_out(end: Op, result: Value, out: Value, may_be_there: bool) -> None:
+    def copy(builder: BufferBuilder) -> list[Value]:
+        builder.copy(result, out, _NOT_BUILT_THERE)
+        return []
+
+    at = FlagBuilder(end.block, end, end, [])
+    if may_be_there:
+        at.branch(at.flag(at.negate(at.same_allocation(result, out))), (), copy)
+    else:
+        copy(at)
+
+
+def allocated_sizes(allocation: Op) -> list[Extent]:
+    dynamic = iter(allocation.operands)
+    return [next(dynamic) if size is None else size for size in allocation.result.shape]
+
+
+def _shaped_like(allocation: Op, out: Value) -> Value:
+    if allocation.result.type == out.type:
+        return out
+    at, sizes = BufferBuilder.ahead_of(allocation), allocated_sizes(allocation)
+    strides: list[Extent] = [1] * len(sizes)
+    for axis in range(len(sizes) - 1, 0, -1):
+        strides[axis - 1] = at.multiply(strides[axis], sizes[axis])
+    return at.reinterpret(out, 0, sizes, strides, dense=True)

@@ -1,0 +1,63 @@
+"""Turns small heap allocations that stay within their function into allocations on the stack."""
+
+from __future__ import annotations
+
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.types import is_static, static_bytes
+from bufferize.ops.control import Branching
+from bufferize.ops.model import UNKNOWN_OP
+from bufferize.ops.registry import Models
+from bufferize.passes.hoisting import is_invariant
+from bufferize.passes.reach import Reach, reaches
+
+
+def promote_to_stack(
+    root: Op,
+    models: Models,
+    *,
+    max_alloc_size_in_bytes: int = 1024,
+    max_rank_of_allocated_memref: int = 1,
+) -> None:
+    """A buffer of dynamic size counts as small only if its sizes are ranks."""
+    for reach in reaches(root, models):
+        for buffer in filter(reach.is_ours, reach.allocations):
+            op = buffer.op
+            assert op is not None
+            if is_static(buffer.shape):
+                size = static_bytes(buffer.memref)
+                is_small = size is not None and size <= max_alloc_size_in_bytes
+            else:
+                is_small = len(buffer.shape) <= max_rank_of_allocated_memref and all(
+                    size.op is not None and size.op.name == "memref.rank" for size in op.operands
+                )
+            if is_small and _stays_in_scope(op, reach) and reach.allocations[buffer].to_stack(op):
+                _leave_loops(op, reach)
+
+
+def _is_transparent(block: Block, reach: Reach) -> bool:
+    """Whether what is put on the stack in this block outlives its region."""
+    owner = block.owner
+    is_branch = isinstance(reach.models.unrestricted(owner), Branching)
+    return is_branch and owner.name != "memref.alloca_scope"
+
+
+def _stays_in_scope(op: Op, reach: Reach) -> bool:
+    block, tree = op.block, reach.tree
+    while block not in tree.cyclic and _is_transparent(block, reach):
+        block = block.owner.block
+    if block in tree.cyclic or reach.models.unrestricted(block.owner) is UNKNOWN_OP:
+        return False
+    return reach.outermost[op.result] >= tree.nesting[block]
+
+
+def _leave_loops(op: Op, reach: Reach) -> None:
+    """The stock lowering gives nothing back at the end of an iteration, so the stack would grow."""
+    home, following, outermost = op.block, op.next, None
+    while is_invariant(op) and (reach.is_loop_body(op.block) or _is_transparent(op.block, reach)):
+        owner = op.block.owner
+        outermost = owner if reach.is_loop_body(op.block) else outermost
+        owner.block.insert(op, owner)
+    if outermost is None:
+        home.insert(op, following)
+    else:
+        outermost.block.insert(op, outermost)
