@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -16,6 +16,8 @@ from bufferize.ops.options import Args, Layout, Options
 from bufferize.ops.registry import Models
 from bufferize.passes.pipeline import Job
 from bufferize.plugins import load_models
+from bufferize.report.capture import capture
+from bufferize.report.model import Report
 
 Path: TypeAlias = str | os.PathLike[str]
 GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
@@ -41,6 +43,8 @@ def editing(target: Any, verified: bool = False) -> Iterator[Op]:
 
 
 def _options(args: str, allow_unknown_ops: bool) -> Options:
+    if args not in list(Args):
+        raise ValueError(f"args must be 'preserve', 'update' or 'donate', not {args!r}")
     return Options(
         whole_job=True,
         function_boundaries=True,
@@ -63,24 +67,45 @@ def run(
     out_params: bool = False,
     arena: bool = False,
     arena_limit: int | None = None,
+    arena_bound: int | None = None,
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
-) -> None:
-    """Bufferize a module in place. If this raises, the module is unchanged."""
+    verified: bool = False,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> Report:
+    """Bufferize a module in place. If this raises, the module is unchanged.
+
+    args: what public functions may do to their arguments: "preserve", "update" or "donate".
+    out_params: return tensors through arguments that the caller provides.
+    arena: place buffers in one workspace that the caller provides. The next two imply it.
+    arena_limit: the most bytes that an arena may take.
+    arena_bound: an upper bound of all dynamic sizes, so that those buffers go there too.
+    allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
+    models: a dict from op names to models, or the path of a file of models, or several paths.
+    verified: the caller vouches that the module is valid, which saves verifying it again.
+    on_stage: is told what the run is about to do, in a few words.
+    """
     options, known = _options(args, allow_unknown_ops), _models(models)
-    arena = arena or arena_limit is not None
-    with editing(module) as root:
+    on_stage("lifting")
+    with editing(module, verified) as root:
         job = Job(root, known, options)
+        on_stage("deciding what works in place")
         job.to_buffers()
         if out_params:
             from bufferize.passes.out_params import return_through_arguments
 
             return_through_arguments(job)
-        graph = job.free_buffers(recycle=not arena)
-        if arena:
+        plans = []
+        if arena or arena_limit is not None or arena_bound is not None:
             from bufferize.passes.arena import plan
 
-            plan(job, graph, limit=arena_limit)
+            on_stage("planning the arena")
+            plans = plan(job, limit=arena_limit, bound=arena_bound)
+        on_stage("placing frees")
+        graph = job.free_buffers()
+        report = capture(job, graph, plans, hints=options.args is Args.PRESERVE and not out_params)
+        on_stage("writing back")
+    return report
 
 
 def make_reference(module: Any, *, models: GivenModels = None) -> None:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
+from collections.abc import Mapping
+from contextlib import suppress
 
 from bufferize.ir.errors import BufferizeError, Location
 
 MAX_BYTES = 1536 << 20
 STANDARD = "-"
+
+_STDIN, _STDOUT = 0, 1
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 
 def display_name(path: str) -> str:
@@ -19,9 +23,7 @@ def display_name(path: str) -> str:
 def read(path: str) -> bytes:
     place = Location(display_name(path))
     try:
-        with open(
-            sys.stdin.fileno() if path == STANDARD else path, "rb", closefd=path != STANDARD
-        ) as file:
+        with open(_STDIN if path == STANDARD else path, "rb", closefd=path != STANDARD) as file:
             status = os.fstat(file.fileno())
             size = status.st_size if stat.S_ISREG(status.st_mode) else MAX_BYTES
             data = file.read(size + 1) if size <= MAX_BYTES else None
@@ -35,31 +37,47 @@ def read(path: str) -> bytes:
 
 
 def write(path: str, data: bytes) -> None:
+    write_all({path: data})
+
+
+def write_all(outputs: Mapping[str, bytes]) -> None:
+    """No file is replaced unless all the outputs could be written."""
+    drafts: dict[str, str] = {}
     try:
-        if path == STANDARD:
-            with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-                stream.write(data)
-        elif os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:
-                device.write(data)
-        else:
-            _replace(os.path.realpath(path), data)
+        for path, data in outputs.items():
+            if not _is_stream(path):
+                folder = os.path.dirname(os.path.realpath(path))
+                drafts[path] = os.path.join(folder, f".bufferize-{os.urandom(6).hex()}")
+                _draft(drafts[path], path, data)
+        for path, data in outputs.items():
+            if path not in drafts:
+                with open(
+                    _STDOUT if path == STANDARD else path, "wb", closefd=path != STANDARD
+                ) as f:
+                    f.write(data)
+        for path, draft in drafts.items():
+            os.replace(draft, os.path.realpath(path))
     except BrokenPipeError:
         raise BufferizeError("the reader of the output closed it early") from None
     except OSError as error:
         text = f"cannot write the output: {error.strerror}; name a file that can be written"
         raise BufferizeError(text, Location("<stdout>" if path == STANDARD else path)) from None
-
-
-def _replace(path: str, data: bytes) -> None:
-    draft = os.path.join(os.path.dirname(path), f".bufferize-{os.getpid()}")
-    try:
-        with open(draft, "xb") as file:
-            if os.path.exists(path):
-                open(path, "ab").close()  # A file that is read-only stays as it is.
-                os.chmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            file.write(data)
-        os.replace(draft, path)
     finally:
-        if os.path.exists(draft):
-            os.remove(draft)
+        for draft in drafts.values():
+            with suppress(OSError):
+                os.remove(draft)
+
+
+def _is_stream(path: str) -> bool:
+    """Whether it has to be opened as it is. For a directory, that gives the right error."""
+    if path in (STANDARD, "") or path.endswith(os.sep) or path.startswith(_DESCRIPTORS):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _draft(draft: str, path: str, data: bytes) -> None:
+    with open(draft, "xb") as file:
+        if os.path.exists(path):
+            open(path, "ab").close()  # A file that is read-only stays as it is.
+            os.chmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
+        file.write(data)

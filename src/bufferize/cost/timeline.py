@@ -22,7 +22,10 @@ from bufferize.ops.registry import Models
 class Buffer:
     """What one allocation, or one call, makes."""
 
-    __slots__ = ("first", "frees", "instances", "last", "op", "runs", "size", "value", "wanders")
+    __slots__ = (
+        *("op", "value", "size", "first", "last", "runs"),
+        *("frees", "wanders", "merges", "instances"),
+    )
 
     def __init__(self, op: Op, value: Value, step: int, runs: int | None) -> None:
         self.op = op
@@ -35,6 +38,8 @@ class Buffer:
         """The ops that free it by name, or through views."""
         self.wanders = False
         """Whether it is returned, or passed through a select, a yield or a branch."""
+        self.merges = False
+        """Whether it meets other buffers on such a way, so that its lifetime is only a bound."""
         self.instances = 1
         """Two if an iteration may make it while the previous iteration's is alive."""
 
@@ -158,7 +163,7 @@ class Timeline:
         for sources in self._sources.values():
             for source in sources:
                 if source in self.buffers:
-                    self.buffers[source].wanders = True
+                    self.buffers[source].wanders = self.buffers[source].merges = True
         seen: set[Value] = set()
         ends = [(self.steps if step < 0 else step, base) for step, base in self._ends]
         for step, base in sorted(ends, key=lambda end: -end[0]):

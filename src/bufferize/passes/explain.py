@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from bufferize.analysis.program import WRITABLE
 from bufferize.ir.errors import Location, Message
-from bufferize.ir.graph import Block
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.reasons import Cause, Reason, Site
 
 
@@ -71,57 +72,72 @@ _WORDINGS = {
 }
 _PRESERVED = _WORDINGS[Cause.READ_ONLY]._replace(
     text="the buffer that would be written is an argument, which is preserved",
-    remedy="pass --args=update, or mark the argument {bufferization.writable = true}",
+    remedy="pass --args=update or mark the argument {bufferization.writable = true}, and do not"
+    " read it after the write",
 )
-_PROTECTED = _PRESERVED._replace(remedy="drop `bufferization.writable = false` from the argument")
+_PROTECTED = _PRESERVED._replace(
+    remedy="drop `bufferization.writable = false` from the argument, and do not read it after the"
+    " write"
+)
 
 
 def describe(reason: Reason) -> tuple[str, list[Message]]:
     """A clause that can follow "because", and notes. The last note says what to do."""
-    text, notes, remedy = explain(reason)
+    text, notes, remedy = Explainer().explain(reason)
     messages = [Message("note", next(iter(note.locations), None), note.text) for note in notes]
     return text, [*messages, Message("note", None, f"to remove the copy, {remedy}")]
 
 
-def explain(reason: Reason) -> Explanation:
-    wording = _wording(reason)
-    roles = (
-        (wording.definition, reason.definition),
-        (wording.write, reason.write),
-        (wording.read, reason.read),
-    )
-    notes = tuple([_note(role, site) for role, site in roles if site is not None])
-    text = f"{wording.text} ({reason.detail})" if reason.detail else wording.text
-    return Explanation(text, notes, wording.remedy)
+class Explainer:
+    """Remembers what it has looked up, since many copies share a reason or an op."""
 
+    def __init__(self) -> None:
+        self._explained: dict[Reason, Explanation] = {}
+        self._positions: dict[Block, dict[Value, int]] = {}
+        self._locations: dict[Op, tuple[Location, ...]] = {}
 
-def protects_argument(reason: Reason) -> bool:
-    """Whether only the calling convention keeps the op from writing in place."""
-    return _wording(reason) is _PRESERVED
+    def explain(self, reason: Reason) -> Explanation:
+        if reason not in self._explained:
+            wording = self._wording(reason)
+            roles = (
+                (wording.definition, reason.definition),
+                (wording.write, reason.write),
+                (wording.read, reason.read),
+            )
+            notes = tuple([self._note(role, site) for role, site in roles if site is not None])
+            text = f"{wording.text} ({reason.detail})" if reason.detail else wording.text
+            self._explained[reason] = Explanation(text, notes, wording.remedy)
+        return self._explained[reason]
 
+    def locations(self, op: Op) -> tuple[Location, ...]:
+        if op not in self._locations:
+            self._locations[op] = tuple(op.source.locations(op.origin))
+        return self._locations[op]
 
-def _wording(reason: Reason) -> _Wording:
-    site = reason.definition
-    if reason.cause is Cause.READ_ONLY and site and (position := _argument(site)) is not None:
+    def blames_convention(self, reason: Reason) -> bool:
+        """Whether the buffer is read-only because public functions preserve their arguments."""
+        return self._wording(reason) is _PRESERVED
+
+    def _wording(self, reason: Reason) -> _Wording:
+        site = reason.definition
+        position = self._argument(site) if site and reason.cause is Cause.READ_ONLY else None
+        if site is None or position is None:
+            return _WORDINGS[reason.cause]
         given = site.op.attr("arg_attrs")
-        is_marked = given and given[position].get("bufferization.writable") is False
-        return _PROTECTED if is_marked else _PRESERVED
-    return _WORDINGS[reason.cause]
+        return _PROTECTED if given and given[position].get(WRITABLE) is False else _PRESERVED
 
+    def _argument(self, site: Site) -> int | None:
+        """The position of the site's value, if that is an argument of a function."""
+        if site.value is None or not isinstance(block := site.value.owner, Block):
+            return None
+        if block not in self._positions:
+            is_entry = site.op.attr("function_type") is not None and block is site.op.body
+            self._positions[block] = {x: k for k, x in enumerate(block.args if is_entry else ())}
+        return self._positions[block].get(site.value)
 
-def _argument(site: Site) -> int | None:
-    """The position of the site's value, if that is an argument of a function."""
-    block = site.value.owner if site.value else None
-    if not isinstance(block, Block) or site.op.attr("function_type") is None:
-        return None
-    is_argument = block is site.op.body and site.value in block.args
-    return block.args.index(site.value) if site.value and is_argument else None
-
-
-def _note(role: str, site: Site) -> Note:
-    op, position = site.op, _argument(site)
-    if position is not None:
-        text = f"{role}, as argument {position} of @{op.attr('sym_name')}"
-    else:
-        text = f"{role}, by {site.name}"
-    return Note(text, tuple(op.source.locations(op.origin)))
+    def _note(self, role: str, site: Site) -> Note:
+        position = self._argument(site)
+        if position is None:
+            return Note(f"{role}, by {site.name}", self.locations(site.op))
+        text = f"{role}, as argument {position} of @{site.op.attr('sym_name')}"
+        return Note(text, self.locations(site.op))

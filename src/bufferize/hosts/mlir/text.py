@@ -15,6 +15,9 @@ from bufferize.ir.errors import BufferizeError, Location
 MAX_BRACKETS = 2000
 """MLIR's parser recurses once for each open bracket."""
 
+UNNAMED = "-"
+"""What MLIR calls a source that is not a file."""
+
 _BYTECODE = b"ML\xefR"
 _NOT_SYNTAX = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*+')
 _OPEN, _CLOSE = b"([{<", b")]}>"
@@ -30,11 +33,15 @@ def new_context(package: str, allow_unregistered: bool) -> Any:
     return context
 
 
+def is_bytecode(data: bytes) -> bool:
+    return data.startswith(_BYTECODE)
+
+
 def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
     """A verified module. `path` is a file that holds exactly `data`, if there is one."""
     ir = bindings.load(bindings.package_of(context))
     remedy = "write the file again with this version of MLIR, or pass it as text"
-    if not data.startswith(_BYTECODE):
+    if not is_bytecode(data):
         remedy = "correct the input, which is not valid MLIR"
         _check_text(data, name)
         if data.startswith(codecs.BOM_UTF8):
@@ -47,7 +54,7 @@ def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
     except ir.MLIRError as failure:
         if "unregistered" in str(failure.error_diagnostics[:1] and failure.error_diagnostics[0]):
             remedy = "ops of your own need the generic form"
-        raise bindings.as_error(failure, remedy, Location(name)).renamed("-", name) from None
+        raise bindings.as_error(failure, remedy, Location(name)).renamed(UNNAMED, name) from None
 
 
 def _check_text(data: bytes, name: str) -> None:

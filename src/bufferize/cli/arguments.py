@@ -1,0 +1,127 @@
+"""The command line of `bufferize`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+
+import bufferize
+from bufferize.cli.files import STANDARD
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="bufferize",
+        usage="%(prog)s [IN.mlir] [-o OUT] [options]",
+        description="Turn an MLIR program on tensors into a leak-free program on memrefs.",
+        allow_abbrev=False,
+    )
+    for add_group in (_files, _conventions, _ops, _reports, _checking):
+        add_group(parser)
+    options = parser.parse_args()
+    if problem := _misuse(options):
+        parser.error(problem)
+    return options
+
+
+def _files(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", nargs="?", default=STANDARD, help="text or bytecode (default: stdin)")
+    add("-o", dest="output", default=STANDARD, metavar="OUT", help="the result (default: stdout)")
+    add("--emit-bytecode", action="store_true", help="write bytecode instead of text")
+    add("--mlir-print-op-generic", action="store_true", help="print the generic form")
+    add("--mlir-print-debuginfo", action="store_true", help="print locations")
+    add("--version", action="version", version=f"bufferize {bufferize.__version__}")
+
+
+def _conventions(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("calling convention").add_argument
+    add(
+        "--args",
+        choices=("preserve", "update", "donate"),
+        default="preserve",
+        help="what public functions may do to their arguments: never write them (the default),"
+        " write those that the program names as destinations, or also use them as scratch",
+    )
+    add("--out-params", action="store_true", help="return tensors through arguments")
+    add("--arena", action="store_true", help="place buffers in one workspace from the caller")
+    add(
+        "--arena-limit",
+        type=_byte_count,
+        metavar="BYTES",
+        help="fail if an arena needs more, as in 512K or 2MiB; implies --arena",
+    )
+    add(
+        "--arena-bound",
+        type=_positive,
+        metavar="N",
+        help="no dynamic size exceeds N, so those buffers go in the arena too; implies --arena",
+    )
+
+
+def _ops(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("your own ops and MLIR").add_argument
+    add("--models", action="append", default=[], metavar="FILE.py", help="models of more ops")
+    add("--allow-unknown-ops", action="store_true", help="keep ops without a model on tensors")
+    add("--mlir", default="mlir", metavar="PACKAGE", help="another build of MLIR's bindings")
+
+
+def _reports(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reports").add_argument
+    add("--stats", action="store_true", help="print the peak, allocations and copies on stderr")
+    add("--explain", action="store_true", help="say on stderr why each copy is there")
+    add(
+        "--report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write a page with a picture of memory, or JSON if FILE ends in .json",
+    )
+
+
+def _checking(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("checking").add_argument
+    add("--check", action="store_true", help="run the result beside a reference, under the JIT")
+    add("--entry", metavar="NAME", help="the function to run (default: @main, or all public ones)")
+    add("--inputs", metavar="FILE.npz", help="arrays named arg0, arg1... (default: random)")
+    add("--sizes", type=_sizes, metavar="N[,N...]", help="one size for all `?`, or one for each")
+    add("--seed", type=int, metavar="N", help="of the random inputs (default: 0)")
+
+
+def _byte_count(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,19}) ?(?:([kmg])(?:ib)?|b)?", text.lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of bytes, such as 4096 or 512KiB")
+    return int(match[1]) * _UNITS[match[2] or ""]
+
+
+def _positive(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
+    return int(text)
+
+
+def _sizes(text: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,18}(, ?[0-9]{1,18})*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no list of sizes, such as 8 or 2,16")
+    return [int(size) for size in text.split(",")]
+
+
+def _misuse(options: argparse.Namespace) -> str | None:
+    for name in ("entry", "inputs", "sizes", "seed"):
+        if getattr(options, name) is not None and not options.check:
+            return f"--{name} is an option of --check; add that"
+    if options.input == STANDARD and os.isatty(0):
+        return "name an MLIR file, or pipe one in"
+    if options.emit_bytecode and options.output == STANDARD and os.isatty(1):
+        return "bytecode is not for a terminal; name a file with -o"
+    others = (options.input, options.output, options.inputs or STANDARD, *options.models)
+    taken = {os.path.realpath(path) for path in others}
+    for path in options.report:
+        if path == STANDARD or path.endswith(".mlir") or os.path.realpath(path) in taken:
+            return f"--report {path}: a report needs a file of its own, such as report.html"
+        taken.add(os.path.realpath(path))
+    return None

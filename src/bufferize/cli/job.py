@@ -1,0 +1,105 @@
+"""What the `bufferize` command does with its options: read, bufferize, check, write."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from bufferize import api
+from bufferize.cli import files, process, progress, reading
+from bufferize.hosts.mlir import host, text
+from bufferize.ir.errors import BufferizeError, Location
+from bufferize.report.model import Report
+
+_RUN_OPTIONS = (
+    *("args", "out_params", "arena", "arena_limit", "arena_bound"),
+    *("allow_unknown_ops", "models"),
+)
+
+
+def run(options: Namespace) -> int:
+    name = files.display_name(options.input)
+    data = files.read(options.input)
+    try:
+        with progress.showing("bufferize") as on_stage:
+            outputs, messages = _produce(options, name, data, on_stage)
+    except BufferizeError as error:
+        raise error.renamed(text.UNNAMED, name) from None
+    if outputs:
+        files.write_all(outputs)
+    for message in messages:
+        process.say(message)
+    return 0 if outputs else 1
+
+
+def _produce(
+    options: Namespace, name: str, data: bytes, on_stage: Callable[[str], None]
+) -> tuple[dict[str, bytes], list[str]]:
+    """The contents of each output, and what goes to stderr. A failed check has no outputs."""
+    on_stage("reading")
+    module = _load(options, name, data)
+    original = _snapshot(module) if options.check else None
+    settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
+    report = api.run(module, **settings, verified=True, on_stage=on_stage)
+    host.verify(module.operation, process.FAULT)
+    quotes = (options.explain or options.report) and not text.is_bytecode(data)
+    report = report.with_input(data.decode("utf-8-sig") if quotes else "", name)
+    messages = _messages(options, report)
+    if original is not None:
+        on_stage("checking")
+        result = _check(options, original, module)
+        messages += [f"check: {line}" for line in str(result).splitlines()]
+        if not result:
+            return {}, messages
+    on_stage("printing")
+    outputs = {path: _rendered(report, path, name) for path in options.report}
+    outputs[options.output] = text.serialise(
+        module,
+        bytecode=options.emit_bytecode,
+        print_generic_op_form=options.mlir_print_op_generic,
+        enable_debug_info=options.mlir_print_debuginfo,
+    )
+    return outputs, messages
+
+
+def _load(options: Namespace, name: str, data: bytes) -> Any:
+    if not (options.check or options.models):
+        process.spare_numpy()
+    context = text.new_context(options.mlir, allow_unregistered=True)
+    process.allow_numpy()
+    module = reading.parse(data, name, context, options.input)
+    if text.is_empty(module):
+        problem = "the input holds no ops; check the step that wrote it"
+        raise BufferizeError(problem, Location(name))
+    return module
+
+
+def _messages(options: Namespace, report: Report) -> list[str]:
+    wants_color = process.has_terminal() and not os.environ.get("NO_COLOR")
+    return [
+        *([report.remarks()] if report.warnings or report.hint else []),
+        *([report.explain(wants_color)] if options.explain else []),
+        *([report.summary()] if options.stats else []),
+    ]
+
+
+def _rendered(report: Report, path: str, name: str) -> bytes:
+    is_json = path.lower().endswith(".json")
+    return (report.to_json() if is_json else report.to_html(os.path.basename(name))).encode()
+
+
+def _snapshot(module: Any) -> Any:
+    from bufferize.hosts.mlir.jit import copy_module
+
+    return copy_module(module)
+
+
+def _check(options: Namespace, original: Any, result: Any) -> object:
+    from bufferize.check import compare
+
+    reference = _snapshot(original)
+    api.make_reference(reference, models=options.models)
+    given = {key: getattr(options, key) for key in ("inputs", "sizes", "entry", "args")}
+    return compare(original, result, reference, seed=options.seed or 0, **given)

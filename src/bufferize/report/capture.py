@@ -1,0 +1,125 @@
+"""Makes the `Report` of a deallocated graph. It asks the host, so it comes before write-back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.cost.timeline import Timeline, Timelines
+from bufferize.ir.graph import Op, Value
+from bufferize.ops.memref import BufferOp, BufferView, Free
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.passes.explain import Explainer
+from bufferize.passes.pipeline import Job
+from bufferize.report.figures import Figures, total
+from bufferize.report.hints import update_hint
+from bufferize.report.model import Arena, Buffer, Call, Copy, Figure, Function, Report
+
+if TYPE_CHECKING:
+    from bufferize.passes.arena import ArenaPlan
+
+
+def capture(job: Job, graph: CallGraph, plans: Sequence[ArenaPlan], hints: bool) -> Report:
+    """With `hints`, it looks for copies that `args="update"` would save."""
+    return _Capture(job, graph, plans).report(hints)
+
+
+class _Capture:
+    def __init__(self, job: Job, graph: CallGraph, plans: Sequence[ArenaPlan]) -> None:
+        self._timelines = Timelines(graph, job.models)
+        self._plans: dict[str, list[ArenaPlan]] = {}
+        for plan in plans:
+            self._plans.setdefault(plan.function, []).append(plan)
+        self._job = job
+        self._graph = graph
+        self._figures = Figures(self._timelines)
+        self._explainer = Explainer()
+        self._positions = {function: k for k, function in enumerate(self._timelines.of)}
+        self._spell = cache(str)
+
+    def report(self, hints: bool) -> Report:
+        timelines = self._timelines.of
+        calls = self._figures.calls(x for x in timelines if not self._graph.is_internal(x))
+        copies = {
+            op: self._copy(op, function, self._figures.runs(op, runs).times(calls[function]))
+            for function, timeline in timelines.items()
+            for op, runs in timeline.copies
+        }
+        return Report(
+            tuple([self._function(timeline) for timeline in timelines.values()]),
+            tuple(sorted(copies.values(), key=lambda x: -x.bytes.value * x.runs.value)),
+            tuple(self._job.state.warnings),
+            update_hint(self._timelines, copies, self._explainer) if hints else None,
+        )
+
+    def _copy(self, op: Op, function: Op, runs: Figure) -> Copy:
+        reason, notes, remedy = self._explainer.explain(op.note)
+        return Copy(
+            function.attr("sym_name"),
+            self._spell(op.operands[0].memref._replace(layout=None)),
+            self._figures.copied(op),
+            runs,
+            op.note.cause.value,
+            reason,
+            self._explainer.locations(op),
+            notes,
+            remedy,
+        )
+
+    def _function(self, timeline: Timeline) -> Function:
+        function, figures = timeline.function, self._figures
+        name, is_entry = function.attr("sym_name"), not self._graph.is_internal(function)
+        buffers = [
+            self._buffer(x.op, x.value, figures.size(x.value.type), x.instances, x.first, x.last)
+            for x in timeline.buffers.values()
+        ]
+        calls = [
+            Call(self._positions[callee.function], op.start, self._explainer.locations(op))
+            for op, callee, _ in timeline.calls
+        ]
+        arenas = tuple([self._arena(plan) for plan in self._plans.get(name, ()) if is_entry])
+        stats = figures.stats[function]
+        peak = total([stats.peak_bytes, *[Figure(arena.bytes) for arena in arenas]])
+        stats = stats._replace(peak_bytes=peak)
+        live = tuple(timeline.live)
+        return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas)
+
+    def _arena(self, plan: ArenaPlan) -> Arena:
+        buffers = [
+            self._buffer(x.op, x.op.result, Figure(x.size), 1, x.first, x.last, x.offset)
+            for x in plan.buffers
+        ]
+        return Arena(plan.space, plan.size, plan.lower_bound, tuple(buffers))
+
+    def _buffer(
+        self,
+        maker: Op,
+        value: Value,
+        size: Figure,
+        instances: int,
+        first: int,
+        last: int,
+        offset: int | None = None,
+    ) -> Buffer:
+        user = (None if maker in self._graph.callee else self._first_user(value)) or maker
+        is_copy = type(user.note) is Reason and user.note.cause is not Cause.INSERTION
+        size = size if instances == 1 else size.times(Figure(instances))
+        type_, locations = self._spell(value.type), self._explainer.locations(user)
+        return Buffer(type_, size, first, last, user.name, locations, is_copy, offset)
+
+    def _first_user(self, buffer: Value) -> Op | None:
+        """It tells more than the allocation, since exporters share one `tensor.empty`."""
+        pending = [iter(buffer.uses)]
+        while pending:
+            user = next(pending[-1], (None,))[0]
+            if user is None:
+                pending.pop()
+                continue
+            model = self._job.models.unrestricted(user)
+            if isinstance(model, BufferView):
+                pending.append(iter(user.result.uses))
+            elif not isinstance(model, BufferOp | Free):
+                return user
+        return None

@@ -1,0 +1,127 @@
+"""Adds up a timeline, and keeps track of why each sum may differ from what a run measures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from bufferize.cost.profile import estimated_bytes
+from bufferize.cost.timeline import Buffer, Timeline, Timelines
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.types import MemRef, Type, static_bytes
+from bufferize.ops.memref import Allocation, Reallocation
+from bufferize.report.model import Caveat, Figure, Stats
+
+Caveats = frozenset[Caveat]
+
+_NONE: Caveats = frozenset()
+_PATHS, _SIZES, _TRIPS, _CALLS, _THREADS = (frozenset([caveat]) for caveat in Caveat)
+
+
+def total(figures: Iterable[Figure]) -> Figure:
+    value, caveats = 0, _NONE
+    for figure in figures:
+        value += figure.value
+        if figure.caveats:
+            caveats |= figure.caveats
+    return Figure(value, caveats)
+
+
+class Figures:
+    def __init__(self, timelines: Timelines) -> None:
+        self._timelines = timelines
+        self._models = timelines.models
+        self._sizes: dict[Type, Figure] = {}
+        self._blocks: dict[Block, Caveats] = {}
+        self.stats: dict[Op, Stats] = {}
+        for function, timeline in timelines.of.items():
+            self.stats[function] = self._add_up(timeline)
+
+    def size(self, type_: Type) -> Figure:
+        if type_ not in self._sizes:
+            is_known = type(type_) is MemRef and static_bytes(type_) is not None
+            self._sizes[type_] = Figure(estimated_bytes(type_), _NONE if is_known else _SIZES)
+        return self._sizes[type_]
+
+    def copied(self, copy: Op) -> Figure:
+        """Either side may know the size."""
+        source, target = self.size(copy.operands[0].type), self.size(copy.operands[-1].type)
+        return target if source.caveats else source
+
+    def runs(self, op: Op, runs: int | None) -> Figure:
+        """How often one call of its function runs the op."""
+        caveats = self._around(op.block) - _THREADS
+        return Figure(runs, caveats) if runs is not None else Figure(1, caveats | _TRIPS)
+
+    def calls(self, entries: Iterable[Op]) -> dict[Op, Figure]:
+        """How often each function runs, if each of the entries is called once."""
+        counts = dict.fromkeys(self._timelines.of, Figure()) | dict.fromkeys(entries, Figure(1))
+        for function, timeline in reversed(self._timelines.of.items()):
+            if not counts[function].value or self._has_unseen_calls(timeline, recursive=True):
+                counts[function] = Figure(max(counts[function].value, 1), _CALLS)
+            for call, callee, runs in timeline.calls:
+                more = counts[function].times(self.runs(call, runs))
+                counts[callee.function] = total((counts[callee.function], more))
+        return counts
+
+    def _around(self, block: Block) -> Caveats:
+        """What the regions that hold a block do to the figures of its ops."""
+        if block not in self._blocks:
+            owner = block.owner
+            caveats = _PATHS if len(block.region) > 1 else _NONE
+            if owner not in self._timelines.of:
+                model = self._models.unrestricted(owner)
+                caveats |= self._around(owner.block)
+                is_certain = model.runs(owner) and len(owner.regions) == 1
+                caveats |= _NONE if is_certain else _PATHS
+                if model.parallel and model.repeats:
+                    caveats |= _THREADS
+            self._blocks[block] = caveats
+        return self._blocks[block]
+
+    def _has_unseen_calls(self, timeline: Timeline, recursive: bool = False) -> bool:
+        graph = self._timelines.graph
+        seen = {call for call, _, _ in timeline.calls}
+        unseen = (call for call in graph.calls[timeline.function] if call not in seen)
+        return any(not recursive or graph.callee.get(x) in self._timelines.of for x in unseen)
+
+    def _add_up(self, timeline: Timeline) -> Stats:
+        made = [
+            (self.size(buffer.value.type), self.runs(buffer.op, buffer.runs))
+            for buffer in timeline.buffers.values()
+            if self._is_heap_allocation(buffer)
+        ]
+        copied = [(self.copied(op), self.runs(op, runs)) for op, runs in timeline.copies]
+        own = [
+            total([runs for _, runs in made]),
+            total([size.times(runs) for size, runs in made]),
+            total([runs for _, runs in copied]),
+            total([size.times(runs) for size, runs in copied]),
+        ]
+        for call, callee, runs in timeline.calls:
+            count, inner = self.runs(call, runs), self.stats[callee.function][1:]
+            own = [total((mine, theirs.times(count))) for mine, theirs in zip(own, inner)]
+        stats = (Figure(timeline.peak, self._peak_caveats(timeline)), *own)
+        unseen = Figure(0, _CALLS if self._has_unseen_calls(timeline) else _NONE)
+        return Stats(*[total((figure, unseen)) for figure in stats])
+
+    def _is_heap_allocation(self, buffer: Buffer) -> bool:
+        model = self._models.unrestricted(buffer.op)
+        if isinstance(model, Allocation):
+            return model.on_heap
+        return self._timelines.graph.callee.get(buffer.op) not in self._timelines.of
+
+    def _peak_caveats(self, timeline: Timeline) -> Caveats:
+        caveats = _NONE
+        for buffer in timeline.buffers.values():
+            caveats |= self.size(buffer.value.type).caveats | self._around(buffer.op.block)
+            if buffer.merges or len(buffer.frees) + buffer.wanders > 1:
+                caveats |= _PATHS
+            for free in buffer.frees:
+                caveats |= self._around(free.block)
+                if isinstance(self._models.unrestricted(free), Reallocation):
+                    caveats |= _SIZES
+        for call, callee, _ in timeline.calls:
+            inner = self.stats[callee.function].peak_bytes
+            if inner != Figure():
+                caveats |= inner.caveats | self._around(call.block)
+        return caveats

@@ -1,0 +1,53 @@
+"""Finds the copies that only the default calling convention is to blame for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from bufferize.cost.timeline import Timeline, Timelines
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Op, Value
+from bufferize.ops.reasons import Cause
+from bufferize.passes.explain import Explainer
+from bufferize.report.figures import total
+from bufferize.report.model import Copy
+
+LARGE_BYTES = 64 << 10
+
+
+def update_hint(
+    timelines: Timelines, copies: Mapping[Op, Copy], explainer: Explainer
+) -> Message | None:
+    saved = [
+        copies[op]
+        for function, timeline in timelines.of.items()
+        if not timelines.graph.is_internal(function)
+        and function not in timelines.graph.address_taken
+        for op in _saved_by_update(timeline, explainer)
+    ]
+    cost = total(copy.cost for copy in saved)
+    if cost.value < LARGE_BYTES:
+        return None
+    largest = max(saved, key=lambda copy: copy.cost.value)
+    text = f"--args=update would save copying {cost} bytes, by letting functions write and return"
+    return Message("remark", next(iter(largest.locations), None), f"{text} their arguments")
+
+
+def _saved_by_update(timeline: Timeline, explainer: Explainer) -> Iterator[Op]:
+    body = timeline.function.body
+    last_users: dict[Value, Op] = {}
+    for op, runs in timeline.copies:
+        source = timeline.base(op.operands[0])
+        if source.owner is not body:
+            continue
+        if op.note.cause is Cause.RESULT:
+            yield op
+        elif runs == 1 and len(body.region) == 1 and explainer.blames_convention(op.note):
+            # An argument that is read later on would be copied all the same.
+            last_users = last_users or _last_users(timeline)
+            if last_users[source] is op:
+                yield op
+
+
+def _last_users(timeline: Timeline) -> dict[Value, Op]:
+    return {timeline.base(value): op for op in timeline.function.walk() for value in op.operands}

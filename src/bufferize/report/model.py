@@ -1,0 +1,229 @@
+"""The `Report`, as plain immutable data. It holds nothing of the host's or of the graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from bufferize.cost.profile import ASSUMED_SIZE, live_bytes
+from bufferize.ir.errors import Location, Message
+from bufferize.passes.explain import Note
+
+
+class Caveat(StrEnum):
+    """Why a figure may differ from what a run measures."""
+
+    PATHS = "the figure covers every path through the program"
+    SIZES = f"a dynamic dimension counts as {ASSUMED_SIZE}"
+    TRIPS = "a loop with an unknown trip count counts once"
+    CALLS = "a recursive, external or indirect call counts only its results"
+    THREADS = "a parallel loop counts as running on one thread"
+
+
+class Figure(NamedTuple):
+    value: int = 0
+    caveats: frozenset[Caveat] = frozenset()
+
+    @property
+    def exact(self) -> bool:
+        return not self.caveats
+
+    @property
+    def hedge(self) -> str:
+        """The words that go before the value."""
+        return "" if self.exact else "at most " if self.caveats == {Caveat.PATHS} else "about "
+
+    def times(self, other: Figure) -> Figure:
+        if _NOTHING in (self, other):
+            return _NOTHING
+        return Figure(self.value * other.value, self.caveats | other.caveats)
+
+    def __str__(self) -> str:
+        return f"{self.hedge}{self.value:,}"
+
+
+_NOTHING = Figure()
+
+
+class Stats(NamedTuple):
+    """Of one call of a function, its callees included."""
+
+    peak_bytes: Figure = _NOTHING
+    """The most memory in use at once: results and arenas count, other arguments do not."""
+    allocations: Figure = _NOTHING
+    """On the heap."""
+    allocated_bytes: Figure = _NOTHING
+    copies: Figure = _NOTHING
+    """Those that bufferization has added."""
+    copied_bytes: Figure = _NOTHING
+
+
+class Buffer(NamedTuple):
+    type: str
+    bytes: Figure
+    """With all instances that a loop keeps alive at once."""
+    first: int
+    last: int
+    """It is alive at both these steps, of its function or of its arena."""
+    op: str
+    """The first op to use it."""
+    locations: tuple[Location, ...]
+    """Of that op: the most specific first, then its callers."""
+    is_copy: bool
+    offset: int | None = None
+    """Its place in its arena."""
+
+
+class Call(NamedTuple):
+    callee: int
+    """A position in `Report.functions`."""
+    step: int
+    locations: tuple[Location, ...]
+
+
+class Arena(NamedTuple):
+    memory_space: str | None
+    bytes: int
+    lower_bound: int
+    buffers: tuple[Buffer, ...]
+
+    @property
+    def live_bytes(self) -> list[int]:
+        steps = max([buffer.last for buffer in self.buffers], default=0) + 1
+        return live_bytes(steps, [(x.first, x.last, x.bytes.value) for x in self.buffers])
+
+
+class Function(NamedTuple):
+    name: str
+    is_entry: bool
+    """Whether it can be called from outside the module."""
+    stats: Stats
+    buffers: tuple[Buffer, ...]
+    """Those that are not in an arena."""
+    calls: tuple[Call, ...]
+    live_bytes: tuple[int, ...]
+    """At each step, inside callees too. A step is an allocation, a free, a call or the like."""
+    arenas: tuple[Arena, ...]
+
+
+class Copy(NamedTuple):
+    function: str
+    type: str
+    bytes: Figure
+    runs: Figure
+    """How often it runs if each entry function is called once."""
+    cause: str
+    reason: str
+    locations: tuple[Location, ...]
+    notes: tuple[Note, ...]
+    remedy: str
+
+    @property
+    def cost(self) -> Figure:
+        return self.bytes.times(self.runs)
+
+
+class Input(NamedTuple):
+    """The text of a module that was not parsed from a file, so that its locations name none."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `bufferize.run` found out."""
+
+    functions: tuple[Function, ...]
+    """Those that have a body, callees first."""
+    copies: tuple[Copy, ...]
+    """The costliest first."""
+    warnings: tuple[Message, ...] = ()
+    hint: Message | None = None
+    """Says so if `args="update"` would save large copies."""
+    input: Input | None = field(default=None, compare=False)
+
+    @property
+    def entries(self) -> tuple[Function, ...]:
+        return tuple([function for function in self.functions if function.is_entry])
+
+    @property
+    def stats(self) -> Stats:
+        """Each figure is the largest among the entry functions."""
+        columns = zip(*(function.stats for function in self.entries))
+        return Stats(*(_largest(column) for column in columns))
+
+    def live_at_peak(self, function: Function) -> list[Buffer]:
+        """The largest first, with those of the callees that are running then."""
+        found = [
+            buffer
+            for arena in function.arenas
+            for buffer in _alive(arena.buffers, peak_step(arena))
+        ]
+        running: Function | None = function
+        while running is not None:
+            step = peak_step(running)
+            found += _alive(running.buffers, step)
+            callees = (self.functions[call.callee] for call in running.calls if call.step == step)
+            running = next(callees, None)
+        return sorted(found, key=lambda buffer: -buffer.bytes.value)
+
+    def with_input(self, text: str, name: str = "<string>") -> Report:
+        """For a module that was parsed from a string: the same report, able to quote it."""
+        return replace(self, input=Input(name, text))
+
+    def remarks(self) -> str:
+        """The warnings and the hint, as the command prints them."""
+        from bufferize.report import text
+
+        return text.remarks(self)
+
+    def summary(self) -> str:
+        """What `--stats` prints."""
+        from bufferize.report import text
+
+        return text.summary(self)
+
+    def explain(self, color: bool = False) -> str:
+        """What `--explain` prints."""
+        from bufferize.report import text
+
+        return text.explanation(self, color)
+
+    def to_json(self) -> str:
+        from bufferize.report import serial
+
+        return serial.to_json(self)
+
+    def to_html(self, title: str = "Buffers") -> str:
+        """One page that needs no other file."""
+        from bufferize.report import page
+
+        return page.whole(self, title)
+
+    def _repr_html_(self) -> str:
+        from bufferize.report import page
+
+        return page.pictures(self)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        stats = self.stats
+        return f"<Report: peak {stats.peak_bytes} bytes, {stats.copied_bytes} bytes copied>"
+
+
+def peak_step(memory: Function | Arena) -> int:
+    live = memory.live_bytes
+    return live.index(max(live))
+
+
+def _alive(buffers: tuple[Buffer, ...], step: int) -> list[Buffer]:
+    return [buffer for buffer in buffers if buffer.first <= step <= buffer.last]
+
+
+def _largest(figures: tuple[Figure, ...]) -> Figure:
+    caveats = frozenset().union(*(figure.caveats for figure in figures))
+    return Figure(max(figure.value for figure in figures), caveats)

@@ -1,0 +1,107 @@
+"""A report for the terminal: the figures, and the copies as compiler diagnostics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from bufferize.ir.errors import Location
+from bufferize.report.model import Arena, Caveat, Copy, Figure, Function, Report
+from bufferize.report.sources import Sources, printable
+
+_SHOWN_AT_PEAK = 10
+_STYLES = {"remark": "1;35", "note": "1;36", "help": "1;32", "place": "1", "caret": "32"}
+
+
+def counted(figure: Figure, noun: str, plural: str = "") -> str:
+    return f"{figure} {noun if figure.value == 1 else plural or noun + 's'}"
+
+
+def arena_line(arena: Arena) -> str:
+    space = f" in memory space {arena.memory_space}" if arena.memory_space else ""
+    return f"arena{space}: {arena.bytes:,} bytes; its lower bound is {arena.lower_bound:,}"
+
+
+def caveats(function: Function) -> list[Caveat]:
+    return [x for x in Caveat if any(x in figure.caveats for figure in function.stats)]
+
+
+def headline(copy: Copy) -> str:
+    size = counted(copy.bytes, "byte")
+    if copy.runs != Figure(1):
+        size += f", {counted(copy.runs, 'time')}"
+    return f"copy of {copy.type} in @{copy.function} ({size})"
+
+
+def remarks(report: Report) -> str:
+    named = Sources(report.input).named
+    messages = [*report.warnings, *([report.hint] if report.hint else [])]
+    placed = (x._replace(location=x.location and named(x.location)) for x in messages)
+    return "\n".join(printable(str(message)) for message in placed)
+
+
+def summary(report: Report) -> str:
+    lines = [line for function in report.entries for line in _summary(function)]
+    return "\n".join(map(printable, lines)) or "no function has a body"
+
+
+def _summary(function: Function) -> Iterator[str]:
+    peak, allocations, allocated, copies, copied = function.stats
+    yield f"@{function.name}"
+    yield f"  peak: {counted(peak, 'byte')}"
+    yield f"  allocations: {allocations} ({counted(allocated, 'byte')})"
+    yield f"  copies: {copies} ({counted(copied, 'byte')})"
+    yield from (f"  {arena_line(arena)}" for arena in function.arenas)
+    yield from (f"  not exact: {caveat}" for caveat in caveats(function))
+
+
+def explanation(report: Report, color: bool) -> str:
+    writer = _Diagnostics(Sources(report.input), color)
+    parts = [writer.copy(copy) for copy in report.copies] or [["no copies remain"]]
+    parts += [writer.peak(report, function) for function in report.entries]
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+class _Diagnostics:
+    def __init__(self, sources: Sources, color: bool) -> None:
+        self._sources = sources
+        self._color = color
+
+    def copy(self, copy: Copy) -> list[str]:
+        lines = self._message("remark", copy.locations, f"{headline(copy)}: {copy.reason}")
+        lines += self._stack(copy.locations)
+        for note in copy.notes:
+            lines += self._message("note", note.locations, note.text)
+        return [*lines, f"{self._paint('help', 'help:')} {copy.remedy}"]
+
+    def peak(self, report: Report, function: Function) -> list[str]:
+        live = report.live_at_peak(function)
+        name, count = printable(function.name), counted(Figure(len(live)), "buffer")
+        size = sum(buffer.bytes.value for buffer in live)
+        lines = [self._paint("place", f"live at the peak of @{name}: {size:,} bytes in {count}")]
+        for buffer in live[:_SHOWN_AT_PEAK]:
+            place = self._sources.choose(buffer.locations)
+            row = f"{buffer.type} for {buffer.op}" + (f" at {place}" if place else "")
+            lines.append(f"  {buffer.bytes!s:>13}  {printable(row)}")
+        if rest := live[_SHOWN_AT_PEAK:]:
+            lines.append(f"  {sum(x.bytes.value for x in rest):>13,}  in {len(rest):,} more")
+        return lines
+
+    def _message(self, severity: str, locations: Sequence[Location], text: str) -> list[str]:
+        place = self._sources.choose(locations)
+        where = self._paint("place", printable(f"{place or '<unknown>'}:"))
+        lines = [f"{where} {self._paint(severity, severity + ':')} {printable(text)}"]
+        if place and (excerpt := self._sources.excerpt(place)):
+            line, column = excerpt
+            lines.append(f"{place.line:>6} | {line}")
+            if place.column:
+                lines.append(f"{'':>6} | {' ' * column}{self._paint('caret', '^')}")
+        return lines
+
+    def _stack(self, locations: Sequence[Location]) -> list[str]:
+        if len(locations) < 2:
+            return []
+        frames = (str(self._sources.named(location)) for location in locations)
+        return [f"{'':>6} = in {printable(', from '.join(frames))}"]
+
+    def _paint(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._color else text
