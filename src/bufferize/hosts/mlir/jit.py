@@ -133,7 +133,8 @@ class _Worker:
             self._connection.send((code, call))
             answer: Outcome | CannotRun = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise CannotRun("the compiler died" + self._last_words()) from None
+            status = self._process.wait()
+            raise CannotRun(f"the compiler died with status {status}{self._last_words()}") from None
         if isinstance(answer, CannotRun):
             return CannotRun(f"{answer}{self._last_words()}")
         if answer.crash:
