@@ -31,7 +31,8 @@ def load_models(
     for path in paths:
         models |= _from_file(os.fspath(path))
     models |= _validated(given or {}, None)
-    return {name: checked(model) for name, model in models.items()}
+    twins = {id(model): checked(model) for model in models.values()}
+    return {name: twins[id(model)] for name, model in models.items()}
 
 
 def _validated(models: object, place: Location | None) -> dict[str, OpModel]:

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from bufferize.ir.errors import BufferizeError, Location
-from bufferize.ops.model import OpModel
+from bufferize.ir.attributes import Record
+from bufferize.ir.errors import BufferizeError, Location, Message
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
+from bufferize.ops.control import Branching, Loop, Structured
+from bufferize.ops.kinds import misfit
+from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_tensors
+from bufferize.ops.rewriter import Rewriter
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TYPES = (Scalar, Tensor, MemRef, FunctionType)
 
 
 def failure_text(error: BaseException) -> str:
@@ -28,4 +38,152 @@ def place_of(error: BaseException) -> Location | None:
 
 
 def checked(model: OpModel) -> OpModel:
-    return model
+    """A model of the same class, whose methods call those of `model` and check the outcome."""
+    contract, twin = _Contract(model), copy.copy(model)
+    methods = {
+        name: getattr(model, name)
+        for name in dir(type(model))
+        if not name.startswith("_") and callable(getattr(type(model), name))
+    }
+    methods |= {"describe": contract.describe, "rewrite": contract.rewrite}
+    if isinstance(model, Loop):
+        methods["trip_count"] = model.trip_count
+    vars(twin).update({name: contract.guard(method) for name, method in methods.items()})
+    return twin
+
+
+class _Contract:
+    def __init__(self, model: OpModel) -> None:
+        self.model = model
+        self.kind = type(model).__name__
+        self._seen: set[Op] = set()
+
+    def guard(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        def guarded(*args: Any, **keywords: Any) -> Any:
+            op = next((arg for arg in args if type(arg) is Op), None)
+            name = op and op.name
+            try:
+                if op is not None and isinstance(self.model, Structured):
+                    self._check_regions(op)
+                return method(*args, **keywords)
+            except BufferizeError:
+                raise
+            except Exception as error:
+                whose = f"the model of '{name}'" if op else f"the model {self.kind}"
+                text = f"{whose} raised {failure_text(error)}; correct the model"
+                place = place_of(error)
+                notes = [Message("note", place, "it was raised here")] if place else []
+                raise (op.error(text, notes) if op else BufferizeError(text, place)) from error
+
+        return guarded
+
+    def _require(self, holds: object, op: Op, problem: str) -> None:
+        if not holds:
+            raise misfit(op, self.kind, problem)
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        uses: Any = self.model.describe(op)
+        is_list = isinstance(uses, Sequence) and all(type(use) is Use for use in uses)
+        self._require(is_list, op, "`describe` should return a list of `Use`")
+        given, wanted = [use.index for use in uses], tensor_positions(op.operands)
+        problem = f"`describe` covers the operands {given}, but the tensors are at {wanted}"
+        self._require(given == wanted, op, problem)
+        for use in uses:
+            for target in use.targets:
+                is_tensor = type(target) is Value and type(target.type) is Tensor
+                self._require(is_tensor, op, f"operand {use.index} is shared with no tensor value")
+                if use.relation is SAME and not _may_have_one_shape(use.value, target):
+                    problem = f"operand {use.index} is {use.value.type}, its result {target.type}"
+                    raise misfit(op, self.kind, f"{problem}, but their relation is SAME")
+        return list(uses)
+
+    def _check_regions(self, op: Op) -> None:
+        if op in self._seen or not touches_tensors(op):
+            return
+        self._seen.add(op)
+        has_code = op.regions and all(op.regions) and all(block.last for block in op.blocks())
+        self._require(has_code, op, "it should have regions, each with a terminator")
+        if isinstance(self.model, Loop):
+            self._check_loop(op, self.model)
+        elif isinstance(self.model, Branching):
+            inputs = [*op.operands, *(arg for region in op.regions for arg in region[0].args)]
+            problem = "it takes a tensor, which its regions can only use from outside"
+            self._require(not tensor_positions(inputs), op, problem)
+            for end in (block.terminator for block in op.blocks()):
+                if not end.successors:
+                    self._match(op, (f"'{end.name}' takes", end.operands), ("returns", op.results))
+
+    def _check_loop(self, op: Op, model: Loop) -> None:
+        carried, first = model.carried(op), max(model.first_init(op), 0)
+        self._match(op, ("its last operands are", op.operands[first:]), ("carries", carried))
+        problem = "it takes a tensor that it does not carry"
+        self._require(not tensor_positions(op.operands[:first]), op, problem)
+        for k, hop in enumerate(model.hops(op)):
+            taken = (f"'{hop.terminator.name}' takes", hop.values)
+            self._match(op, taken, ("carries", hop.args))
+            if k == 0:
+                self._match(op, taken, ("returns", hop.results))
+
+    def _match(self, op: Op, *sides: tuple[str, Sequence[Value]]) -> None:
+        one, other = (f"{verb} ({', '.join(str(x.type) for x in side)})" for verb, side in sides)
+        same = [x.type for x in sides[0][1]] == [x.type for x in sides[1][1]]
+        self._require(same, op, f"{one}, but it {other}")
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        name = op.name
+        tensors = {k: (op.results[k], op.results[k].tensor) for k in tensor_positions(op.results)}
+        block, previous, following = rewriter.block, op.previous, op.next
+        is_beside_op = rewriter.before is op
+        self.model.rewrite(op, rewriter)
+        problems = [_binding_problem(k, *result, rewriter) for k, result in tensors.items()]
+        if op.parent is not None and op not in rewriter.leftovers and tensor_positions(op.results):
+            problems.append("`rewrite` left it on tensors; end with `rewriter.replace(op, ...)`")
+        made = (previous.next if previous else block.first) if is_beside_op else None
+        while made is not None and made is not following:
+            for inner in (made, *made.walk()):
+                problems += _spelling_problems(inner)
+            made = made.next
+        for problem in filter(None, problems):
+            op.name = name
+            raise misfit(op, self.kind, problem)
+
+
+def _may_have_one_shape(one: Value, other: Value) -> bool:
+    left, right = one.tensor.shape, other.tensor.shape
+    if left is None or right is None:
+        return True
+    return len(left) == len(right) and all(None in (a, b) or a == b for a, b in zip(left, right))
+
+
+def _binding_problem(k: int, result: Value, tensor: Tensor, rewriter: Rewriter) -> str | None:
+    buffer = rewriter.buffers.get(result)
+    if type(buffer) is not Value:
+        return f"`rewrite` gave result {k} no buffer"
+    if type(buffer.type) is not MemRef or buffer.type[:2] != tensor[:2]:
+        return f"result {k} is {tensor}, but `rewrite` gave it {buffer.type}"
+    return None
+
+
+def _spelling_problems(op: Op) -> Iterator[str]:
+    """What the host could not write back."""
+    for result in op.results:
+        if not isinstance(result.type, _TYPES):
+            yield f"it gives '{op.name}' the result type {result.type!r}; write Scalar('f32')"
+        elif not op.inherits and not op.source.can_encode(result.type, op.origin):
+            yield f"it gives '{op.name}' the result type {result.type}, which is not valid"
+    for name, value in op.attrs.items():
+        if value is None:
+            continue
+        if not _is_attribute(value):
+            hint = "write a number as Integer(3) or Spelled('0.5 : f32'), and a list as a tuple"
+            yield f"it sets '{name}' to {value!r}, which is no attribute; {hint}"
+        elif not op.source.can_encode(value, op.origin):
+            yield f"it sets '{name}' to {value}, which is not valid"
+
+
+def _is_attribute(value: object) -> bool:
+    if isinstance(value, (bool, str, Record, Strided, *_TYPES)):
+        return True
+    if isinstance(value, dict):
+        return all(map(_is_attribute, value.values()))
+    return isinstance(value, tuple) and all(map(_is_attribute, value))

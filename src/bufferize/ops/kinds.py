@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
+from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
@@ -15,7 +16,7 @@ from bufferize.ops.rewriter import Rewriter
 Rewrite = Callable[[Op, Rewriter], None]
 
 
-def _misfit(op: Op, kind: str, problem: str) -> Exception:
+def misfit(op: Op, kind: str, problem: str) -> Exception:
     return op.error(f"'{op.name}' does not fit its model, {kind}: {problem}; correct the model")
 
 
@@ -23,16 +24,36 @@ def _tensor_at(op: Op, position: int, kind: str) -> int:
     """Check a position, which may count from the end, and make it count from the start."""
     count = len(op.operands)
     if not -count <= position < count:
-        raise _misfit(op, kind, f"it has {count} operands, so none at position {position}")
+        raise misfit(op, kind, f"it has {count} operands, so none at position {position}")
     if type(op.operands[position].type) is not Tensor:
-        raise _misfit(op, kind, f"operand {position} is {op.operands[position].type}, no tensor")
+        raise misfit(op, kind, f"operand {position} is {op.operands[position].type}, no tensor")
     return position % count
 
 
 def _only_result(op: Op, kind: str) -> Value:
     if tensor_positions(op.results) != [0] or len(op.results) != 1:
-        raise _misfit(op, kind, "it should have one result, a tensor")
+        raise misfit(op, kind, "it should have one result, a tensor")
     return op.results[0]
+
+
+class _Computing(OpModel):
+    """An op that computes tensors, and on memrefs writes buffers instead."""
+
+    becomes: str | None = None
+    _rewrite: Rewrite | None = None
+
+    def is_pure(self, op: Op) -> bool:
+        # It may keep its name on memrefs, where its writes are all that it does.
+        return self.pure and bool(tensor_positions(op.results))
+
+    def _finish(self, op: Op, rewriter: Rewriter) -> None:
+        """The op's tensor results are bound."""
+        if op.results:
+            op.set_results([result for result in op.results if type(result.type) is not Tensor])
+        if self.becomes:
+            op.become(self.becomes)
+        if self._rewrite:
+            self._rewrite(op, rewriter)
 
 
 class Reader(OpModel):
@@ -47,7 +68,7 @@ class Reader(OpModel):
     def describe(self, op: Op) -> Sequence[Use]:
         for result in op.results:
             if type(result.type) is Tensor:
-                raise _misfit(op, "Reader", "it returns a tensor")
+                raise misfit(op, "Reader", "it returns a tensor")
         return [Use(op, index, self.contents) for index in tensor_positions(op.operands)]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
@@ -58,21 +79,22 @@ class Reader(OpModel):
         return () if self.pure else super().changes(op)
 
 
-class DestinationStyle(OpModel):
+class DestinationStyle(_Computing):
     """Each tensor result is one of its operands, updated. On memrefs it lacks those results.
 
     outs: the positions of those operands; by default, the last tensor operands.
-    overwrites: it writes every element of them and reads none.
+    overwrites: it writes every element of them and reads none; or the positions where that holds.
     elementwise: element i of each result depends on element i of each operand alone.
+    pure: its results are its only effect.
     becomes: the op's name on memrefs, if that is another.
-    rewrite: what to do instead. It need not bind the results.
+    rewrite: is given the op on memrefs, to change or replace it.
     """
 
     def __init__(
         self,
         outs: Sequence[int] | None = None,
         *,
-        overwrites: bool = False,
+        overwrites: bool | Sequence[int] = False,
         elementwise: bool = False,
         pure: bool = False,
         becomes: str | None = None,
@@ -89,48 +111,53 @@ class DestinationStyle(OpModel):
         """For the position of each destination, its result."""
         kind = "DestinationStyle"
         results = [result for result in op.results if type(result.type) is Tensor]
-        if self.outs is None:
+        if self.outs is None or not results:
             tensors = tensor_positions(op.operands)
             outs = tensors[max(len(tensors) - len(results), 0) :]
         else:
             outs = [_tensor_at(op, position, kind) for position in self.outs]
         if len(outs) != len(results):
-            raise _misfit(op, kind, f"{len(outs)} destinations for {len(results)} tensor results")
+            raise misfit(op, kind, f"{len(outs)} destinations for {len(results)} tensor results")
         for position, result in zip(outs, results):
             given = op.operands[position].type
             if given != result.type:
-                raise _misfit(op, kind, f"operand {position} is {given}, its result {result.type}")
+                raise misfit(op, kind, f"operand {position} is {given}, its result {result.type}")
         return dict(zip(outs, results))
 
     def reads_destination(self, op: Op) -> bool:
-        return not self.overwrites
+        return self.overwrites is not True
 
     def describe(self, op: Op) -> Sequence[Use]:
         destinations = self.destinations(op)
         reads, lockstep = self.reads_destination(op), self.elementwise
-        return [
-            Use(op, index, reads, True, destinations[index], lockstep=lockstep)
+        uses = {
+            index: Use(op, index, reads, True, destinations[index], lockstep=lockstep)
             if index in destinations
             else Use(op, index, True, lockstep=lockstep)
             for index in tensor_positions(op.operands)
-        ]
+        }
+        if not isinstance(self.overwrites, bool) and destinations:
+            for position in self.overwrites:
+                use = uses[_tensor_at(op, position, "DestinationStyle")]
+                if not use.writes:
+                    problem = f"it overwrites operand {position}, which is no destination"
+                    raise misfit(op, "DestinationStyle", problem)
+                use.reads = False
+        return list(uses.values())
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         for use in rewriter.uses:
             for result in use.targets:
                 rewriter.bind(result, op.operands[use.index])
-        if op.results:
-            op.set_results([result for result in op.results if type(result.type) is not Tensor])
-        if self._rewrite:
-            self._rewrite(op, rewriter)
-        elif self.becomes:
-            op.become(self.becomes)
+        self._finish(op, rewriter)
 
 
 class View(OpModel):
     """Its result shows elements of operand `source`, and nothing is computed.
 
-    view: given the op and the source's buffer, makes the result's buffer.
+    view: given the op and the source's buffer, makes the result's buffer. By default the op
+        itself does, and returns a memref whose strides and offset are known only at run time.
+    becomes: that op's name on memrefs, if that is another.
     relation: what the result is of the source, if that is known.
     part: for a subset extraction, the slice that it picks.
     """
@@ -139,13 +166,15 @@ class View(OpModel):
 
     def __init__(
         self,
-        view: Callable[[Op, Value, Rewriter], Value],
+        view: Callable[[Op, Value, Rewriter], Value] | None = None,
         source: int = 0,
         *,
+        becomes: str | None = None,
         relation: Relation = UNKNOWN,
         part: Callable[[Op], Slice] | None = None,
     ) -> None:
         self.view = view
+        self.becomes = becomes
         self.source = source
         self.relation = PART if part else relation
         self.part = part
@@ -161,7 +190,13 @@ class View(OpModel):
         ]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        rewriter.replace(op, self.view(op, op.operands[self.source], rewriter))
+        source = op.operands[self.source]
+        if self.view:
+            rewriter.replace(op, self.view(op, source, rewriter))
+        else:
+            dense = rewriter.dense_type(op.result.tensor, source.memref.space)
+            rewriter.retype(op.result, layouts.with_any_layout(dense))
+            op.become(self.becomes or op.name)
 
 
 class SubsetInsertion(OpModel):
@@ -194,37 +229,56 @@ class SubsetInsertion(OpModel):
         rewriter.replace(op, rewriter.insert(source, into, part))
 
 
-class Allocating(OpModel):
-    """Reads its tensors, and returns a new one. On memrefs it takes that as a last operand.
+class Allocating(_Computing):
+    """Reads its tensors, and returns new ones. On memrefs it is given their buffers to fill.
 
-    sizes: the result's dynamic sizes; by default, those of its first tensor operand.
-    becomes: the op's name on memrefs, if that is another.
+    sizes: the dynamic sizes of all those results, in order; by default, each result has those
+        of the first operand of its shape.
+    at: the position among the operands where the new buffers go; by default, the end.
+    pure, becomes, rewrite: as for `DestinationStyle`.
     """
 
     def __init__(
         self,
         sizes: Callable[[Op, Rewriter], Sequence[Extent]] | None = None,
         *,
-        becomes: str | None = None,
+        at: int | None = None,
         pure: bool = False,
+        becomes: str | None = None,
+        rewrite: Rewrite | None = None,
     ) -> None:
         self.sizes = sizes
-        self.becomes = becomes
+        self.at = at
         self.pure = pure
+        self.becomes = becomes
+        self._rewrite = rewrite
 
     def _default_sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
-        shape = op.result.shape
-        like = next((x for x in op.operands if isinstance(x.type, MemRef)), None)
-        if None in shape and (like is None or like.memref.shape != shape):
-            raise _misfit(op, "Allocating", "the result has dynamic sizes, and `sizes` is missing")
-        return [rewriter.dim(like, k) for k, size in enumerate(shape) if like and size is None]
+        like = {x.type.shape: x for x in reversed(op.operands) if isinstance(x.type, MemRef)}
+        sizes = []
+        for shape in (op.results[k].shape for k in tensor_positions(op.results)):
+            if None in shape and shape not in like:
+                problem = "no operand has the shape of its dynamic result, and `sizes` is missing"
+                raise misfit(op, "Allocating", problem)
+            sizes += [rewriter.dim(like[shape], k) for k, size in enumerate(shape) if size is None]
+        return sizes
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        result = _only_result(op, "Allocating")
-        buffer = rewriter.empty(result.tensor, (self.sizes or self._default_sizes)(op, rewriter))
-        rewriter.bind(result, buffer)
-        op.set_results([])
-        op.become(self.becomes or op.name, [*op.operands, buffer])
+        results = [op.results[k] for k in tensor_positions(op.results)]
+        if any(result.tensor.shape is None for result in results):
+            raise misfit(op, "Allocating", "a result is unranked")
+        sizes = list((self.sizes or self._default_sizes)(op, rewriter))
+        counts = [result.shape.count(None) for result in results]
+        if len(sizes) != sum(counts):
+            raise misfit(op, "Allocating", f"`sizes` gave {len(sizes)} for {sum(counts)} `?`")
+        buffers = []
+        for result, count in zip(results, counts):
+            buffers.append(rewriter.empty(result.tensor, sizes[:count]))
+            rewriter.bind(result, buffers[-1])
+            del sizes[:count]
+        at = len(op.operands) if self.at is None else self.at
+        op.set_operands([*op.operands[:at], *buffers, *op.operands[at:]])
+        self._finish(op, rewriter)
 
 
 class Composite(OpModel):

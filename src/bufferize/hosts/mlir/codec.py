@@ -78,12 +78,16 @@ class Codec:
 
     def can_store(self, element: Type, origin: Any) -> bool:
         if element not in self._storable:
-            with origin.context, origin.location:
-                try:
-                    self._storable[element] = bool(self.encode_type(MemRef((), element)))
-                except self.ir.MLIRError:
-                    self._storable[element] = False
+            self._storable[element] = self.can_encode(MemRef((), element), origin)
         return self._storable[element]
+
+    def can_encode(self, attribute: Attribute, origin: Any) -> bool:
+        with origin.context, origin.location:
+            try:
+                self.encode(attribute)
+            except (self.ir.MLIRError, TypeError, ValueError):
+                return False
+        return True
 
     def locations(self, origin: Any) -> list[Location]:
         return source_locations(origin.location)

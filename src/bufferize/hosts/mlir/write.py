@@ -6,9 +6,11 @@ A value that lives on under a rebuilt op hands its users over in between.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from bufferize.hosts.lifting import Lifted
+from bufferize.hosts.mlir import unregistered
 from bufferize.hosts.mlir.codec import Codec
 from bufferize.ir.graph import Block, Op, SealedBody
 
@@ -23,6 +25,7 @@ class Writer:
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
         self._known_ops: set[str] = set()
+        self._is_registered = cache(self._context.is_registered_operation)
         self._live_blocks: set[Block] = set()
         self._unresolved: list[tuple[Op, int]] = []
         self._superseded: list[tuple[Any, Any]] = []
@@ -99,6 +102,9 @@ class Writer:
     def _attributes(self, op: Op) -> dict[str, Any]:
         attributes = {}
         if op.inherits:
+            if not self._is_registered(op.origin.name):
+                # They cannot be made properties again, but any parser takes them as such.
+                attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes
             for index in range(len(old)):
                 entry = old[index]

@@ -9,7 +9,7 @@ from typing import Any
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, TypeAttribute, affine
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import ParseError, VerifyException
 
 from bufferize.hosts.shapes import shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
@@ -66,6 +66,13 @@ class Codec:
 
     def can_store(self, element: Type, origin: Any) -> bool:
         return not isinstance(element, Tensor)
+
+    def can_encode(self, attribute: Attribute, origin: Any) -> bool:
+        try:
+            self.encode(attribute)
+        except (BufferizeError, VerifyException, TypeError, ValueError):
+            return False
+        return True
 
     def locations(self, origin: Operation) -> list[Location]:
         found = []

@@ -1,0 +1,29 @@
+"""The properties of an unregistered op, which the bindings give by name but do not list."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_START = re.compile(r'"(?:[^"\\]|\\.)*"\([^)]*\)(?:\[[^]]*\])? <(?={)')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}]')
+
+
+def properties(ir: Any, op: Any) -> dict[str, Any]:
+    # Printing an op numbers its whole function, unless the op is detached.
+    twin = op.clone(False).operation
+    text = twin.get_asm(
+        large_elements_limit=0, use_local_scope=True, assume_verified=True, skip_regions=True
+    )
+    twin.erase()
+    start = _START.match(text, text.index('"'))
+    if start is None:
+        return {}
+    depth = 0
+    for token in _TOKEN.finditer(text, start.end()):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if depth == 0:
+            break
+    printed = ir.DictAttr(ir.Attribute.parse(text[start.end() : token.end()]))
+    names = [printed[index].name for index in range(len(printed))]
+    return {name: op.attributes[name] for name in names}

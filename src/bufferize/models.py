@@ -1,0 +1,62 @@
+"""All that is needed to teach an op. See docs/teaching-an-op.md."""
+
+from bufferize.ir.attributes import UNIT, AffineMap, Integer, Ints, Spelled, Symbol, segments
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.slices import Slice
+from bufferize.ir.types import INDEX, MemRef, Scalar, Strided, Tensor
+from bufferize.ops.builders import ShapedBuilder
+from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
+from bufferize.ops.kinds import (
+    Allocating,
+    Composite,
+    DestinationStyle,
+    Reader,
+    SubsetInsertion,
+    View,
+)
+from bufferize.ops.memref import Allocation, BufferView, Free
+from bufferize.ops.model import OpModel, Relation, Use
+from bufferize.ops.rewriter import Rewriter
+from bufferize.plugins import register
+
+__all__ = [
+    "INDEX",
+    "UNIT",
+    "AffineMap",
+    "Allocating",
+    "Allocation",
+    "Block",
+    "Branching",
+    "BufferView",
+    "Builder",
+    "Call",
+    "Composite",
+    "DestinationStyle",
+    "Free",
+    "Function",
+    "Integer",
+    "Ints",
+    "Jump",
+    "Loop",
+    "MemRef",
+    "Op",
+    "OpModel",
+    "Reader",
+    "Relation",
+    "Return",
+    "Rewriter",
+    "Scalar",
+    "ShapedBuilder",
+    "Slice",
+    "Spelled",
+    "Strided",
+    "SubsetInsertion",
+    "Symbol",
+    "Tensor",
+    "Use",
+    "Value",
+    "View",
+    "register",
+    "segments",
+]
