@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from bufferize.cli import process
 from bufferize.hosts.mlir import text
 from bufferize.ir.errors import BufferizeError, Location
 
-# Reading takes under a fiftieth of this, unless the input expands without bound.
-_CPU_SECONDS = 4
-_CPU_SECONDS_PER_BYTE = 5e-6
+# Many times what reading takes, unless the input is made to expand without end.
+_SECONDS = 3
+_SECONDS_PER_BYTE = 6e-6
+_PRINTING_OVER_READING = 50
 
 
 def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
@@ -18,7 +20,12 @@ def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
     if text.is_bytecode(data):
         problem = "the bytecode is damaged, or nested too deeply; write it again, or pass text"
     else:
-        problem = "MLIR's parser crashed or stalled on this input; flatten its deepest attributes"
-    budget = _CPU_SECONDS + _CPU_SECONDS_PER_BYTE * len(data)
-    with process.guarded(BufferizeError(problem, Location(name)), budget):
-        return text.parse(data, name, context, path)
+        problem = "MLIR's parser crashed or stalled on this input; see whether mlir-opt reads it"
+    error, start = BufferizeError(problem, Location(name)), time.process_time()
+    with process.guarded(error, _SECONDS + _SECONDS_PER_BYTE * len(data)):
+        module = text.parse(data, name, context, path)
+    if text.is_bytecode(data):
+        reading = time.process_time() - start
+        with process.guarded(error, _SECONDS + _PRINTING_OVER_READING * reading):
+            text.check_limits(module, name)
+    return module

@@ -5,24 +5,17 @@ from __future__ import annotations
 import codecs
 import io
 import os
-import re
-from itertools import accumulate
 from typing import Any
 
-from bufferize.hosts.mlir import bindings
+from bufferize.hosts.mlir import bindings, limits
 from bufferize.ir.errors import BufferizeError, Location
-
-MAX_BRACKETS = 2000
-"""MLIR's parser recurses once for each open bracket."""
 
 UNNAMED = "-"
 """What MLIR calls a source that is not a file."""
 
 _BYTECODE = b"ML\xefR"
-_NOT_SYNTAX = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*+')
-_OPEN, _CLOSE = b"([{<", b")]}>"
-_STEPS = bytes.maketrans(_OPEN + _CLOSE, b"\x01" * 4 + b"\xff" * 4)
-_OTHERS = bytes(set(range(256)) - set(_OPEN + _CLOSE))
+_SHOWN_ELEMENTS = 1
+_UNKNOWN_SYNTAX = ("unregistered", "not found for custom op")
 
 
 def new_context(package: str, allow_unregistered: bool) -> Any:
@@ -39,25 +32,36 @@ def is_bytecode(data: bytes) -> bool:
 
 def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
     """A verified module. `path` is a file that holds exactly `data`, if there is one."""
+    if is_bytecode(data):
+        remedy = "write the file again with this version of MLIR, or pass it as text"
+        return _parse(data, name, context, None, remedy)
+    _check_encoding(data, name)
+    if data.startswith(codecs.BOM_UTF8):
+        data, path = data.removeprefix(codecs.BOM_UTF8), None
+    limits.check(data, name)
+    return _parse(data, name, context, path, "correct the input, which is not valid MLIR")
+
+
+def _parse(data: bytes, name: str, context: Any, path: str | None, remedy: str) -> Any:
     ir = bindings.load(bindings.package_of(context))
-    remedy = "write the file again with this version of MLIR, or pass it as text"
-    if not is_bytecode(data):
-        remedy = "correct the input, which is not valid MLIR"
-        _check_text(data, name)
-        if data.startswith(codecs.BOM_UTF8):
-            data, path = data.removeprefix(codecs.BOM_UTF8), None
     try:
-        # Only a file gives its name to the locations.
-        if path is not None and os.path.isfile(path):
-            return ir.Module.parseFile(os.fsencode(path).decode(errors="replace"), context)
+        # Only a file gives its name to the locations. The bindings take only Unicode names.
+        if path and path != UNNAMED and path.isprintable() and os.path.isfile(path):
+            return ir.Module.parseFile(path, context)
         return ir.Module.parse(data, context)
     except ir.MLIRError as failure:
-        if "unregistered" in str(failure.error_diagnostics[:1] and failure.error_diagnostics[0]):
-            remedy = "ops of your own need the generic form"
+        first = failure.error_diagnostics[0].message if failure.error_diagnostics else ""
+        if any(sign in first for sign in _UNKNOWN_SYNTAX):
+            remedy = (
+                "write ops of other dialects in the generic form, or name their MLIR with --mlir"
+            )
         raise bindings.as_error(failure, remedy, Location(name)).renamed(UNNAMED, name) from None
+    except UnicodeDecodeError:
+        # MLIR's message quotes bytes that are not text.
+        raise BufferizeError(f"the input is damaged; {remedy}", Location(name)) from None
 
 
-def _check_text(data: bytes, name: str) -> None:
+def _check_encoding(data: bytes, name: str) -> None:
     try:
         is_text = b"\0" not in data and (data.isascii() or bool(data.decode()))
     except UnicodeDecodeError:
@@ -65,11 +69,21 @@ def _check_text(data: bytes, name: str) -> None:
     if not is_text:
         text = "the input is neither UTF-8 text nor MLIR bytecode; save it as UTF-8"
         raise BufferizeError(text, Location(name))
-    syntax = _NOT_SYNTAX.sub(b"", data).replace(b"->", b"").replace(b">=", b"").replace(b"<=", b"")
-    steps = memoryview(syntax.translate(_STEPS, _OTHERS)).cast("b")
-    if any(map(MAX_BRACKETS.__lt__, accumulate(steps))):
-        text = f"brackets are nested more than {MAX_BRACKETS} deep; flatten the program"
-        raise BufferizeError(text, Location(name))
+
+
+def check_limits(module: Any, name: str) -> None:
+    """For a module from bytecode, which has the limits of the text that it stands for."""
+    outline = serialise(
+        module,
+        print_generic_op_form=True,
+        enable_debug_info=True,
+        large_elements_limit=_SHOWN_ELEMENTS,
+        large_resource_limit=_SHOWN_ELEMENTS,
+    )
+    try:
+        limits.check(outline, name)
+    except BufferizeError as error:
+        raise BufferizeError(error.messages[0].text, Location(name)) from None
 
 
 def is_empty(module: Any) -> bool:
