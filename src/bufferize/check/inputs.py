@@ -38,16 +38,20 @@ class Inputs:
 
     @property
     def may_be_invalid(self) -> bool:
-        return bool(self._unknowns or self._integers)
+        """Whether bounds checks are worth their cost, which is large on a large model."""
+        return bool(self._unknowns) or self._steered
+
+    @property
+    def _steered(self) -> bool:
+        """Whether we choose a single integer: those steer branches, loops and indices."""
+        return any(not slot.shape for slot in self._integers)
 
     def sets(self, accepts: Callable[[list[Array]], bool]) -> Iterator[list[Array]]:
         """Sets of inputs, each yielded right after `accepts` has said yes to it."""
         sizes = self._sizes
         if sizes is None:
             sizes = self._find_sizes(lambda trial: accepts(self._draw(0, trial, 1)))
-        # Scalar integers steer branches and loops, so they deserve more runs.
-        steered = any(not slot.shape for slot in self._integers)
-        for run in range(8 if steered else 3 if self._missing else 1):
+        for run in range(8 if self._steered else 3 if self._missing else 1):
             bounds = _INTEGER_BOUNDS if self._integers else (1,)
             attempts = (self._draw(run, sizes, bound) for bound in bounds)
             if (valid := next(filter(accepts, attempts), None)) is not None:

@@ -99,10 +99,6 @@ def main(package: str, descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # MLIR and LLVM recurse along chains of blocks, and a large model has tens of thousands.
-    with contextlib.suppress(ValueError, OSError):
-        hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
-        resource.setrlimit(resource.RLIMIT_STACK, (hard, hard))
     server, client = Server(package), Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
