@@ -26,6 +26,8 @@ class Summary(NamedTuple):
     """Those that it frees, or that escape."""
     returned: list[list[int]] | None = None
     """For each result, those that it may lie in. None means any."""
+    foreign: frozenset[int] = frozenset()
+    """The results that may be neither an argument nor allocated by it, such as globals."""
 
 
 class Reach:
@@ -48,6 +50,7 @@ class Reach:
         self.returns: list[Op] = []
         self._program = program
         self._lost: list[Value] = []
+        self._foreign: set[Value] = set()
         for op in self.ops:
             if op.sealed is None:
                 self._scan(op, self.models.unrestricted(op))
@@ -63,7 +66,9 @@ class Reach:
             self._scan_call(op, op.operands[model.leading :])
         elif isinstance(model, Free) and self._frees_by_name(op):
             self.frees.setdefault(self.base(op.operands[0]), []).append(op)
-        elif isinstance(model, (Free, Address)) or self._leaves_unseen(op, model):
+        elif isinstance(model, Address):
+            self._lost += self.bases(op.operands) if exposes(op) else ()
+        elif isinstance(model, Free) or self._leaves_unseen(op, model):
             self._lost += self.bases(op.operands)
             self._lost += self.lifetimes.used_within(op)
         elif isinstance(model, Store) and op.name != "memref.copy":
@@ -84,7 +89,8 @@ class Reach:
         return model is UNKNOWN_OP and any(type(x) is Scalar and x.text[0] == "!" for x in types)
 
     def _scan_call(self, op: Op, arguments: list[Value]) -> None:
-        kept, returned = self._program.summary(op)
+        kept, returned, foreign = self._program.summary(op)
+        self._foreign.update(op.results if returned is None else (op.results[k] for k in foreign))
         self._lost += self.bases(arguments[k] for k in kept)
         for result, positions in zip(op.results, returned or ()):
             if is_tracked(result):
@@ -122,6 +128,13 @@ class Reach:
         is_free = buffer not in self.escaped and buffer not in self.frees
         return model is not None and model.on_heap and model.hoistable and is_free
 
+    def is_foreign(self, base: Value) -> bool:
+        """Whether it may be a buffer that is neither passed in nor allocated in sight."""
+        if base.op is None or base in self.allocations:
+            return False
+        is_call = isinstance(self.models.unrestricted(base.op), Call)
+        return base in self._foreign if is_call else not self.sources.get(base)
+
     def is_loop_body(self, block: Block) -> bool:
         """Of a sequential loop."""
         model = self.models.unrestricted(block.owner)
@@ -145,10 +158,11 @@ class Reach:
 
     def summarise(self) -> Summary:
         index = {arg: k for k, arg in enumerate(self.function.body.args)}
-        results = range(len(Function.signature(self.function).results))
+        results = list(map(self.returned, range(len(Function.signature(self.function).results))))
         return Summary(
             frozenset(k for arg, k in index.items() if arg in self.escaped),
-            [[index[base] for base in self.returned(k) if base in index] for k in results],
+            [[index[base] for base in origins if base in index] for origins in results],
+            frozenset(k for k, origins in enumerate(results) if any(map(self.is_foreign, origins))),
         )
 
 
@@ -194,3 +208,11 @@ def reaches(root: Op, models: Models) -> Iterator[Reach]:
 def is_dense(buffer: Value) -> bool:
     type_ = buffer.type
     return type(type_) is MemRef and type_.layout is None and type_.shape is not None
+
+
+def exposes(address: Op) -> bool:
+    """Whether the address of a buffer, or its distance to another, is not only compared."""
+    users = [user for user, _ in address.result.uses]
+    distances = [user for user in users if user.name == "arith.subi"]
+    users += [user for distance in distances for user, _ in distance.result.uses]
+    return any(user.name != "arith.cmpi" and user not in distances for user in users)

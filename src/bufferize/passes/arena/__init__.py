@@ -1,0 +1,94 @@
+"""Plans buffers into a workspace that the caller provides, so that a run never calls `malloc`.
+
+It runs before deallocation, which then sees views of an argument and frees only what is left.
+Callees come first: what one needs becomes an allocation at each call, for the caller to plan.
+
+    functions   which buffers of a function are planned, and what it asks of its callers
+    bounds      dynamic sizes
+    turns       buffers that a loop hands on
+    slots       when each buffer needs its storage
+    parallel    a part for each iteration
+    frames      from slots to views
+    planner     offsets for `requests`; `skyline` is its search
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from bufferize.ir.attributes import UNIT, Attribute
+from bufferize.ir.errors import BufferizeError
+from bufferize.ir.graph import Op
+from bufferize.ops.options import Args
+from bufferize.passes.arena.frames import Frame, PlacedBuffer, by_space
+from bufferize.passes.arena.functions import FunctionPlanner
+from bufferize.passes.arena.slots import Slot
+from bufferize.passes.interfaces import add_arguments, entry_points
+from bufferize.passes.reach import Program
+
+if TYPE_CHECKING:
+    from bufferize.passes.pipeline import Job
+
+__all__ = ["ARENA", "ArenaPlan", "PlacedBuffer", "plan"]
+
+ARENA = "bufferize.arena"
+
+
+class ArenaPlan(NamedTuple):
+    """The arena of one public function in one memory space."""
+
+    function: str
+    space: str | None
+    size: int
+    lower_bound: int
+    """The most bytes that are needed at once."""
+    alignment: int
+    """What the caller has to give it."""
+    buffers: list[PlacedBuffer]
+
+
+def plan(job: Job, limit: int | None = None, bound: int | None = None) -> list[ArenaPlan]:
+    """Give each public function its arenas, as last arguments.
+
+    limit: the most bytes that one arena may take.
+    bound: the largest value of any dynamic size. Without it, such buffers stay on the heap.
+    """
+    for name, number in (("limit", limit), ("bound", bound)):
+        if number is not None and number < 0:
+            raise BufferizeError(f"the arena's {name} is {number}; it cannot be negative")
+    entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
+    program = Program(job.root, job.models)
+    for function in program.bottom_up():
+        planner = FunctionPlanner(function, program, job, bound)
+        if function in entries:
+            if job.options.args is Args.PRESERVE:
+                planner.copy_borrowed_results()
+            entries[function] = _plan_entry(function, planner.slots(), limit)
+        elif function in program.graph.address_taken:
+            planner.leave_on_heap(planner.heap_buffers(), "its function's address is taken")
+        elif function in program.recursive:
+            planner.leave_on_heap(planner.heap_buffers(), "its function is recursive")
+        elif program.graph.callers[function]:
+            planner.ask_callers()
+    return [one for plans in entries.values() for one in plans]
+
+
+def _plan_entry(function: Op, slots: list[Slot], limit: int | None) -> list[ArenaPlan]:
+    spaces: dict[Attribute | None, list[Slot]] = {None: [], **by_space(slots)}
+    frames = [Frame(members, space, limit) for space, members in spaces.items()]
+    name, plans = function.attr("sym_name"), []
+    for frame in frames:
+        space = None if frame.space is None else str(frame.space)
+        if limit is not None and frame.size > limit:
+            where = "" if space is None else f" in memory space {space}"
+            raise function.error(
+                f"the arena of @{name}{where} takes {frame.size:,} bytes, of which"
+                f" {frame.lower_bound:,} are live at once, but the limit is {limit:,}; raise the"
+                " limit, or make these buffers smaller or shorter-lived",
+                frame.live_at_peak(),
+            )
+        plans.append(
+            ArenaPlan(name, space, frame.size, frame.lower_bound, frame.alignment, frame.buffers)
+        )
+    add_arguments(function, [(frame.storage, {ARENA: UNIT}) for frame in frames])
+    return plans

@@ -1,0 +1,167 @@
+"""Moves the buffers of one function into storage that its callers provide."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bufferize.analysis.program import WRITABLE
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import element_bytes, is_static
+from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.control import Function
+from bufferize.ops.reasons import Cause, Reason
+from bufferize.passes.arena import parallel
+from bufferize.passes.arena.bounds import reserve_largest
+from bufferize.passes.arena.frames import Frame, by_space
+from bufferize.passes.arena.requests import round_up
+from bufferize.passes.arena.slots import Slot, slots_of
+from bufferize.passes.arena.storage import allocate_bytes, bytes_type, size_of
+from bufferize.passes.arena.turns import Turns
+from bufferize.passes.interfaces import add_arguments, pass_arguments
+from bufferize.passes.reach import Program, Reach, is_dense
+
+if TYPE_CHECKING:
+    from bufferize.passes.pipeline import Job
+
+_OWN_RESULT = Reason(Cause.RESULT)
+_SLOTS_PER_RESULT = 16
+"""Unbounded, their number could double with each level of calls."""
+
+
+class FunctionPlanner:
+    """Its callees have been planned, so that their needs are allocations at its calls."""
+
+    def __init__(self, function: Op, program: Program, job: Job, bound: int | None) -> None:
+        self._function = function
+        self._program = program
+        self._job = job
+        self._bound = bound
+        self._reach = Reach(function, program)
+        self._homes = parallel.homes(self._reach)
+        self._on_heap: set[Value] = set()
+
+    def _look_again(self) -> None:
+        self._reach = Reach(self._function, self._program)
+        self._homes = parallel.homes(self._reach)
+
+    def leave_on_heap(self, buffers: list[Value], why: str) -> None:
+        """With one warning."""
+        if buffers and buffers[0].op is not None:
+            what = "this buffer stays"
+            if len(buffers) > 1:
+                what = f"this buffer and {len(buffers) - 1} more stay"
+            text = f"{what} on the heap, outside the arena, because {why}"
+            self._job.state.warnings.append(Message("warning", buffers[0].op.location, text))
+            self._on_heap.update(buffers)
+
+    def heap_buffers(self) -> list[Value]:
+        allocations = self._reach.allocations
+        return [x for x, model in allocations.items() if model.on_heap and x not in self._on_heap]
+
+    def copy_borrowed_results(self) -> None:
+        """Make each tensor result a buffer of its own, and spare it from going to the heap."""
+        reach, function = self._reach, self._function
+        args, (_, types) = function.body.args, Function.signature(function)
+        annotations = Function.annotations(function, "arg_attrs", len(args))
+        preserved = {arg for arg, attrs in zip(args, annotations) if not attrs.get(WRITABLE)}
+        positions = self._job.tensor_results.get(function, [])
+        shapes = {k: getattr(types[k], "shape", None) for k in positions}
+        ours = {k: None for k, x in shapes.items() if is_static(x) or (x and self._bound)}
+        self._job.tensor_results[function] = [k for k in positions if k not in ours]
+        changed = False
+        for end in reach.returns:
+            seen: set[Value] = set()
+            for position in ours:
+                result = end.operands[position]
+                base = reach.base(result)
+                origins = reach.origins([base])
+                if base in seen or any(x in preserved or reach.is_foreign(x) for x in origins):
+                    at, changed = BufferBuilder.ahead_of(end), True
+                    twin = at.duplicate(result, _OWN_RESULT)
+                    end.set_operand(position, at.convert(twin, result.memref, _OWN_RESULT))
+                seen.add(base)
+        if changed:
+            self._look_again()
+
+    def _obstacle(self, buffer: Value) -> str | None:
+        if not self._reach.allocations[buffer].hoistable:
+            return "its op does more than allocate"
+        if not is_dense(buffer):
+            return "it has a layout; allocate it without one"
+        if element_bytes(buffer.memref.element) is None:
+            return "the size of its elements is not known"
+        if not is_static(buffer.shape) and self._bound is None:
+            return "its size is dynamic; give an upper bound with --arena-bound"
+        if buffer in self._reach.escaped:
+            return "it escapes, or the program frees it under another name"
+        if self._homes[buffer.block] is None:
+            return "it is made in a region that may run in parallel, an unknown number of times"
+        return None
+
+    def _select(self) -> None:
+        """Set aside what cannot be planned, and give all else a static size and no free."""
+        obstacles: dict[str, list[Value]] = {}
+        changed = False
+        for buffer in self.heap_buffers():
+            if why := self._obstacle(buffer):
+                obstacles.setdefault(why, []).append(buffer)
+                continue
+            for free in self._reach.frees.get(buffer, ()):
+                free.erase()
+                changed = True
+            if buffer.op and self._bound is not None and not is_static(buffer.shape):
+                reserve_largest(buffer.op, self._bound)
+                changed = True
+        for why, buffers in obstacles.items():
+            self.leave_on_heap(buffers, why)
+        if changed:
+            self._look_again()
+
+    def _settle_loops(self) -> None:
+        turns, tangled, changed = Turns(self._reach), [], False
+        for buffer in self.heap_buffers():
+            holders = turns.holders(buffer) if buffer.op and size_of(buffer.op) else []
+            if holders is None:
+                tangled.append(buffer)
+            elif holders and buffer.op:
+                turns.take_turns(buffer.op, holders)
+                changed = True
+        self.leave_on_heap(tangled, "a loop hands it on in too many ways, or inside a tensor")
+        if changed:
+            self._look_again()
+
+    def slots(self) -> list[Slot]:
+        """What the function needs. The buffers in a parallel loop are one slot, and are placed."""
+        self._select()
+        if self._reach.sources:
+            self._settle_loops()
+        at_home: dict[Op | None, list[Slot]] = {}
+        for slot in slots_of(self.heap_buffers(), self._reach):
+            at_home.setdefault(self._homes[slot.allocations[0].block], []).append(slot)
+        for loop in reversed(self._reach.ops):
+            for space, slots in by_space(at_home[loop]).items() if loop in at_home else ():
+                frame = Frame(slots, space)
+                whole = parallel.share_out(loop, frame.storage, frame.alignment, self._reach)
+                slot = Slot.of(whole, loop.start, loop.end)
+                at_home.setdefault(self._homes[loop.block], []).append(slot)
+        return at_home.get(self._function, [])
+
+    def ask_callers(self) -> None:
+        """They pass a frame for each memory space, and one for each slot that may be returned."""
+        slots, reach = self.slots(), self._reach
+        returned = set(reach.origins(x for end in reach.returns for x in reach.bases(end.operands)))
+        lasting = {x: None for x in slots if any(op.result in returned for op in x.allocations)}
+        scratch = by_space(slot for slot in slots if slot not in lasting)
+        frames = [Frame(members, space) for space, members in scratch.items()]
+        if len(lasting) <= _SLOTS_PER_RESULT * len(Function.signature(self._function).results):
+            frames += [Frame([slot], slot.space) for slot in lasting]
+        else:
+            buffers = [op.result for slot in lasting for op in slot.allocations]
+            self.leave_on_heap(buffers, "a result may be any of too many buffers")
+        for frame in frames:
+            frame.storage.type = bytes_type(round_up(frame.size, frame.alignment), frame.space)
+        add_arguments(self._function, [(frame.storage, {}) for frame in frames])
+        for call in self._program.graph.callers[self._function]:
+            needs = [(round_up(x.size, x.alignment), x.alignment, x.space) for x in frames]
+            pass_arguments(call, [allocate_bytes(call, *need) for need in needs])

@@ -1,0 +1,57 @@
+"""Separate storage for the iterations of a parallel loop."""
+
+from __future__ import annotations
+
+from bufferize.ir.builder import Builder, Extent
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.slices import mixed
+from bufferize.ir.types import INDEX
+from bufferize.ops.scf import Forall, Parallel
+from bufferize.passes.arena.requests import round_up
+from bufferize.passes.arena.storage import allocate_bytes
+from bufferize.passes.reach import Reach
+
+
+def homes(reach: Reach) -> dict[Block, Op | None]:
+    """For each block, the nearest parallel loop around it, or else the function.
+
+    None where iterations that may overlap cannot be counted.
+    """
+    found: dict[Block, Op | None] = dict.fromkeys(reach.function.blocks(), reach.function)
+    for op in reach.ops:
+        if op.regions:
+            model, home = reach.models.unrestricted(op), found[op.block]
+            if home is not None and model.parallel and model.repeats:
+                is_counted = isinstance(model, (Forall, Parallel)) and model.runs(op) is not None
+                home = op if is_counted else None
+            found.update(dict.fromkeys(op.blocks(), home))
+    return found
+
+
+def _axes(loop: Op, reach: Reach) -> list[range]:
+    if isinstance(reach.models.unrestricted(loop), Forall):
+        dynamic = iter(loop.operands)
+        names = ("staticLowerBound", "staticUpperBound", "staticStep")
+        bounds = [x for name in names for x in mixed(loop.ints(name), dynamic)]
+    else:
+        bounds = list(loop.operands[: 3 * len(loop.body.args)])
+    numbers = [x if isinstance(x, int) else x.constant or 0 for x in bounds]
+    rank = len(numbers) // 3
+    return [range(*numbers[axis::rank]) for axis in range(rank)]
+
+
+def share_out(loop: Op, frame: Value, alignment: int, reach: Reach) -> Op:
+    """Define `frame` as each iteration's part of an allocation, which is returned."""
+    at = Builder(loop.body, loop.body.first, loop)
+    offset: Extent = 0
+    stride = round_up(frame.shape[0] or 0, alignment)
+    for index, axis in zip(loop.body.args, _axes(loop, reach)):
+        count = at.index(at.subtract(index, axis.start))
+        if axis.step != 1:
+            count = at.value("arith.divui", (count, at.integer(axis.step)), INDEX)
+        offset = at.add(offset, at.multiply(count, stride))
+        stride *= len(axis)
+    whole = allocate_bytes(loop, stride, alignment, frame.memref.space)
+    at.op("memref.view", (whole, at.index(offset))).set_results([frame])
+    assert whole.op is not None
+    return whole.op

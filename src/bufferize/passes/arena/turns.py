@@ -1,0 +1,89 @@
+"""Buffers that a loop hands on, so that one is made while an earlier one is still in use.
+
+An earlier one can enter an iteration only as an argument of a repeating block that dominates the
+allocation. With n such holders, n + 1 buffers made before the loop are enough: each iteration takes
+the first that no holder points into.
+"""
+
+from __future__ import annotations
+
+from bufferize.ir.attributes import Integer
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import I1, INDEX, MemRef
+from bufferize.passes.arena.storage import size_of
+from bufferize.passes.deallocation.scope import Flag, FlagBuilder
+from bufferize.passes.reach import Reach
+
+_MOST_HOLDERS = 16
+"""The code that picks a buffer grows with the square of their number."""
+_STEPS_PER_OP = 64
+_UNSIGNED_BELOW = {"predicate": Integer(6)}
+
+
+class Turns:
+    """Of one function."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._tree = tree = reach.tree
+        self._targets: dict[Value, list[Value]] = {}
+        for target, sources in reach.sources.items():
+            for source in sources:
+                self._targets.setdefault(source, []).append(target)
+        args = list(filter(self._is_carried, reach.sources))
+        self._first = reach.lowest({arg: tree.number[arg.block] for arg in args})
+        self._last = reach.highest({arg: tree.last_number[arg.block] for arg in args})
+        self._steps_left = _STEPS_PER_OP * len(reach.ops)
+
+    def _is_carried(self, base: Value) -> bool:
+        block = base.block
+        return base.op is None and (block in self._tree.cyclic or self._reach.is_loop_body(block))
+
+    def holders(self, buffer: Value) -> list[Value] | None:
+        """None if they are too many, or cannot be told apart by address."""
+        number, found = self._tree.number[buffer.block], []
+        seen, pending = {buffer}, [buffer]
+        for base in pending:
+            if base in self._first and self._first[base] <= number <= self._last[base]:
+                if self._is_carried(base) and self._tree.dominates(base.block, buffer.block):
+                    found.append(base)
+                targets = dict.fromkeys(x for x in self._targets.get(base, ()) if x not in seen)
+                seen.update(targets)
+                pending += targets
+                self._steps_left -= 1
+                if self._steps_left < 0 or len(found) > _MOST_HOLDERS:
+                    return None
+        return found if all(type(holder.type) is MemRef for holder in found) else None
+
+    def take_turns(self, allocation: Op, holders: list[Value]) -> None:
+        outside = self._outside(holders)
+        *others, chosen = buffers = [allocation.clone() for _ in range(len(holders) + 1)]
+        for buffer in buffers:
+            outside.block.insert(buffer, outside)
+        at = FlagBuilder(allocation.block, allocation, allocation, [])
+        held = [_address(at, holder) for holder in holders]
+        size, choice = at.integer(size_of(allocation)), chosen.result
+        for buffer in others:
+            start = _address(at, buffer.result)
+            is_held: Flag = False
+            for address in held:
+                distance = at.value("arith.subi", (address, start), INDEX)
+                is_within = at.value("arith.cmpi", (distance, size), I1, _UNSIGNED_BELOW)
+                is_held = at.either(is_held, is_within)
+            choices = (at.flag(is_held), choice, buffer.result)
+            choice = at.value("arith.select", choices, choice.type)
+        allocation.result.replace_with(choice)
+        allocation.erase()
+
+    def _outside(self, holders: list[Value]) -> Op:
+        """An op that runs before all the holders' loops, and in none of them."""
+        block = min((holder.block for holder in holders), key=self._tree.number.__getitem__)
+        if block not in self._tree.cyclic:
+            return block.owner
+        while block in self._tree.cyclic:
+            block = self._tree.parent[block]
+        return block.terminator
+
+
+def _address(at: FlagBuilder, buffer: Value) -> Value:
+    return at.value("memref.extract_aligned_pointer_as_index", (buffer,), INDEX)
