@@ -14,6 +14,7 @@ from bufferize.ir.graph import Op
 from bufferize.ops.model import OpModel
 from bufferize.ops.options import Args, Layout, Options
 from bufferize.ops.registry import Models
+from bufferize.passes import guarantees
 from bufferize.passes.pipeline import Job
 from bufferize.plugins import load_models
 from bufferize.report.capture import capture
@@ -103,6 +104,7 @@ def run(
             plans = plan(job, limit=arena_limit, bound=arena_bound)
         on_stage("placing frees")
         graph = job.free_buffers()
+        guarantees.enforce(job, graph)
         report = capture(job, graph, plans, hints=options.args is Args.PRESERVE and not out_params)
         on_stage("writing back")
     return report

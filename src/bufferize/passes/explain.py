@@ -59,12 +59,13 @@ _WORDINGS = {
     ),
     Cause.INSERTION: _Wording(
         "the value was not computed in the place where the program puts it",
-        "give the op that computes it that place (a tensor.extract_slice of it) as its destination",
+        "make a slice of that place the destination of the op that computes the value (an argument"
+        " or a constant has to be copied)",
     ),
     Cause.RESULT: _Wording(
         "the calling convention asks for a result that is a buffer of its own",
-        "return only values that the function computes, each once, or pass --args=update, under"
-        " which a result may be an argument or a view",
+        "return only values that the function computes, each once (under --args=update, a result"
+        " may also be an argument or a view)",
     ),
     Cause.REQUESTED: _Wording(
         "the copy is asked for", "drop the op or the option that asks for it"

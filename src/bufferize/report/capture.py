@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
+from bufferize.ops.control import Exit
 from bufferize.ops.memref import BufferOp, BufferView, Free
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.explain import Explainer
@@ -87,9 +88,11 @@ class _Capture:
         return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas)
 
     def _arena(self, plan: ArenaPlan) -> Arena:
+        # Allocations of which only one is made share their storage: the largest stands for all.
+        slots = {(x.first, x.last, x.offset): x for x in sorted(plan.buffers, key=lambda x: x.size)}
         buffers = [
             self._buffer(x.op, x.op.result, Figure(x.size), 1, x.first, x.last, x.offset)
-            for x in plan.buffers
+            for _, x in sorted(slots.items())
         ]
         return Arena(plan.space, plan.size, plan.lower_bound, tuple(buffers))
 
@@ -110,8 +113,8 @@ class _Capture:
         return Buffer(type_, size, first, last, user.name, locations, is_copy, offset)
 
     def _first_user(self, buffer: Value) -> Op | None:
-        """It tells more than the allocation, since exporters share one `tensor.empty`."""
-        pending = [iter(buffer.uses)]
+        """It tells more than the allocation or its fill, which exporters share between layers."""
+        pending, fill = [iter(buffer.uses)], None
         while pending:
             user = next(pending[-1], (None,))[0]
             if user is None:
@@ -120,6 +123,8 @@ class _Capture:
             model = self._job.models.unrestricted(user)
             if isinstance(model, BufferView):
                 pending.append(iter(user.result.uses))
-            elif not isinstance(model, BufferOp | Free):
+            elif user.name == "linalg.fill":
+                fill = fill or user
+            elif not isinstance(model, (BufferOp, Free, Exit)):
                 return user
-        return None
+        return fill

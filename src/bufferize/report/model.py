@@ -67,7 +67,7 @@ class Buffer(NamedTuple):
     last: int
     """It is alive at both these steps, of its function or of its arena."""
     op: str
-    """The first op to use it."""
+    """The first op to use it, other than to fill it."""
     locations: tuple[Location, ...]
     """Of that op: the most specific first, then its callers."""
     is_copy: bool
