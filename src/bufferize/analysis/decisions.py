@@ -8,7 +8,8 @@ from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
-from bufferize.analysis.ranges import propagate_read_only, propagate_reads
+from bufferize.analysis.ranges import propagate_reads
+from bufferize.analysis.read_only import settle_read_only
 from bufferize.analysis.records import Access, Node, Result, Slot, Summary
 from bufferize.ir.graph import Op
 from bufferize.ir.partition import Partition
@@ -52,7 +53,8 @@ class Decisions:
         if has_loads:
             self.memory.collect()
         propagate_reads(facts)
-        propagate_read_only(facts)
+        self.thawed = settle_read_only(facts)
+        """Read-only values that are copied where they are defined, and why."""
         if policy is None:
             Decider(facts, self.memory, options).run()
         else:
@@ -141,6 +143,8 @@ class Decisions:
             for position, arg in enumerate(facts.scope.body.args)
             if type(arg.type) is Tensor
         }
+        reads = frozenset([k for k, node in args.items() if node.is_read])
+        args = {k: node for k, node in args.items() if node.value not in self.thawed}
         written, frozen = set(), set()
         for node in facts.nodes.values():
             if node.aliases.parent is None and node.aliases.writes:
@@ -149,7 +153,7 @@ class Decisions:
                 frozen.add(self.storage(node))
         writable = {k: node for k, node in args.items() if node.read_only is None}
         return Summary(
-            frozenset([k for k, node in args.items() if node.is_read]),
+            reads,
             frozenset([k for k, node in writable.items() if self.storage(node) in written]),
             self._results(args, frozen),
             changes_memory,

@@ -28,23 +28,6 @@ def propagate_reads(facts: Facts) -> None:
                 pending.append(access.node)
 
 
-def propagate_read_only(facts: Facts) -> None:
-    """What may be a view of a read-only value is read-only."""
-    pending = [node for node in facts.nodes.values() if node.read_only]
-    views: dict[Node, list[Access]] = {}
-    for accesses in facts.accesses.values() if pending else ():
-        for access in accesses:
-            if access.targets and not access.writes:
-                views.setdefault(access.node, []).append(access)
-    while pending:
-        node = pending.pop()
-        for access in views.get(node, ()):
-            for target in access.targets:
-                if target.read_only is None:
-                    target.read_only = node.read_only
-                    pending.append(target)
-
-
 class Ranges:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts

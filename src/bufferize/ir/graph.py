@@ -31,6 +31,9 @@ class Source(Protocol):
     def can_store(self, element: Type, origin: Any) -> bool:
         """Whether a memref can have elements of this type."""
 
+    def can_encode(self, attribute: Attribute, origin: Any) -> bool:
+        """Whether write-back can make this attribute or type."""
+
 
 class Value:
     __slots__ = ("handle", "owner", "type", "uses")

@@ -77,6 +77,14 @@ class Address(BufferOp):
     """Turns a buffer into a number, through which it may be used unseen."""
 
 
+def exposes(address: Op) -> bool:
+    """Whether the address of a buffer, or its distance to another, is not only compared."""
+    users = [user for user, _ in address.result.uses]
+    distances = [user for user in users if user.name == "arith.subi"]
+    users += [user for distance in distances for user, _ in distance.result.uses]
+    return any(user.name != "arith.cmpi" and user not in distances for user in users)
+
+
 HEAP = Allocation()
 _VIEWS = (
     *("assume_alignment", "cast", "collapse_shape", "expand_shape", "extract_strided_metadata"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from bufferize.ir import order
 from bufferize.ir.graph import Op
+from bufferize.ir.types import Tensor
 from bufferize.ops.registry import Models
 
 
@@ -19,6 +20,10 @@ def remove_unreachable_blocks(ops: Iterable[Op]) -> None:
                     for op in block.ops if block not in live else ():
                         op.erase()
                 region[:] = [block for block in region if block in live]
+
+
+def has_tensor_result(op: Op) -> bool:
+    return any(type(result.type) is Tensor for result in op.results)
 
 
 def remove_unused(ops: list[Op], models: Models, may_go: Callable[[Op], bool]) -> None:

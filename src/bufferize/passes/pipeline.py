@@ -13,7 +13,7 @@ from bufferize.ops.options import Args, Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.ops.rewriter import State
-from bufferize.passes.dead_code import remove_unused
+from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.deallocation import Convention, deallocate
 from bufferize.passes.one_shot import prepare, restrict
 from bufferize.passes.recycle import recycle_buffers
@@ -70,7 +70,7 @@ class Job:
                 self.tensor_results[op] = [k for k, x in enumerate(results) if type(x) is Tensor]
             elif model is not UNKNOWN_OP and model.expands and touches_tensors(op):
                 model.expand(op)
-        remove_unused(ops, models, _has_tensor_result)
+        remove_unused(ops, models, has_tensor_result)
 
     def _convention(self, function: Op, graph: CallGraph) -> Convention:
         if graph.is_internal(function):
@@ -82,10 +82,6 @@ class Job:
         given = function.attr("arg_attrs") or ()
         donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
         return Convention(self.tensor_results.get(function, ()), donated, marks=True)
-
-
-def _has_tensor_result(op: Op) -> bool:
-    return any(type(result.type) is Tensor for result in op.results)
 
 
 def _copy_everything(access: Access) -> Reason | None:

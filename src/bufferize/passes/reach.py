@@ -12,7 +12,7 @@ from bufferize.ir.dominance import BlockTree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar
 from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
-from bufferize.ops.memref import Address, Allocation, Free, Store
+from bufferize.ops.memref import Address, Allocation, Free, Store, exposes
 from bufferize.ops.model import UNKNOWN_OP, OpModel
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import remove_unreachable_blocks
@@ -208,11 +208,3 @@ def reaches(root: Op, models: Models) -> Iterator[Reach]:
 def is_dense(buffer: Value) -> bool:
     type_ = buffer.type
     return type(type_) is MemRef and type_.layout is None and type_.shape is not None
-
-
-def exposes(address: Op) -> bool:
-    """Whether the address of a buffer, or its distance to another, is not only compared."""
-    users = [user for user, _ in address.result.uses]
-    distances = [user for user in users if user.name == "arith.subi"]
-    users += [user for distance in distances for user, _ in distance.result.uses]
-    return any(user.name != "arith.cmpi" and user not in distances for user in users)

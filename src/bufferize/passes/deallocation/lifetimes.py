@@ -8,7 +8,7 @@ from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.control import Branching, Call, Jump, Loop
-from bufferize.ops.memref import Address, BufferView, Free, Store
+from bufferize.ops.memref import Address, BufferView, Free, Store, exposes
 from bufferize.ops.model import OpModel
 from bufferize.ops.registry import Models
 
@@ -84,7 +84,7 @@ class Lifetimes:
                 model = self.models.unrestricted(op)
                 if op.regions or op.results or op.sealed is None:
                     self._scan_op(op, model, last_use)
-                if isinstance(model, Address):
+                if isinstance(model, Address) and exposes(op):
                     pinned.append(self.base(op.operands[0]))
             op = op.next
         for base in pinned:

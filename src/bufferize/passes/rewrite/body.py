@@ -26,7 +26,16 @@ class BodyRewrite:
         self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
 
     def run(self) -> None:
-        self._regions(self.decisions.facts.scope)
+        scope = self.decisions.facts.scope
+        first = scope.body.ops[0] if self.decisions.thawed else scope
+        for arg in scope.body.args if self.decisions.thawed else ():
+            self.rewriter.move_before(first)
+            self._thaw(arg)
+        self._regions(scope)
+
+    def _thaw(self, value: Value) -> None:
+        if reason := self.decisions.thawed.get(value):
+            self.rewriter.bind(value, self.rewriter.duplicate(self.rewriter.buffers[value], reason))
 
     def _regions(self, op: Op) -> None:
         for region in op.regions:
@@ -69,6 +78,8 @@ class BodyRewrite:
         rewriter.uses = [access.use for access in accesses]
         following = op.next
         model.rewrite(op, rewriter)
+        if not accesses and op.results:
+            self._thaw(op.results[0])
         if late is not None and late.reason is not None:
             # Of a slice, only the slice is copied.
             if op.parent is not None:

@@ -13,6 +13,7 @@ from bufferize.ops.model import tensor_positions
 from bufferize.ops.options import Layout
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.passes.interfaces import uncast
 from bufferize.passes.rewrite.strides import strided_nodes
 from bufferize.passes.validate import refuse_sparse_type
 
@@ -143,8 +144,8 @@ class Signatures:
         if function in self._inferred:
             if self.options.whole_job:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
-            elif len(exact := {_uncast(buffer).memref for buffer in buffers}) == 1:
-                type_, buffers = exact.pop(), [_uncast(buffer) for buffer in buffers]
+            elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
+                type_, buffers = exact.pop(), [uncast(buffer) for buffer in buffers]
         for end, buffer in zip(self._returns, buffers):
             rewriter.move_before(end)
             end.set_operand(position, rewriter.convert(buffer, type_, _AT_BOUNDARY))
@@ -186,12 +187,6 @@ class Signatures:
             dropped = self._dropped[callee]
             op.set_results([x for k, x in enumerate(op.results) if k not in dropped])
             op.set_attr("res_attrs", None)
-
-
-def _uncast(buffer: Value) -> Value:
-    while buffer.op is not None and buffer.op.name == "memref.cast":
-        buffer = buffer.op.operands[0]
-    return buffer
 
 
 def _as_layout(attribute: Attribute) -> Strided | Opaque | None:

@@ -19,6 +19,7 @@ from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
 from bufferize.ops.options import Args
 from bufferize.ops.registry import Models
+from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.refill import refill
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.schedule import schedule
@@ -39,6 +40,7 @@ def choose_destinations(function: Op, models: Models, modes: Mapping[int, Args])
         survey = Survey(function, models, modes)
     build_in_place(survey)
     assign_destinations(survey)
+    remove_unused(list(survey.uses), models, has_tensor_result)
 
 
 def _has_a_choice(op: Op, models: Models) -> bool:

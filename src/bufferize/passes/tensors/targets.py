@@ -175,7 +175,8 @@ class _Targets:
     def _anchor(self, cut: Cut) -> Op:
         """The op before which the place has to exist."""
         start = cut.use.value
-        is_shared_out = self.survey.content[start] in self.survey.confined and cut.is_root
+        content = self.survey.content[start]
+        is_shared_out = content.kind is Kind.EMPTY and content in self.survey.confined
         return start.op if is_shared_out and start.op is not None else cut.use.op
 
     def _cuts(self, value: Value, consumer: Op, type_: MemRef) -> list[Cut]:

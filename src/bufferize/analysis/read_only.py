@@ -1,0 +1,71 @@
+"""Which values must not be written, and which of them are best copied once, up front.
+
+A write to what may be a read-only buffer gets a copy. Behind a join, that would be paid again by
+every write of a chain of branches, and in every round of a cycle of blocks.
+"""
+
+from __future__ import annotations
+
+from bufferize.analysis.facts import Facts
+from bufferize.analysis.records import Access, Node
+from bufferize.ir.graph import Value
+from bufferize.ops.arith import Constant
+from bufferize.ops.reasons import Cause, Reason, Site
+
+_ROUNDS = 3
+"""A value knows only one of the read-only values that reach it; another may show behind that."""
+
+
+def settle_read_only(facts: Facts) -> dict[Value, Reason]:
+    """Mark all views of read-only values. Returns the values to copy where they are defined."""
+    roots = [node for node in facts.nodes.values() if node.read_only]
+    thawed: dict[Value, Reason] = {}
+    if not roots:
+        return thawed
+    views: dict[Node, list[Access]] = {}
+    updates = []
+    for accesses in facts.accesses.values():
+        for access in accesses:
+            if not access.writes:
+                views.setdefault(access.node, []).append(access)
+            elif access.reads and facts.sharp:
+                updates.append(access)
+    for remaining in reversed(range(_ROUNDS)):
+        marked = _mark_views(roots, views)
+        costly = _copied_repeatedly(facts, updates) if remaining and marked else {}
+        if not costly:
+            break
+        for node in marked:
+            node.read_only = None
+        for root, write in costly.items():
+            root.read_only, root.external = None, False
+            site = Site.of(write.op, write.use.index)
+            thawed[root.value] = Reason(Cause.READ_ONLY, "", Site.defining(root.value), site)
+        roots = [root for root in roots if root.read_only]
+    return thawed
+
+
+def _mark_views(roots: list[Node], views: dict[Node, list[Access]]) -> list[Node]:
+    reached = list(roots)
+    for node in reached:
+        for access in views.get(node, ()):
+            for target in access.targets:
+                if target.read_only is None:
+                    target.read_only = node.read_only
+                    reached.append(target)
+    return reached[len(roots) :]
+
+
+def _copied_repeatedly(facts: Facts, updates: list[Access]) -> dict[Node, Access]:
+    once: set[Node] = set()
+    found: dict[Node, Access] = {}
+    for write in updates:
+        root = write.node.read_only
+        if root is None or write.node.content is root:
+            continue
+        maker = root.value.op
+        is_ours = isinstance(facts.model[maker], Constant) if maker else not root.external
+        if is_ours and (root in once or write.op.block in facts.cyclic):
+            found.setdefault(root, write)
+        once.add(root)
+    return found
