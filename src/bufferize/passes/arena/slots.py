@@ -59,6 +59,8 @@ def _share_between_arms(op: Op, model: Branching, slots: dict[Value, Slot], reac
     for position, result in enumerate(op.results):
         for end in exits:
             base = reach.base(end.operands[position])
+            while base.op and base not in slots and len(reach.sources.get(base, ())) == 1:
+                base = reach.sources[base][0]  # As from the result of a call to its storage.
             slot = slots.get(base)
             if slot and slot.allocations and slot not in taken and base.block is end.block:
                 shared = slots.setdefault(result, slot)
