@@ -6,10 +6,13 @@ regions. The regions of a branch follow each other, and a loop body stands once.
 
 from __future__ import annotations
 
+from collections import Counter
+
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import estimated_bytes, live_bytes
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
 from bufferize.ops.arith import Select
 from bufferize.ops.control import OWNED, Branching, Call, Function, Jump, Loop, Return
@@ -41,7 +44,7 @@ class Buffer:
         self.merges = False
         """Whether it meets other buffers on such a way, so that its lifetime is only a bound."""
         self.instances = 1
-        """Two if an iteration may make it while the previous iteration's is alive."""
+        """More than one if an iteration may make it while those of earlier ones are alive."""
 
 
 class Timeline:
@@ -67,7 +70,7 @@ class Timeline:
         spans += [(op.start, op.start, callee.peak) for op, callee, _ in self.calls]
         self.live = live_bytes(self.steps + 1, spans)
         """Bytes at each step, those inside callees included."""
-        self.peak = max(self.live)
+        self.peak: int = max(self.live)
 
     def base(self, value: Value) -> Value:
         return self._views.get(value, value)
@@ -164,32 +167,58 @@ class Timeline:
             for source in sources:
                 if source in self.buffers:
                     self.buffers[source].wanders = self.buffers[source].merges = True
-        seen: set[Value] = set()
+        seen: dict[Value, Value] = {}
         ends = [(self.steps if step < 0 else step, base) for step, base in self._ends]
         for step, base in sorted(ends, key=lambda end: -end[0]):
-            for buffer in self._reaching([base], seen):
+            for buffer in self._reaching(base, seen):
                 buffer.last = max(step, buffer.first)
         for buffer in self.buffers.values():
             if buffer.value not in seen:
                 buffer.last = self.steps
         for first, last, args in self._cycles:
-            for buffer in self._reaching(args, set(), first):
-                if first < buffer.first < last:
-                    buffer.instances = 2
-                    buffer.first, buffer.last = first + 1, max(buffer.last, last)
+            self._carry(first, last, [arg for arg in args if type(arg.type) is MemRef])
 
-    def _reaching(self, targets: list[Value], seen: set[Value], after: int = -1) -> list[Buffer]:
-        """The buffers that may flow to the targets, but not through ops that end before `after`."""
-        found, pending = [], list(targets)
+    def _carry(self, first: int, last: int, args: list[Value]) -> None:
+        """Each argument of a loop may hold one more instance of a buffer that the loop makes."""
+        seen: dict[Value, Value] = {}
+        groups: Partition[Value] = Partition()
+        reached = {arg: self._reaching(arg, seen, first, groups) for arg in args}
+        made: dict[Value, list[Buffer]] = {}
+        for arg, buffers in reached.items():
+            made.setdefault(groups.find(arg), []).extend(
+                x for x in buffers if first < x.first < last
+            )
+        for group, holders in Counter(map(groups.find, args)).items():
+            buffers = sorted(made[group], key=lambda buffer: -buffer.size)
+            for buffer in buffers:
+                buffer.instances += 1
+                buffer.first, buffer.last = first + 1, max(buffer.last, last)
+            for largest in buffers[:1]:
+                largest.instances += max(holders - len(buffers), 0)
+
+    def _reaching(
+        self,
+        target: Value,
+        seen: dict[Value, Value],
+        after: int = -1,
+        groups: Partition[Value] | None = None,
+    ) -> list[Buffer]:
+        """The buffers that may flow to the target, but not through ops that end before `after`.
+
+        `seen` holds the first target to reach each value. Targets whose ways meet join a group.
+        """
+        found, pending = [], [target]
         while pending:
             value = pending.pop()
+            owner, buffer = value.op or value.block.owner, self.buffers.get(value)
+            is_earlier = owner.regions and owner is not self.function and owner.end < after
+            sources = () if is_earlier else self._sources.get(value, ())
             if value not in seen:
-                seen.add(value)
-                if value in self.buffers:
-                    found.append(self.buffers[value])
-                owner = value.op or value.block.owner
-                if not (owner.regions and owner is not self.function and owner.end < after):
-                    pending += self._sources.get(value, ())
+                seen[value] = target
+                found += [buffer] if buffer else []
+                pending += sources
+            elif groups and (sources or (buffer and buffer.first > after)):
+                groups.join(seen[value], target)
         return found
 
 

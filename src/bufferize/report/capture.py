@@ -94,7 +94,7 @@ class _Capture:
             self._buffer(x.op, x.op.result, Figure(x.size), 1, x.first, x.last, x.offset)
             for _, x in sorted(slots.items())
         ]
-        return Arena(plan.space, plan.size, plan.lower_bound, tuple(buffers))
+        return Arena(plan.space, plan.size, plan.lower_bound, plan.alignment, tuple(buffers))
 
     def _buffer(
         self,

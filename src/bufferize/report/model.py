@@ -86,6 +86,7 @@ class Arena(NamedTuple):
     memory_space: str | None
     bytes: int
     lower_bound: int
+    alignment: int
     buffers: tuple[Buffer, ...]
 
     @property

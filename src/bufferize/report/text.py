@@ -18,7 +18,8 @@ def counted(figure: Figure, noun: str, plural: str = "") -> str:
 
 def arena_line(arena: Arena) -> str:
     space = f" in memory space {arena.memory_space}" if arena.memory_space else ""
-    return f"arena{space}: {arena.bytes:,} bytes; its lower bound is {arena.lower_bound:,}"
+    size = f"{arena.bytes:,} bytes, aligned to {arena.alignment}"
+    return f"arena{space}: {size}; its lower bound is {arena.lower_bound:,}"
 
 
 def caveats(function: Function) -> list[Caveat]:

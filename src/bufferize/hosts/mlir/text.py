@@ -50,15 +50,23 @@ def _parse(data: bytes, name: str, context: Any, path: str | None, remedy: str) 
             return ir.Module.parseFile(path, context)
         return ir.Module.parse(data, context)
     except ir.MLIRError as failure:
-        first = failure.error_diagnostics[0].message if failure.error_diagnostics else ""
-        if any(sign in first for sign in _UNKNOWN_SYNTAX):
-            remedy = (
-                "write ops of other dialects in the generic form, or name their MLIR with --mlir"
-            )
-        raise bindings.as_error(failure, remedy, Location(name)).renamed(UNNAMED, name) from None
+        raise _refusal(failure, name, remedy).renamed(UNNAMED, name) from None
     except UnicodeDecodeError:
         # MLIR's message quotes bytes that are not text.
         raise BufferizeError(f"the input is damaged; {remedy}", Location(name)) from None
+
+
+def _refusal(failure: Any, name: str, remedy: str) -> BufferizeError:
+    """Notes stay only if they point somewhere else."""
+    first = failure.error_diagnostics[0] if failure.error_diagnostics else None
+    if first and any(sign in first.message for sign in _UNKNOWN_SYNTAX):
+        remedy = "write ops of other dialects in the generic form, or name their MLIR with --mlir"
+    for note in first.notes if first else ():
+        if note.message.startswith("in bytecode version"):
+            remedy = f"{remedy} ({note.message})"
+    error, *notes = bindings.as_error(failure, remedy, Location(name)).messages
+    elsewhere = [note for note in notes if note.location != error.location]
+    return BufferizeError(error.text, error.location, elsewhere)
 
 
 def _check_encoding(data: bytes, name: str) -> None:
