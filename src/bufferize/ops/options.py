@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from bufferize.ir.attributes import Attribute
+from bufferize.ir.attributes import Attribute, Spelled
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.buffers import ALIGNMENT
@@ -40,6 +40,24 @@ class Heuristic(StrEnum):
 
 
 @dataclass(frozen=True)
+class TensorLike:
+    """Types of the user's own that hold values as tensors do, and have a buffer-like twin.
+
+    Models see a value of one as a tensor of rank 0 with that type for its element.
+    """
+
+    buffer_type: Callable[[str], str | None]
+    """Given a type's spelling, that of its buffer. None if it is not tensor-like."""
+    allocate: Callable[[Rewriter, MemRef], Value]
+    """Makes a buffer, as a value of the given type."""
+    copy: Callable[[Rewriter, Value, Value], Op]
+
+
+DISGUISED = Spelled("tensor-like")
+"""The encoding of such a tensor, and the memory space of its buffer."""
+
+
+@dataclass(frozen=True)
 class Options:
     """The defaults are those of upstream's `one-shot-bufferize`."""
 
@@ -69,3 +87,4 @@ class Options:
     """Makes a buffer, given its dynamic sizes."""
     copy: Callable[[Rewriter, Value, Value], Op] | None = None
     """Makes the op that copies one buffer to another."""
+    tensor_like: TensorLike | None = None

@@ -11,10 +11,10 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place, Places, Slice, statics
 from bufferize.ir.symbols import SymbolTables
-from bufferize.ir.types import MemRef, Shape, Tensor, Type
+from bufferize.ir.types import MemRef, Scalar, Shape, Tensor, Type
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.model import Use
-from bufferize.ops.options import Layout, Options
+from bufferize.ops.options import DISGUISED, Layout, Options
 from bufferize.ops.reasons import Cause, Reason
 
 _INSERTION = Reason(Cause.INSERTION)
@@ -100,6 +100,9 @@ class Rewriter(BufferBuilder):
 
     def dense_type(self, tensor: Tensor, space: Attribute | None = None) -> MemRef:
         """The type with the identity layout, in the given memory space or the default one."""
+        like = self.options.tensor_like
+        if like and tensor.encoding == DISGUISED:
+            return MemRef((), Scalar(like.buffer_type(str(tensor.element)) or ""), None, DISGUISED)
         if not self.anchor.source.can_store(tensor.element, self.anchor.origin):
             raise self.anchor.error(
                 f"a memref cannot hold elements of type {tensor.element}; lower that type first"
@@ -128,6 +131,8 @@ class Rewriter(BufferBuilder):
         return self.allocate(self.dense_type(type_), sizes)
 
     def allocate(self, type_: MemRef, sizes: Sequence[Extent] = ()) -> Value:
+        if self.options.tensor_like and type_.space == DISGUISED:
+            return self.options.tensor_like.allocate(self, type_)
         values = [self.index(size) for size in sizes]
         if self.options.allocate:
             return self.options.allocate(self, type_, values)
@@ -137,7 +142,9 @@ class Rewriter(BufferBuilder):
         """Nothing is made if the two are the same memory."""
         if self.place(source).key == self.place(target).key:
             return
-        if self.options.copy:
+        if self.options.tensor_like and source.memref.space == DISGUISED:
+            self.options.tensor_like.copy(self, source, target).note = reason
+        elif self.options.copy:
             self.options.copy(self, source, target).note = reason
         else:
             super().copy(source, target, reason)

@@ -10,6 +10,7 @@ from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.rewriter import State
 from bufferize.passes.dead_code import remove_unreachable_blocks
+from bufferize.passes.own_types import as_tensors
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.validate import validate
 
@@ -43,6 +44,7 @@ def one_shot_bufferize(
     root: Op, models: Models, options: Options, policy: Policy | None = None
 ) -> State:
     models, state = restrict(models, options), State(options)
-    prepare(root, models, options)
-    rewrite(Analysis(root, models, options, policy), state)
+    with as_tensors(root, options.tensor_like):
+        prepare(root, models, options)
+        rewrite(Analysis(root, models, options, policy), state)
     return state

@@ -1,0 +1,178 @@
+"""Programs of a given shape and size, each hard on another part of a bufferizer."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+T = "tensor<64xf32>"
+Lines = Iterator[str]
+SHAPES: dict[str, Callable[[int], Lines]] = {}
+
+
+def shape(function: Callable[[int], Lines]) -> Callable[[int], Lines]:
+    SHAPES[function.__name__] = function
+    return function
+
+
+def program(name: str, units: int) -> str:
+    return "\n".join(SHAPES[name](units)) + "\n"
+
+
+def _main(body: Iterable[str], result: str) -> Lines:
+    yield f"func.func @main(%t0: {T}, %f: f32, %i: index, %c: i1) -> {T} {{"
+    yield "%c0 = arith.constant 0 : index\n%c1 = arith.constant 1 : index"
+    yield from body
+    yield f"return {result} : {T}\n}}"
+
+
+def _set(result: str, tensor: str, type_: str = T) -> str:
+    return f"{result} = tensor.insert %f into {tensor}[%i] : {type_}"
+
+
+def _add(result: str, left: str, right: str, out: str = "%e") -> str:
+    return f"{result} = linalg.add ins({left}, {right} : {T}, {T}) outs({out} : {T}) -> {T}"
+
+
+_EMPTY = f"%e = tensor.empty() : {T}"
+
+
+def _sum(names: list[str]) -> Lines:
+    """Adds them all up, as %sum."""
+    partial = [names[0], *(f"%p{k}" for k in range(len(names) - 2)), "%sum"]
+    for k, name in enumerate(names[1:]):
+        yield _add(partial[k + 1], partial[k], name)
+
+
+@shape
+def updates(n: int) -> Lines:
+    """A chain of updates to one tensor."""
+    return _main((_set(f"%t{k + 1}", f"%t{k}") for k in range(n)), f"%t{n}")
+
+
+@shape
+def fan_out(n: int) -> Lines:
+    """One tensor is updated in n ways, and each is read."""
+    body = [_EMPTY]
+    for k in range(n):
+        body += [_set(f"%u{k}", "%t0"), _add(f"%t{k + 1}", f"%t{k}", f"%u{k}")]
+    return _main(body, f"%t{n}")
+
+
+@shape
+def live_buffers(n: int) -> Lines:
+    """n buffers are alive together, as activations are until the backward pass."""
+    forward = [_add(f"%t{k + 1}", f"%t{k}", f"%t{k}") for k in range(n)]
+    return _main([_EMPTY, *forward, *_sum([f"%t{k}" for k in range(n, -1, -1)])], "%sum")
+
+
+@shape
+def nests(n: int) -> Lines:
+    """Nests of loops and slices, 25 deep."""
+    depth, body = 25, []
+    count = max(n // depth, 1)
+    for nest in range(count):
+        outer, types = f"%t{nest}", [f"tensor<{64 - level}xf32>" for level in range(depth + 1)]
+        for k in range(depth):
+            name = f"%t{nest + 1}" if k == 0 else f"%r{k}"
+            body.append(
+                f"{name} = scf.for %j{k} = %c0 to %i step %c1 iter_args(%a{k} = {outer})"
+                f" -> {types[k]} {{\n%s{k} = tensor.extract_slice %a{k}[1] [{63 - k}] [1]"
+                f" : {types[k]} to {types[k + 1]}"
+            )
+            outer = f"%s{k}"
+        body.append(_set(f"%r{depth}", outer, types[depth]))
+        for k in reversed(range(depth)):
+            body.append(
+                f"%y{k} = tensor.insert_slice %r{k + 1} into %a{k}[1] [{63 - k}] [1]"
+                f" : {types[k + 1]} into {types[k]}\nscf.yield %y{k} : {types[k]}\n}}"
+            )
+    return _main(body, f"%t{count}")
+
+
+@shape
+def blocks(n: int) -> Lines:
+    """A chain of conditional updates, written as branches between blocks."""
+    body = (
+        f"cf.cond_br %c, ^set{k}, ^join{k}(%t{k} : {T})\n^set{k}:\n{_set(f'%u{k}', f'%t{k}')}\n"
+        f"cf.br ^join{k}(%u{k} : {T})\n^join{k}(%t{k + 1}: {T}):"
+        for k in range(n)
+    )
+    return _main(body, f"%t{n}")
+
+
+@shape
+def selects(n: int) -> Lines:
+    """Each step picks the tensor so far, or an updated copy of it."""
+    body = (
+        f"{_set(f'%u{k}', f'%t{k}')}\n%t{k + 1} = arith.select %c, %u{k}, %t{k} : {T}"
+        for k in range(n)
+    )
+    return _main(body, f"%t{n}")
+
+
+def _call(result: str, callee: str, tensor: str) -> str:
+    return f"{result} = func.call @{callee}({tensor}, %f, %i, %c) : ({T}, f32, index, i1) -> {T}"
+
+
+def _functions(bodies: Iterable[str]) -> Lines:
+    for k, body in enumerate(bodies):
+        yield f"func.func private @f{k}(%t: {T}, %f: f32, %i: index, %c: i1) -> {T} {{"
+        yield f"{_set('%u', '%t')}\n{body}\n}}"
+    yield from _main([_call("%r", "f0", "%t0")], "%r")
+
+
+@shape
+def calls(n: int) -> Lines:
+    """Each function updates its tensor and calls the next."""
+    bodies = [f"{_call('%r', f'f{k + 1}', '%u')}\nreturn %r : {T}" for k in range(n - 1)]
+    return _functions([*bodies, f"return %u : {T}"])
+
+
+@shape
+def recursion(n: int) -> Lines:
+    """A ring of functions, each of which may call the next."""
+    return _functions(
+        f"%r = scf.if %c -> {T} {{\n{_call('%d', f'f{(k + 1) % n}', '%u')}\nscf.yield %d : {T}\n}}"
+        f" else {{\nscf.yield %u : {T}\n}}\nreturn %r : {T}"
+        for k in range(n)
+    )
+
+
+@shape
+def carried(n: int) -> Lines:
+    """One loop carries n tensors, updates each, and shifts them all by one place."""
+    types = ", ".join([T] * n)
+    inits = ", ".join(f"%a{k} = %t0" for k in range(n))
+    body = [
+        _EMPTY,
+        f"%r:{n} = scf.for %j = %c0 to %i step %c1 iter_args({inits}) -> ({types}) {{",
+        *(_set(f"%u{k}", f"%a{k}") for k in range(n)),
+        f"scf.yield {', '.join(f'%u{(k + 1) % n}' for k in range(n))} : {types}\n}}",
+        *_sum([f"%r#{k}" for k in range(n)]),
+    ]
+    return _main(body, "%sum")
+
+
+@shape
+def pieces(n: int) -> Lines:
+    """n computed pieces are concatenated."""
+    body = [_EMPTY, *(_add(f"%t{k + 1}", f"%t{k}", "%t0") for k in range(n))]
+    whole = f"tensor<{64 * n}xf32>"
+    names = ", ".join(f"%t{k + 1}" for k in range(n))
+    body.append(f"%all = tensor.concat dim(0) {names} : ({', '.join([T] * n)}) -> {whole}")
+    body.append(f"%r = tensor.extract_slice %all[%i] [64] [1] : {whole} to {T}")
+    return _main(body, "%r")
+
+
+def weights(megabytes: int) -> str:
+    """A chain of additions of embedded constants, of 1 MB each."""
+    type_ = "tensor<262144xf32>"
+    lines = [f"func.func @main(%t0: {type_}) -> {type_} {{\n%e = tensor.empty() : {type_}"]
+    for k in range(megabytes):
+        lines.append(
+            f"%w{k} = arith.constant dense_resource<w{k}> : {type_}\n%t{k + 1} = linalg.add"
+            f" ins(%t{k}, %w{k} : {type_}, {type_}) outs(%e : {type_}) -> {type_}"
+        )
+    contents = (f"{k:08X}" * 262144 for k in range(megabytes))
+    blobs = ",\n".join(f'w{k}: "0x04000000{blob}"' for k, blob in enumerate(contents))
+    lines.append(f"return %t{megabytes} : {type_}\n}}")
+    lines.append(f"{{-#\ndialect_resources: {{ builtin: {{\n{blobs}\n}} }}\n#-}}\n")
+    return "\n".join(lines)
