@@ -1,0 +1,115 @@
+"""Runs MLIR's own passes, and puts Python functions among them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from bufferize.hosts.mlir import bindings, diagnostics
+from bufferize.ir.errors import BufferizeError, Message
+
+_MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
+
+
+def _ir(host_object: Any) -> Any:
+    return bindings.load(bindings.package_of(host_object))
+
+
+def _manager(pipeline: str, context: Any) -> Any:
+    managers = bindings.load(bindings.package_of(context), "passmanager")
+    return managers.PassManager.parse(pipeline, context)
+
+
+def complaint(pipeline: str, context: Any) -> str | None:
+    """Why MLIR would not take the pipeline, if it would not."""
+    try:
+        _manager(pipeline, context)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def required_anchor(complaint: str) -> str | None:
+    """The only op that the pass runs on, if that is what the complaint is about."""
+    match = re.search(r"restricted to '([^']+)'", complaint)
+    return match[1] if match else None
+
+
+def option_names(name: str, context: Any) -> list[str]:
+    return re.findall(r"[{ ]([\w-]+)=", str(_manager(f"any({name})", context)))
+
+
+def run(pipeline: str, operation: Any, verify_each: bool = True) -> None:
+    manager = _manager(pipeline, operation.context)
+    manager.enable_verifier(verify_each)
+    try:
+        manager.run(operation)
+    except _ir(operation).MLIRError as failure:
+        found = [x for y in failure.error_diagnostics for x in diagnostics.messages_of(y)]
+        silent = [Message("error", None, f"MLIR failed to run {pipeline}, and gave no reason")]
+        raise diagnostics.error_of(found or silent) from None
+
+
+def load_dialects(context: Any) -> None:
+    """Those of the ops that we make: none can be loaded while one of MLIR's passes runs."""
+    for name in _MADE_BY_US:
+        with suppress(ValueError):
+            context.get_dialect_descriptor(name)
+
+
+def current_context(manager: Any) -> Any:
+    with suppress(ValueError):
+        if (context := _ir(manager).Context.current) is not None:
+            return context
+    raise BufferizeError("no MLIR context is entered; pass the manager's as `context`")
+
+
+def anchor_of(manager: Any) -> str:
+    return str(manager).partition("(")[0]
+
+
+def add_function(manager: Any, name: str, function: Callable[[Any], None]) -> None:
+    """An exception fails the pass, with its text as the error."""
+
+    def run_as_pass(operation: Any, running: Any) -> None:
+        try:
+            function(operation.operation)
+        except Exception as error:  # It cannot pass through MLIR's frames.
+            is_ours = isinstance(error, BufferizeError)
+            operation.location.emit_error(str(error) if is_ours else f"{name}: {error!r}")
+            running.signal_pass_failure()
+
+    manager.add(run_as_pass, name, name)
+
+
+def walk(operation: Any) -> list[Any]:
+    """The op and all that it holds, each before its own nested ops."""
+    ir, found = _ir(operation), []
+
+    def visit(op: Any) -> Any:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def children(operation: Any) -> Iterator[Any]:
+    for region in operation.regions:
+        for block in region.blocks:
+            for op in block.operations:
+                yield op.operation
+
+
+def value_names(operation: Any) -> Callable[[Any], str]:
+    """Gives the names under which the values in the op are printed at present."""
+    state = cache(lambda: _ir(operation).AsmState(operation))
+    return lambda value: str(value.get_name(state()))
+
+
+def is_written(module: Any) -> bool:
+    """False for the module that the parser puts around loose ops, which it places at line 0."""
+    return all(place.line for place in bindings.source_locations(module.location))

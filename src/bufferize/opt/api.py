@@ -1,0 +1,91 @@
+"""Pipelines and single passes, from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from bufferize.hosts.mlir import host, passes
+from bufferize.ir.errors import Message
+from bufferize.ops.model import OpModel
+from bufferize.ops.options import Options
+from bufferize.opt.catalogue import PASSES
+from bufferize.opt.environment import Environment
+from bufferize.opt.options import UsageError, unknown
+from bufferize.opt.pipeline import ANY, Step, our_steps, parse_anchored
+from bufferize.opt.runner import Runner, batches, is_plainly_theirs, resolve
+from bufferize.plugins import load_models
+
+
+def run_pipeline(
+    module: Any,
+    pipeline: str,
+    *,
+    models: Mapping[str, OpModel] | None = None,
+    hooks: Options | None = None,
+) -> list[Message]:
+    """Run an `mlir-opt` pipeline in place on a module or an op. Returns warnings and remarks.
+
+    The outer `builtin.module(...)` may be left out. `hooks` gives the callbacks; its other fields
+    yield to the options of each pass.
+    """
+    operation = module.operation
+    steps = _read(pipeline, operation.name, operation.context)
+    return _run(steps, operation, Environment(load_models((), models), hooks))
+
+
+def run_pass(
+    module: Any,
+    name: str,
+    *,
+    models: Mapping[str, OpModel] | None = None,
+    hooks: Options | None = None,
+    **options: object,
+) -> list[Message]:
+    """Run one of our passes in place. `options` are its own, with underscores for dashes."""
+    if name not in PASSES:
+        raise unknown("pass", name, PASSES)
+    return _run(
+        our_steps(PASSES[name], options),
+        module.operation,
+        Environment(load_models((), models), hooks),
+    )
+
+
+def add_passes(
+    manager: Any,
+    pipeline: str,
+    *,
+    context: Any = None,
+    models: Mapping[str, OpModel] | None = None,
+    hooks: Options | None = None,
+) -> None:
+    """Append a pipeline to a `PassManager`. `context` is the manager's, or else the current one."""
+    context = context or passes.current_context(manager)
+    passes.load_dialects(context)
+    for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
+        if is_plainly_theirs(batch[0]):
+            manager.add(",".join(map(str, batch)))
+            continue
+        if not batch[0].ours:
+            context.load_all_available_dialects()
+
+        def run(operation: Any, batch: list[Step] = batch) -> None:
+            Runner(Environment(load_models((), models), hooks)).run(batch, [operation])
+
+        passes.add_function(manager, "+".join(step.name for step in batch), run)
+
+
+def _read(pipeline: str, root: str, context: Any) -> list[Step]:
+    anchor, steps = parse_anchored(pipeline)
+    if anchor == "builtin.module" and root not in (anchor, ANY):
+        raise UsageError(f"the pipeline is for {anchor}, not for {root}; write {root}(...)")
+    if anchor is not None and anchor not in (root, ANY, "builtin.module"):
+        steps = [step._replace(path=(anchor, *step.path)) for step in steps]
+    return resolve(steps, root, context, nest=True)
+
+
+def _run(steps: list[Step], operation: Any, environment: Environment) -> list[Message]:
+    host.verify(operation, "correct the input, which is not valid MLIR")
+    Runner(environment).run(steps, [operation])
+    return environment.messages

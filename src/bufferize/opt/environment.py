@@ -1,0 +1,31 @@
+"""What the passes of one run share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Value
+from bufferize.ops.model import OpModel
+from bufferize.ops.options import Options
+from bufferize.ops.registry import Models
+
+
+class Environment:
+    def __init__(
+        self, models: Mapping[str, OpModel] | None = None, hooks: Options | None = None
+    ) -> None:
+        self.models = Models(models)
+        self.hooks = hooks or Options()
+        """The callbacks of the user. The options of each pass are laid over these."""
+        self.messages: list[Message] = []
+        """Warnings and remarks."""
+        self.statistics: dict[str, int] | None = None
+        """If not None, passes add their counts here."""
+        self.name_of: Callable[[Value], str] | None = None
+        """The name under which the host prints a value, if it can tell."""
+
+    def count(self, counts: Mapping[str, int]) -> None:
+        if self.statistics is not None:
+            for name, number in counts.items():
+                self.statistics[name] = self.statistics.get(name, 0) + number

@@ -1,0 +1,151 @@
+"""Runs steps on an op of MLIR: ours on the graph, and all others in MLIR's pass manager."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
+
+from bufferize import api
+from bufferize.hosts.mlir import diagnostics, host, passes
+from bufferize.ir.graph import Op
+from bufferize.ir.symbols import TABLE_OPS
+from bufferize.opt.catalogue import PASSES
+from bufferize.opt.environment import Environment
+from bufferize.opt.options import UsageError, unknown
+from bufferize.opt.pipeline import ANY, Path, Step
+
+INTERPRETER, PRELOAD = "transform-interpreter", "transform-preload-library"
+OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
+
+# MLIR cannot list its passes, so these stand in as suggestions for a misspelt one.
+_COMMON = (
+    *("canonicalize", "cse", "inline", "sccp", "symbol-dce", "loop-invariant-code-motion"),
+    *("expand-realloc", "buffer-deallocation-simplification", "bufferization-lower-deallocations"),
+    *("convert-bufferization-to-memref", "convert-elementwise-to-linalg", "lower-affine"),
+    *("convert-linalg-to-loops", "convert-scf-to-cf", "expand-strided-metadata", "convert-to-llvm"),
+    *("finalize-memref-to-llvm", "convert-func-to-llvm", "reconcile-unrealized-casts"),
+    *(INTERPRETER, PRELOAD),
+)
+_ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
+
+AnyOp = TypeVar("AnyOp", Op, Any)
+
+
+def resolve(
+    steps: Iterable[Step], root: str, context: Any, nest: bool, flags: Iterable[str] = ()
+) -> list[Step]:
+    """Check the steps that are MLIR's. With `nest`, put each under the op that it needs.
+
+    `flags` are other names that a misspelt pass may have meant.
+    """
+    resolved = []
+    for step in steps:
+        anchor = step.ours.anchor if step.ours else _anchor(step, root, context, nest, flags)
+        needs_nesting = nest and anchor not in (None, (root, *step.path)[-1])
+        resolved.append(step._replace(path=(*step.path, str(anchor))) if needs_nesting else step)
+    return resolved
+
+
+def _anchor(step: Step, root: str, context: Any, nest: bool, flags: Iterable[str]) -> str | None:
+    complaint = passes.complaint(f"{root}({step})", context)
+    if complaint is None:
+        return None
+    if anchor := passes.required_anchor(complaint):
+        if nest:
+            return anchor
+        raise UsageError(f"{step.name} runs on {anchor} only; write {anchor}({step.name})")
+    if "does not refer to a registered pass" in complaint:
+        raise unknown("pass or option", step.name, (*PASSES, *_COMMON, *flags))
+    reason = complaint.strip().partition("\n")[0]
+    if "no such option" in reason:
+        valid = passes.option_names(step.name, context)
+        raise unknown(f"option of {step.name},", reason.rpartition(" ")[2], valid)
+    raise UsageError(f"MLIR does not take {step.element}: {reason}; correct the pipeline")
+
+
+def under(root: AnyOp, path: Path, children: Callable[[AnyOp], Iterable[AnyOp]]) -> list[AnyOp]:
+    """The ops that a step with this path runs on, in the graph or in the host."""
+    found = [root]
+    for name in path:
+        names = _ISOLATED if name == ANY else (name,)
+        found = [child for op in found for child in children(op) if child.name in names]
+    return found
+
+
+def _children(op: Op) -> list[Op]:
+    return [child for block in op.blocks() for child in block.ops]
+
+
+def _kind(step: Step) -> object:
+    """Neighbours of one kind run together. A new object is a kind of its own."""
+    needs_names = step.settings.get("dump_alias_sets")
+    return object() if needs_names or step.name in (INTERPRETER, PRELOAD) else step.ours is None
+
+
+def batches(steps: Iterable[Step]) -> list[list[Step]]:
+    return [list(batch) for _, batch in groupby(steps, _kind)]
+
+
+def is_plainly_theirs(step: Step) -> bool:
+    return _kind(step) is True
+
+
+class Runner:
+    """Needs valid IR, and steps that have been resolved."""
+
+    def __init__(self, environment: Environment, verify_each: bool = True) -> None:
+        self.environment = environment
+        self.verify_each = verify_each
+
+    def run(self, steps: Iterable[Step], targets: Sequence[Any]) -> None:
+        """Run the steps on each of the targets, which are ops of one module."""
+        for batch in batches(steps) if targets else ():
+            if batch[0].ours:
+                self.edit(targets, lambda root, batch=batch: self._ours(batch, root), batch)  # type: ignore[misc]
+                continue
+            with diagnostics.collecting(targets[0].context, self.environment.messages):
+                for target in targets:
+                    self._theirs(batch, target)
+
+    def edit(
+        self, targets: Sequence[Any], change: Callable[[Op], None], steps: Sequence[Step] = ()
+    ) -> None:
+        """Apply `change` to the graph of each target."""
+        makes_globals = any(step.name == "one-shot-bufferize" for step in steps)
+        scopes: dict[Any, list[Any]] = {}
+        for target in targets:
+            scope = _table_around(target) if makes_globals else target
+            scopes.setdefault(scope, []).append(target)
+        for scope, members in scopes.items():
+            name_of = passes.value_names(scope)
+            self.environment.name_of = lambda value, name_of=name_of: name_of(value.handle)  # type: ignore[misc]
+            with api.editing(scope, verified=True) as root:
+                ops = [root] if members == [scope] else [root, *root.walk()]
+                wanted = set(members)
+                for op in [op for op in ops if op.origin in wanted]:
+                    change(op)
+            host.verify(scope, OUR_FAULT)
+
+    def _ours(self, steps: list[Step], root: Op) -> None:
+        for step in steps:
+            assert step.ours is not None
+            for op in under(root, step.path, _children):
+                step.ours.function(op, self.environment, **step.settings)
+
+    def _theirs(self, steps: list[Step], target: Any) -> None:
+        if is_plainly_theirs(steps[0]):
+            passes.run(f"{target.name}({','.join(map(str, steps))})", target, self.verify_each)
+            return
+        from bufferize.opt import transform
+
+        for op in under(target, steps[0].path, passes.children):
+            transform.run(steps[0]._replace(path=()), op, self)
+
+
+def _table_around(operation: Any) -> Any:
+    """The module that holds the op's symbols, or else the op."""
+    op = operation
+    while op is not None and op.name not in TABLE_OPS:
+        op = op.parent
+    return operation if op is None else op

@@ -1,0 +1,85 @@
+"""The passes on tensors, from upstream's options to ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from bufferize.ir.graph import Op
+from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ops.options import Heuristic, Layout, Options
+from bufferize.opt.environment import Environment
+from bufferize.passes.one_shot import one_shot_bufferize
+
+_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+
+
+def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
+    options = _options(environment.hooks, settings)
+    if settings["test_analysis_only"] or environment.statistics is not None:
+        from bufferize.passes import annotate, copy_insertion
+
+        analysis = copy_insertion.analyse(root, environment.models, options)
+        environment.count(copy_insertion.statistics(analysis))
+        if settings["test_analysis_only"]:
+            copy_insertion.check_promises(analysis)
+            annotate.annotate_decisions(analysis)
+            if settings["print_conflicts"]:
+                annotate.annotate_conflicts(analysis)
+            if settings["dump_alias_sets"]:
+                annotate.annotate_alias_sets(analysis, environment.name_of)
+            return
+    environment.messages += one_shot_bufferize(root, environment.models, options).warnings
+    if environment.statistics is not None:
+        environment.count({"num-buffer-alloc": sum(op.name in _ALLOCATIONS for op in root.walk())})
+
+
+def copy_insertion(root: Op, environment: Environment, **settings: Any) -> None:
+    from bufferize.passes.copy_insertion import analyse, insert_copies
+
+    options = _common_options(environment.hooks, settings)
+    environment.count(insert_copies(analyse(root, environment.models, options)))
+
+
+def empty_elimination(root: Op, environment: Environment) -> None:
+    from bufferize.passes.copy_insertion import analyse
+    from bufferize.passes.empty_elimination import eliminate_empty_tensors
+
+    options = replace(environment.hooks, function_boundaries=root.name in TABLE_OPS)
+    eliminate_empty_tensors(analyse(root, environment.models, options))
+
+
+def _common_options(hooks: Options, settings: dict[str, Any]) -> Options:
+    return replace(
+        hooks,
+        function_boundaries=settings["bufferize_function_boundaries"],
+        memory_space=None if settings["must_infer_memory_space"] else hooks.memory_space,
+    )
+
+
+def _options(hooks: Options, settings: dict[str, Any]) -> Options:
+    options = _common_options(hooks, settings)
+    if settings["use_encoding_for_memory_space"]:
+        options = replace(options, memory_space=lambda tensor: tensor.encoding)
+    return replace(
+        options,
+        boundary_layout=Layout(settings["function_boundary_type_conversion"]),
+        unknown_layout=Layout(settings["unknown_type_conversion"]),
+        allow_unknown_ops=settings["allow_unknown_ops"],
+        copy_before_write=settings["copy_before_write"],
+        unanalysed_functions=frozenset(settings["no_analysis_func_filter"]),
+        heuristic=Heuristic(settings["analysis_heuristic"]),
+        fuzzer_seed=settings["analysis_fuzzer_seed"],
+        check_parallel_regions=settings["check_parallel_regions"],
+        alignment=settings["buffer_alignment"],
+        op_filter=_filter(hooks.op_filter, frozenset(settings["dialect_filter"])),
+    )
+
+
+def _filter(
+    theirs: Callable[[Op], bool] | None, dialects: frozenset[str]
+) -> Callable[[Op], bool] | None:
+    if not dialects:
+        return theirs
+    return lambda op: op.name.partition(".")[0] in dialects and (theirs is None or theirs(op))

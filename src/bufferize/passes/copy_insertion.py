@@ -1,0 +1,135 @@
+"""Makes each copy that the analysis asks for a `bufferization.alloc_tensor`, staying on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.program import Analysis
+from bufferize.analysis.records import Access, Node
+from bufferize.ir.attributes import Attribute, segments
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import dynamics
+from bufferize.ir.symbols import TABLE_OPS, enclosing_table
+from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.model import PART
+from bufferize.ops.options import Options
+from bufferize.ops.reasons import Cause
+from bufferize.ops.registry import Models
+from bufferize.passes.one_shot import prepare, restrict
+
+ALLOC_TENSOR = "bufferization.alloc_tensor"
+
+
+def analyse(root: Op, models: Models, options: Options) -> Analysis:
+    """The analysis for a pass that stays on tensors, which any op can."""
+    options = replace(options, allow_unknown_ops=True)
+    models = restrict(models, options)
+    prepare(root, models, options)
+    return Analysis(root, models, options)
+
+
+def _accesses(decisions: Decisions) -> Iterator[Access]:
+    for accesses in decisions.facts.accesses.values():
+        yield from accesses
+
+
+def _own_scopes(analysis: Analysis) -> list[Decisions]:
+    """Those that are not in a nested symbol table."""
+    root = analysis.root
+    table = root if root.name in TABLE_OPS else enclosing_table(root)
+    return [
+        decisions
+        for scope, decisions in analysis.decisions.items()
+        if scope is root or (scope.name not in TABLE_OPS and enclosing_table(scope) is table)
+    ]
+
+
+def statistics(analysis: Analysis) -> dict[str, int]:
+    """How many tensor operands work in place and how many do not, under upstream's names."""
+    copied = [x.reason is not None for scope in _own_scopes(analysis) for x in _accesses(scope)]
+    return {"num-tensor-in-place": copied.count(False), "num-tensor-out-of-place": sum(copied)}
+
+
+def check_promises(analysis: Analysis) -> None:
+    """Refuse if an op that promises to write its very destination cannot."""
+    for decisions in analysis.decisions.values():
+        for access in _accesses(decisions):
+            if access.reason is not None and access.use.pinned and access.writes:
+                is_frozen = access.reason.cause is Cause.READ_ONLY
+                why = (
+                    "its destination is not writable" if is_frozen else "cannot avoid RaW conflict"
+                )
+                raise access.op.error(
+                    f"'{access.op.name}' op not bufferizable under the given constraints: {why};"
+                    " give it a destination that is writable and has no later use"
+                )
+
+
+def insert_copies(analysis: Analysis) -> dict[str, int]:
+    """Leaves nested symbol tables alone. Returns the statistics; the analysis is then outdated."""
+    check_promises(analysis)
+    counts = statistics(analysis)
+    for decisions in _own_scopes(analysis):
+        spaces = _memory_spaces(decisions)
+        of_results = list(decisions.memory.loads.values())
+        for access in _accesses(decisions):
+            if access.use.relation is PART and not access.writes:
+                of_results.append(access)  # Of a slice, only the slice is copied.
+            elif access.reason is not None:
+                _copy_operand(access, analysis.models, spaces.get(access.node))
+        for access in of_results:
+            if access.reason is not None:
+                _copy_result(access, spaces.get(access.node))
+    return counts
+
+
+def _memory_spaces(decisions: Decisions) -> dict[Node, Attribute]:
+    """The memory spaces that the program names, passed on to all that is made from them."""
+    spaces: dict[Node, Attribute] = {}
+    for value, node in decisions.facts.nodes.items():
+        sources, space = [access.node for access in node.inputs], None
+        if (maker := value.op) is not None and maker.name == ALLOC_TENSOR:
+            space = maker.attr("memory_space")
+            sources = [access.node for access in decisions.facts.accesses[maker]]
+        elif maker is not None and maker.name == "bufferization.to_tensor":
+            space = maker.operands[0].memref.space
+        if space is None:
+            space = next((spaces[source] for source in sources if source in spaces), None)
+        if space is not None:
+            spaces[node] = space
+    return spaces
+
+
+def _copy_operand(access: Access, models: Models, space: Attribute | None) -> None:
+    op = outer = access.op
+    while models.of(outer.block.owner).closed:
+        outer = outer.block.owner
+    index = access.use.index
+    builder = TensorBuilder(outer.block, outer, op)
+    op.set_operand(index, _allocate(builder, op.operands[index], access, space))
+
+
+def _copy_result(access: Access, space: Attribute | None) -> None:
+    value = access.targets[0].value
+    users = list(value.uses)
+    twin = _allocate(TensorBuilder.behind(access.op), value, access, space)
+    for user, position in users:
+        user.set_operand(position, twin)
+
+
+def _allocate(
+    builder: TensorBuilder, like: Value, access: Access, space: Attribute | None
+) -> Value:
+    if like.tensor.shape is None:
+        raise access.op.error(
+            f"{like.type} has to be copied, and {ALLOC_TENSOR} needs a rank; cast it to a ranked"
+            " tensor, or run one-shot-bufferize, which can copy it"
+        )
+    if access.needs_contents:
+        attrs = {"operandSegmentSizes": segments(0, 1, 0)}
+        return builder.value(ALLOC_TENSOR, (like,), like.type, attrs)
+    sizes = dynamics(builder.sizes(like))
+    placed = {"operandSegmentSizes": segments(len(sizes), 0, 0), "memory_space": space}
+    return builder.value(ALLOC_TENSOR, sizes, like.type, placed)
