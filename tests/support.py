@@ -6,6 +6,8 @@ from mlir import ir
 from bufferize.hosts.mlir.jit import Executable, copy_module
 from bufferize.hosts.mlir.jit_signature import signatures
 
+HOST = "mlir"
+"""Where `bufferized` does its work. See conftest.py."""
 _CONTEXT = ir.Context()
 _CONTEXT.enable_multithreading(False)
 _CONTEXT.allow_unregistered_dialects = True
@@ -21,6 +23,13 @@ def bufferized(program, **run_options):
     from bufferize.api import run
 
     module = parse(program)
+    if HOST == "xdsl":
+        import xdsl_support
+
+        twin = xdsl_support.parse(module.operation.get_asm(print_generic_op_form=True))
+        run(twin, **run_options)
+        xdsl_support.assert_well_linked(twin)
+        return parse(xdsl_support.generic(twin))
     run(module, **run_options)
     module.operation.verify()
     return module

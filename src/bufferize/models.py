@@ -15,6 +15,7 @@ from bufferize.ops.kinds import (
     SubsetInsertion,
     View,
 )
+from bufferize.ops.library_call import library_call
 from bufferize.ops.memref import Allocation, BufferView, Free
 from bufferize.ops.model import OpModel, Relation, Use
 from bufferize.ops.rewriter import Rewriter
@@ -57,6 +58,7 @@ __all__ = [
     "Use",
     "Value",
     "View",
+    "library_call",
     "register",
     "segments",
 ]

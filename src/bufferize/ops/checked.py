@@ -46,6 +46,7 @@ def checked(model: OpModel) -> OpModel:
         if not name.startswith("_") and callable(getattr(type(model), name))
     }
     methods |= {"describe": contract.describe, "rewrite": contract.rewrite}
+    methods["expand"] = contract.expand
     if isinstance(model, Loop):
         methods["trip_count"] = model.trip_count
     vars(twin).update({name: contract.guard(method) for name, method in methods.items()})
@@ -132,20 +133,36 @@ class _Contract:
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         name = op.name
         tensors = {k: (op.results[k], op.results[k].tensor) for k in tensor_positions(op.results)}
-        block, previous, following = rewriter.block, op.previous, op.next
-        is_beside_op = rewriter.before is op
+        made = _watch(op)
         self.model.rewrite(op, rewriter)
         problems = [_binding_problem(k, *result, rewriter) for k, result in tensors.items()]
         if op.parent is not None and op not in rewriter.leftovers and tensor_positions(op.results):
             problems.append("`rewrite` left it on tensors; end with `rewriter.replace(op, ...)`")
-        made = (previous.next if previous else block.first) if is_beside_op else None
-        while made is not None and made is not following:
-            for inner in (made, *made.walk()):
-                problems += _spelling_problems(inner)
-            made = made.next
+        self._refuse(op, name, [*problems, *_spelling_problems(made())])
+
+    def expand(self, op: Op) -> None:
+        name, made = op.name, _watch(op)
+        self.model.expand(op)
+        self._refuse(op, name, list(_spelling_problems(made())))
+
+    def _refuse(self, op: Op, name: str, problems: Sequence[str | None]) -> None:
         for problem in filter(None, problems):
             op.name = name
             raise misfit(op, self.kind, problem)
+
+
+def _watch(op: Op) -> Callable[[], Iterator[Op]]:
+    """Returns a function that gives the ops which stand in the place of `op` by then."""
+    block, previous, following = op.block, op.previous, op.next
+
+    def in_its_place() -> Iterator[Op]:
+        current = previous.next if previous else block.first
+        while current is not None and current is not following:
+            yield current
+            yield from current.walk()
+            current = current.next
+
+    return in_its_place
 
 
 def _may_have_one_shape(one: Value, other: Value) -> bool:
@@ -164,13 +181,22 @@ def _binding_problem(k: int, result: Value, tensor: Tensor, rewriter: Rewriter) 
     return None
 
 
-def _spelling_problems(op: Op) -> Iterator[str]:
+def _spelling_problems(ops: Iterator[Op]) -> Iterator[str]:
     """What the host could not write back."""
+    for op in ops:
+        yield from _type_problems(op)
+        yield from _attribute_problems(op)
+
+
+def _type_problems(op: Op) -> Iterator[str]:
     for result in op.results:
         if not isinstance(result.type, _TYPES):
             yield f"it gives '{op.name}' the result type {result.type!r}; write Scalar('f32')"
         elif not op.inherits and not op.source.can_encode(result.type, op.origin):
             yield f"it gives '{op.name}' the result type {result.type}, which is not valid"
+
+
+def _attribute_problems(op: Op) -> Iterator[str]:
     for name, value in op.attrs.items():
         if value is None:
             continue

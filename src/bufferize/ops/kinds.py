@@ -57,10 +57,18 @@ class _Computing(OpModel):
 
 
 class Reader(OpModel):
-    """Reads its tensors and returns none. It works on memrefs as it is, or as `becomes`."""
+    """Reads its tensors and returns none. The keywords are those of `DestinationStyle`."""
 
-    def __init__(self, becomes: str | None = None, contents: bool = True, pure: bool = False):
+    def __init__(
+        self,
+        becomes: str | None = None,
+        contents: bool = True,
+        pure: bool = False,
+        *,
+        rewrite: Rewrite | None = None,
+    ) -> None:
         self.becomes = becomes
+        self._rewrite = rewrite
         self.contents = contents
         """False if it looks at shapes only."""
         self.pure = pure
@@ -74,6 +82,8 @@ class Reader(OpModel):
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         if self.becomes:
             op.become(self.becomes)
+        if self._rewrite:
+            self._rewrite(op, rewriter)
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         return () if self.pure else super().changes(op)
@@ -293,8 +303,16 @@ class Composite(OpModel):
         return not op.regions
 
     def expand(self, op: Op) -> None:
-        op.result.replace_with(self.build(op, TensorBuilder.ahead_of(op)))
+        op.result.replace_with(self._built(op, TensorBuilder.ahead_of(op)))
         op.erase()
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        rewriter.replace(op, self.build(op, rewriter))
+        rewriter.replace(op, self._built(op, rewriter))
+
+    def _built(self, op: Op, builder: ShapedBuilder) -> Value:
+        wanted, built = _only_result(op, "Composite").tensor, self.build(op, builder)
+        if not isinstance(built, Value):
+            raise misfit(op, "Composite", f"`build` returned {built!r}, not a value")
+        if built.type[:2] != wanted[:2]:
+            raise misfit(op, "Composite", f"`build` made {built.type} for {wanted}")
+        return built

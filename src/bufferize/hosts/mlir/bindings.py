@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from bufferize.hosts import MAX_LOCATIONS
 from bufferize.ir.errors import BufferizeError, Location, Message
 
 DEFAULT_PACKAGE = "mlir"
@@ -26,11 +27,19 @@ def load(package: str, module: str = "ir") -> Any:
         ) from None
 
 
+def register_own_dialects(context: Any) -> None:
+    """Other builds give each new context all their dialects. torch-mlir has to be asked."""
+    if package_of(context) == "torch_mlir":
+        load("torch_mlir", "_mlir_libs._torchMlir").register_dialect(context)
+
+
 def source_locations(location: Any) -> list[Location]:
     """The file positions in an MLIR location, the most specific first."""
     found = []
     pending = [location]
-    while pending:
+    for _ in range(MAX_LOCATIONS):
+        if not pending:
+            break
         current = pending.pop()
         if _is_a(current, "file", "FileLineColLoc"):
             found.append(Location(current.filename, current.start_line, current.start_col))

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from bufferize.hosts.mlir.bindings import load
+from bufferize.hosts.mlir.bindings import load, register_own_dialects
 from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS
 from bufferize.hosts.mlir.jit_call import Code
 from bufferize.hosts.mlir.jit_heap import PADDING
@@ -17,6 +17,7 @@ from bufferize.hosts.mlir.jit_signature import CannotRun
 
 # Extra passes, each run only on a program that mentions its key.
 _EXPANSIONS = {
+    "tm_tensor.": "func.func(tm-tensor-to-loops)",
     "memref.realloc": "expand-realloc",
     "bufferization.dealloc": "bufferization-lower-deallocations",
     "bufferization.clone": "convert-bufferization-to-memref",
@@ -38,6 +39,7 @@ class Compiler:
         self._engine = load(package, "execution_engine").ExecutionEngine
         self._runtime = runtime
         self._context = self.ir.Context()
+        register_own_dialects(self._context)
         self._context.enable_multithreading(False)  # This process forks.
         self._context.allow_unregistered_dialects = True
         if sys.platform == "linux":
@@ -63,7 +65,12 @@ class Compiler:
         return Compiled(engine, alignment)
 
     def _run(self, pipeline: str, module: Any) -> None:
-        manager = self._passes.parse(pipeline)
+        try:
+            manager = self._passes.parse(pipeline)
+        except ValueError:
+            raise CannotRun(
+                f"this build of MLIR lacks a pass of {pipeline}; name another with --mlir"
+            ) from None
         manager.enable_verifier(False)
         manager.run(module.operation)
 

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, TypeAttribute, affine
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from bufferize.hosts import MAX_LOCATIONS
 from bufferize.hosts.shapes import shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
 from bufferize.ir.attributes import (
@@ -70,14 +71,16 @@ class Codec:
     def can_encode(self, attribute: Attribute, origin: Any) -> bool:
         try:
             self.encode(attribute)
-        except (BufferizeError, VerifyException, TypeError, ValueError):
+        except (BufferizeError, VerifyException, IndexError, TypeError, ValueError):
             return False
         return True
 
     def locations(self, origin: Operation) -> list[Location]:
         found = []
         pending: list[Any] = [origin.location]
-        while pending:
+        for _ in range(MAX_LOCATIONS):
+            if not pending:
+                break
             match pending.pop():
                 case builtin.FileLineColLoc(filename=file, line=line, column=column):
                     found.append(Location(file.data, line.data, column.data))
@@ -242,6 +245,8 @@ def _map_result(expression: affine.AffineExpr) -> int:
 
 def _parse(text: str) -> Any:
     try:
-        return Parser(classes.stock_context(), text).parse_attribute()
+        # The parser stops after one attribute. In brackets, nothing can be left unread.
+        array: Any = Parser(classes.stock_context(), f"[{text}]").parse_attribute()
+        return array.data[0]
     except ParseError as error:
         raise BufferizeError(f"xDSL cannot read '{text}': {error.msg}") from None

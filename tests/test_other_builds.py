@@ -1,0 +1,150 @@
+"""torch-mlir's and IREE's builds of MLIR. Each test skips unless its package is installed.
+
+IREE's build cannot share a process with the default wheels, so run this file by itself, in an
+environment of its own. Nothing here imports `mlir`.
+"""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from generator.program import Program, Recipe
+
+import bufferize
+from bufferize import opt
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "pytorch_model.py"
+PROGRAM = """
+func.func @main(%t: tensor<4xf32>, %x: f32, %i: index) -> (tensor<4xf32>, f32) {
+  %new = tensor.insert %x into %t[%i] : tensor<4xf32> loc(callsite("inner.py":3:5 at "outer.py":9:1))
+  %old = tensor.extract %t[%i] : tensor<4xf32>
+  return %new, %old : tensor<4xf32>, f32
+}"""
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@pytest.fixture(params=["torch_mlir", "iree.compiler"])
+def package(request):
+    if request.param == "iree.compiler" and "mlir" in sys.modules:
+        pytest.skip("the default wheels are loaded")
+    pytest.importorskip(request.param)
+    return request.param
+
+
+def parse(package, text):
+    ir = importlib.import_module(f"{package}.ir")
+    return ir.Module.parse(text, ir.Context())
+
+
+def test_the_whole_job_reports_the_copy_at_its_source_lines(package):
+    module = parse(package, PROGRAM)
+    [copy] = bufferize.run(module).copies
+    assert module.operation.verify()
+    assert "tensor" not in str(module)
+    assert [str(place) for place in copy.locations] == ["inner.py:3:5", "outer.py:9:1"]
+
+
+def test_single_passes_and_pipelines(package):
+    module = parse(package, PROGRAM)
+    opt.run_pass(module, "one-shot-bufferize", bufferize_function_boundaries=True)
+    opt.run_pipeline(module, "func.func(buffer-hoisting),cse,buffer-deallocation-pipeline")
+    assert module.operation.verify()
+    assert "tensor" not in str(module)
+    assert str(module).count("memref.copy") == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["bufferize"], ["bufferize-opt", "--one-shot-bufferize=bufferize-function-boundaries"]],
+)
+def test_the_commands(package, command):
+    line = [Path(sys.executable).with_name(command[0]), *command[1:], "--mlir", package]
+    output = subprocess.check_output(line, input=PROGRAM, text=True, timeout=60)
+    assert "memref.store" in str(parse(package, output))
+
+
+def test_generated_programs_give_valid_modules(package):
+    ir = importlib.import_module(f"{package}.ir")
+    parsed = 0
+    for seed in range(200):
+        try:
+            module = parse(package, Program(Recipe.from_seed(seed)).text)
+        except ir.MLIRError:  # The generator writes the syntax of the default wheels.
+            continue
+        parsed += 1
+        bufferize.run(module, args=("preserve", "update", "donate")[seed % 3])
+        assert module.operation.verify()
+        assert "tensor<" not in str(module)
+    assert parsed >= 40
+
+
+@pytest.fixture
+def torch():
+    pytest.importorskip("torch_mlir")
+    return pytest.importorskip("torch")
+
+
+def test_the_example_matches_pytorch(torch):
+    assert "match" in subprocess.check_output([sys.executable, EXAMPLE], text=True, timeout=300)
+
+
+def attention(torch, x, y, index):
+    return torch.nn.functional.scaled_dot_product_attention(x[None], y[None], (x + y)[None]), x
+
+
+EXPORTS = {
+    "scan": lambda torch, x, y, index: ((x + y).cumsum(1), x.cumsum(0), x.cumprod(1)),
+    "scatter": lambda torch, x, y, index: (x.index_copy(0, index, y[:2]) + x, y),
+    "sort": lambda torch, x, y, index: (*(x * y).sort(1), *x.topk(2), x + 1),
+    "topk": lambda torch, x, y, index: tuple(x.kthvalue(2)),
+    "attention": attention,
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize("args", ["preserve", "donate"])
+def test_tm_tensor_ops_match_pytorch(torch, name, args):
+    from torch_mlir import fx
+    from torch_mlir.passmanager import PassManager
+
+    from bufferize.hosts.mlir.jit import Executable
+
+    class Model(torch.nn.Module):
+        def forward(self, *inputs):
+            return EXPORTS[name](torch, *inputs)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(4, 6), torch.randn(4, 6), torch.tensor([2, 0])
+    whole = {}
+    if name == "attention":
+        whole = {
+            "decomposition_table": {},
+            "backend_legal_ops": ["aten.scaled_dot_product_attention"],
+        }
+    module = fx.export_and_import(Model(), *inputs, output_type="linalg-on-tensors", **whole)
+    bufferize.run(module, args=args)
+    assert f"tm_tensor.{name}" in str(module)
+    to_loops = PassManager.parse("builtin.module(func.func(tm-tensor-to-loops))", module.context)
+    to_loops.run(module.operation)
+    outcome = Executable(module).call("main", [x.numpy() for x in inputs])
+    # The loops that torch-mlir makes of attention allocate, and never free.
+    assert all(name == "attention" and "leak" in problem for problem in outcome.problems)
+    for ours, theirs in zip(outcome.returned, Model()(*inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4, atol=1e-6)
+
+
+def test_check_runs_tm_tensor_ops(torch):
+    from torch_mlir import fx
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return (x + 1).cumsum(0) * x
+
+    module = fx.export_and_import(Model(), torch.ones(5), output_type="linalg-on-tensors")
+    line = [Path(sys.executable).with_name("bufferize"), "--mlir", "torch_mlir", "--check"]
+    done = subprocess.run(line, input=str(module), capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert "tm_tensor.scan" in done.stdout
