@@ -56,7 +56,7 @@ class Facts:
         """Where the innermost region or block that may run again starts."""
         self._fence = 0
         self._point = 1
-        self._summary_of = summary_of
+        self.summary_of = summary_of
         self._places = Places()
         self._jumps: list[Access] = []
         self._walk_regions(scope, read_only_args=False)
@@ -152,7 +152,7 @@ class Facts:
 
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
-        summary = self._summary_of(op) if isinstance(model, Call) else None
+        summary = self.summary_of(op) if isinstance(model, Call) else None
         uses = self.models.uses(op) if summary is None else _call_uses(op, summary)
         accesses = self.accesses[op] = [self.access(use) for use in uses]
         if isinstance(model, Jump):

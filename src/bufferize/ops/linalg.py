@@ -108,8 +108,10 @@ class Structured(DestinationStyle):
         return op.sealed is None or op.sealed.pure
 
     def changes(self, op: Op) -> Sequence[Hashable]:
-        inputs = op.ints("operandSegmentSizes")[:1] or (0,)
-        return [value for value in op.operands[inputs[0] :] if type(value.type) is MemRef]
+        count = len(op.operands)
+        inputs, *_ = op.ints("operandSegmentSizes") or (count // 2,)
+        outputs = op.operands[count - 1 if op.name == "linalg.map" else inputs :]
+        return [value for value in outputs if type(value.type) is MemRef]
 
 
 def _apply(*names: str) -> Body:

@@ -53,6 +53,7 @@ class ControlRewrite:
             for end in exits:
                 end.set_operands(_without(end.operands, dropped))
             op.set_results(_without(op.results, dropped))
+            _erase_if_idle(op)
 
     def shared_outputs(self, op: Op, model: SharedOutputs) -> None:
         buffers = op.operands[len(op.operands) - len(op.results) :]
@@ -88,6 +89,8 @@ class ControlRewrite:
             self._hand_on(op, hop, leaving[hop.terminator])
         self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
         op.note = {slot.arg.value for slot in slots if slot.exclusive and slot not in kept}
+        if len(hops) == 1:
+            _erase_if_idle(op)
 
     def _kept(self, slots: list[Slot], hops: list[Hop]) -> dict[Slot, list[tuple[Hop, int]]]:
         """The slots that stay in the initial value's buffer, each with its way round the loop."""
@@ -147,6 +150,12 @@ class ControlRewrite:
     def _convert_operand(self, op: Op, position: int, type_: MemRef) -> None:
         self.rewriter.move_before(op)
         op.set_operand(position, self.rewriter.convert(op.operands[position], type_, _MEETS))
+
+
+def _erase_if_idle(op: Op) -> None:
+    """All that it did was to pass tensors along."""
+    if not op.results and all(len(x) == 1 and x[0].first is x[0].last for x in op.regions):
+        op.erase()
 
 
 def _without(values: list[Value], positions: set[int]) -> list[Value]:

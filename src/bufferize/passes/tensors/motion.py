@@ -77,7 +77,12 @@ class Motion:
         last = max(makers, key=lambda maker: maker.start, default=None)
         anchor = last.next if last is not None else None
         if anchor is not None and anchor is not op and anchor.start - _number_above(anchor) > 1024:
+            old = op.start
             self.apply([op], anchor)
+            for use in self.survey.uses[op]:
+                content = self.survey.content[use.value]
+                if content.last == old and len(content.reads) == 2:
+                    content.last = content.reads[1] = op.start
 
 
 def _number_above(op: Op) -> int:

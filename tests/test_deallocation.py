@@ -1,0 +1,103 @@
+"""Deallocation as a pass of its own, on programs that were written on memrefs."""
+
+from itertools import product
+
+import pytest
+import support
+
+from bufferize.api import editing
+from bufferize.ops.registry import Models
+from bufferize.passes.deallocation import deallocate
+
+B = "memref<1xi32>"
+
+
+def new(name, number):
+    return f"""{name} = memref.alloc() : {B}
+      {name}_n = arith.constant {number} : i32
+      memref.store {name}_n, {name}[%c0] : {B}\n"""
+
+
+def deallocated(body, more=""):
+    module = support.parse(f"""{more}
+    func.func @main(%p: i1, %q: i1, %n: index) -> {B} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      {body}
+    }}""")
+    with editing(module) as root:
+        deallocate(root, Models())
+    module.operation.verify()
+    return module
+
+
+CASES = {
+    "a borrower outlives its owners' block": (
+        f"""%r = scf.execute_region -> {B} {{
+          {new("%a", 1)} {new("%b", 2)}
+          %s = arith.select %p, %a, %b : {B}
+          %t = arith.select %q, %a, %s : {B}
+          %x = memref.load %a[%c0] : {B}
+          %y = memref.load %b[%c0] : {B}
+          scf.yield %t : {B}
+        }}
+        return %r : {B}""",
+        lambda p, q, n: 1 if p or q else 2,
+    ),
+    "a loop carries one buffer twice": (
+        f"""{new("%a", 1)}
+        %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%x = %a, %y = %a) -> ({B}, {B}) {{
+          {new("%b", 2)}
+          %s = arith.select %p, %b, %y : {B}
+          scf.yield %s, %x : {B}, {B}
+        }}
+        return %r#1 : {B}""",
+        lambda p, q, n: 2 if p and n > 1 else 1,
+    ),
+    "ownership creeps through many slots": (
+        f"""%g = memref.alloca() : {B}
+        %zero = arith.constant 0 : i32
+        memref.store %zero, %g[%c0] : {B}
+        {new("%a", 1)}
+        %r:7 = scf.for %i = %c0 to %n step %c1
+            iter_args(%x0 = %a, {", ".join(f"%x{k} = %g" for k in range(1, 7))}) -> ({", ".join([B] * 7)}) {{
+          scf.yield %x6, %x0, %x1, %x2, %x3, %x4, %x5 : {", ".join([B] * 7)}
+        }}
+        return %r#3 : {B}""",
+        lambda p, q, n: int(n == 3),
+    ),
+    "a cycle of blocks replaces its buffer": (
+        f"""{new("%a", 1)}
+        cf.br ^head(%c0, %a : index, {B})
+      ^head(%i: index, %x: {B}):
+        %more = arith.cmpi ult, %i, %n : index
+        %next = arith.addi %i, %c1 : index
+        cf.cond_br %more, ^body, ^done
+      ^body:
+        {new("%b", 2)}
+        cf.cond_br %p, ^head(%next, %b : index, {B}), ^head(%next, %a : index, {B})
+      ^done:
+        return %x : {B}""",
+        lambda p, q, n: 2 if p and n else 1,
+    ),
+    "the program frees one buffer itself": (
+        f"""{new("%a", 1)} {new("%b", 2)} {new("%c", 3)}
+        memref.dealloc %a : {B}
+        return %c : {B}""",
+        lambda p, q, n: 3,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_path_frees_each_buffer_once(name):
+    body, expected = CASES[name]
+    module = deallocated(body)
+    for inputs in product((False, True), (False, True), (0, 1, 3)):
+        assert support.execute_buffers(module, *inputs)[0].tolist() == [expected(*inputs)]
+
+
+def test_a_buffer_that_a_callee_frees_is_left_to_it():
+    callee = f"func.func private @drop(%m: {B}) {{ memref.dealloc %m : {B}\nreturn }}"
+    body = f"{new('%a', 1)} {new('%b', 2)} func.call @drop(%a) : ({B}) -> ()\nreturn %b : {B}"
+    assert support.execute_buffers(deallocated(body, callee), True, True, 0)[0].tolist() == [2]

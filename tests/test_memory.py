@@ -1,0 +1,145 @@
+"""What the optimisations promise: the same values, from fewer buffers and copies."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import support
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+T = "tensor<64xf32>"
+BYTES = 256
+X = np.arange(64, dtype=np.float32)
+
+
+def run(text, *inputs, **options):
+    module = support.bufferized(text, **options)
+    return support.measure(module, *inputs), support.count(module, "memref.copy")
+
+
+def binary(result, name, left, right, out="%e", type_=T):
+    return f"{result} = linalg.{name} ins({left}, {right} : {type_}, {type_}) outs({out} : {type_}) -> {type_}\n"
+
+
+def main(body, result, type_=T, more=""):
+    return f"""func.func @main(%x: {T}{more}) -> {type_} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %zero = arith.constant 0.0 : f32
+      %e = tensor.empty() : {T}
+      {body}
+      return {result} : {type_}
+    }}"""
+
+
+def test_shared_fills_are_refilled_and_transposed_weights_are_views():
+    rng = np.random.default_rng(0)
+    x, w1, w2 = (
+        rng.integers(-3, 4, shape).astype(np.float32) for shape in ((8, 16), (16, 16), (16, 16))
+    )
+    outcome, copies = run((EXAMPLES / "mlp.mlir").read_text(), x, w1, w2)
+    np.testing.assert_array_equal(outcome.returned[0], np.maximum(x @ w1.T, 0) @ w2.T)
+    assert (copies, outcome.peak_bytes) == (0, 2 * x.nbytes)
+
+
+def test_a_stencil_copies_nothing_and_allocates_before_its_loop():
+    grid = np.random.default_rng(0).random((128, 128), np.float32)
+    outcome, copies = run((EXAMPLES / "heat2d.mlir").read_text(), grid, args="update")
+    for _ in range(50):
+        inner = grid[1:-1, 1:-1]
+        around = grid[2:, 1:-1] + grid[:-2, 1:-1] + grid[1:-1, 2:] + grid[1:-1, :-2]
+        inner += np.float32(0.2) * (around - np.float32(4) * inner)
+    np.testing.assert_array_equal(outcome.returned[0], grid)
+    assert (copies, outcome.allocations) == (0, 2)
+
+
+@pytest.mark.parametrize(("args", "peak"), [("preserve", BYTES), ("update", BYTES), ("donate", 0)])
+def test_an_elementwise_chain_works_in_one_buffer(args, peak):
+    body = (
+        binary("%a", "add", "%x", "%x")
+        + binary("%b", "mul", "%a", "%a")
+        + binary("%c", "sub", "%b", "%b")
+    )
+    outcome, _ = run(main(body + binary("%d", "add", "%c", "%c"), "%d"), X, args=args)
+    assert not outcome.returned[0].any()
+    assert outcome.peak_bytes == peak
+    assert args == "donate" or np.array_equal(outcome.arguments[0], X)
+
+
+def test_pieces_are_computed_inside_their_concatenation_and_its_padding():
+    body = binary("%a", "add", "%x", "%x") + binary("%b", "mul", "%x", "%x")
+    body += f"""%c = tensor.concat dim(0) %a, %b : ({T}, {T}) -> tensor<128xf32>
+      %p = tensor.pad %c low[1] high[3] {{
+      ^bb0(%i: index):
+        tensor.yield %zero : f32
+      }} : tensor<128xf32> to tensor<132xf32>"""
+    outcome, copies = run(main(body, "%p", "tensor<132xf32>"), X)
+    np.testing.assert_array_equal(
+        outcome.returned[0], np.pad(np.concatenate([X + X, X * X]), (1, 3))
+    )
+    assert (copies, outcome.allocations) == (0, 1)
+
+
+def test_ops_are_reordered_for_a_lower_peak():
+    body = "".join(binary(f"%a{k}", "mul", "%x", "%x") for k in range(8))
+    body += "".join(
+        binary(f"%s{k + 1}", "add", f"%s{k}" if k else "%a0", f"%a{k + 1}") for k in range(7)
+    )
+    outcome, _ = run(main(body, "%s7"), X)
+    np.testing.assert_array_equal(outcome.returned[0], 8 * X * X)
+    assert outcome.peak_bytes == 2 * BYTES
+
+
+REVERSING_LOOP = f"""
+  %last = arith.constant 63 : index
+  %r = scf.for %i = %c0 to BOUND step %c1 iter_args(%a = %x) -> {T} {{
+    %b = tensor.generate {{
+    ^bb0(%j: index):
+      %k = arith.subi %last, %j : index
+      %v = tensor.extract %a[%k] : {T}
+      %w = arith.addf %v, %v : f32
+      tensor.yield %w : f32
+    }} : {T}
+    scf.yield %b : {T}
+  }}"""
+
+
+@pytest.mark.parametrize("args", ["preserve", "update"])
+@pytest.mark.parametrize("trips", [0, 1, 4, 5])
+@pytest.mark.parametrize("bound", ["%n", "%fixed"])
+def test_two_buffers_take_turns_in_a_loop(bound, trips, args):
+    body = f"%fixed = arith.constant {trips} : index" + REVERSING_LOOP.replace("BOUND", bound)
+    outcome, _ = run(main(body, "%r", more=", %n: index"), X, trips, args=args)
+    np.testing.assert_array_equal(outcome.returned[0], 2**trips * X[:: -1 if trips % 2 else 1])
+    assert outcome.allocations <= 2
+
+
+def test_a_preserved_argument_is_copied_once_for_a_chain_of_branches():
+    body = "".join(
+        f"""%t{k + 1} = scf.if %c -> {T} {{
+          %u = tensor.insert %zero into {f"%t{k}" if k else "%x"}[%c1] : {T}
+          scf.yield %u : {T}
+        }} else {{ scf.yield {f"%t{k}" if k else "%x"} : {T} }}\n"""
+        for k in range(4)
+    )
+    outcome, copies = run(main(body, "%t4", more=", %c: i1"), X, True)
+    np.testing.assert_array_equal(outcome.returned[0], np.where(X == 1, 0, X))
+    np.testing.assert_array_equal(outcome.arguments[0], X)
+    assert copies == 1
+
+
+def test_a_piece_whose_destination_is_an_earlier_piece_keeps_that_one():
+    text = """
+    func.func @main(%a: f32, %b: f32) -> tensor<3xf32> {
+      %ones = arith.constant dense<1.0> : tensor<3xf32>
+      %e = tensor.empty() : tensor<1xf32>
+      %p = linalg.fill ins(%a : f32) outs(%e : tensor<1xf32>) -> tensor<1xf32>
+      %t = tensor.insert_slice %p into %ones[0] [1] [1] : tensor<1xf32> into tensor<3xf32>
+      %q = linalg.fill ins(%b : f32) outs(%p : tensor<1xf32>) -> tensor<1xf32>
+      %u = tensor.insert_slice %q into %t[1] [1] [1] : tensor<1xf32> into tensor<3xf32>
+      %r = linalg.fill ins(%a : f32) outs(%q : tensor<1xf32>) -> tensor<1xf32>
+      %v = tensor.insert_slice %r into %u[2] [1] [1] : tensor<1xf32> into tensor<3xf32>
+      return %v : tensor<3xf32>
+    }"""
+    outcome, copies = run(text, 5, 7)
+    assert (outcome.returned[0].tolist(), copies) == ([5, 7, 5], 0)
