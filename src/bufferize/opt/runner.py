@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -48,6 +49,9 @@ def resolve(
 
 
 def _anchor(step: Step, root: str, context: Any, nest: bool, flags: Iterable[str]) -> str | None:
+    hidden = next((name for name in PASSES if name in step.options), None)
+    if hidden and step.name not in (INTERPRETER, PRELOAD):
+        raise UsageError(f"{step.name} would run upstream's {hidden}; make that a pass of its own")
     complaint = passes.complaint(f"{root}({step})", context)
     if complaint is None:
         return None
@@ -99,31 +103,27 @@ class Runner:
         self.verify_each = verify_each
 
     def run(self, steps: Iterable[Step], targets: Sequence[Any]) -> None:
-        """Run the steps on each of the targets, which are ops of one module."""
+        """Run the steps on each of the targets, which are ops of one context."""
         for batch in batches(steps) if targets else ():
             if batch[0].ours:
-                self.edit(targets, lambda root, batch=batch: self._ours(batch, root), batch)  # type: ignore[misc]
+                makes_globals = any(step.name == "one-shot-bufferize" for step in batch)
+                self.edit(targets, partial(self._ours, batch), makes_globals)
                 continue
             with diagnostics.collecting(targets[0].context, self.environment.messages):
                 for target in targets:
                     self._theirs(batch, target)
 
-    def edit(
-        self, targets: Sequence[Any], change: Callable[[Op], None], steps: Sequence[Step] = ()
-    ) -> None:
-        """Apply `change` to the graph of each target."""
-        makes_globals = any(step.name == "one-shot-bufferize" for step in steps)
-        scopes: dict[Any, list[Any]] = {}
+    def edit(self, targets: Sequence[Any], change: Callable[[Op], None], with_module: bool) -> None:
+        """Apply `change` to each target's graph, which may be part of that of its module."""
+        scopes: dict[Any, set[Any]] = {}
         for target in targets:
-            scope = _table_around(target) if makes_globals else target
-            scopes.setdefault(scope, []).append(target)
+            scope = passes.table_around(target) if with_module else target
+            scopes.setdefault(scope, set()).add(target)
         for scope, members in scopes.items():
-            name_of = passes.value_names(scope)
-            self.environment.name_of = lambda value, name_of=name_of: name_of(value.handle)  # type: ignore[misc]
+            self.environment.name_of = passes.value_names(scope)
             with api.editing(scope, verified=True) as root:
-                ops = [root] if members == [scope] else [root, *root.walk()]
-                wanted = set(members)
-                for op in [op for op in ops if op.origin in wanted]:
+                ops = [root] if members == {scope} else [root, *root.walk()]
+                for op in [op for op in ops if op.origin in members]:
                     change(op)
             host.verify(scope, OUR_FAULT)
 
@@ -131,7 +131,8 @@ class Runner:
         for step in steps:
             assert step.ours is not None
             for op in under(root, step.path, _children):
-                step.ours.function(op, self.environment, **step.settings)
+                if any(op.regions):
+                    step.ours.function(op, self.environment, **step.settings)
 
     def _theirs(self, steps: list[Step], target: Any) -> None:
         if is_plainly_theirs(steps[0]):
@@ -141,11 +142,3 @@ class Runner:
 
         for op in under(target, steps[0].path, passes.children):
             transform.run(steps[0]._replace(path=()), op, self)
-
-
-def _table_around(operation: Any) -> Any:
-    """The module that holds the op's symbols, or else the op."""
-    op = operation
-    while op is not None and op.name not in TABLE_OPS:
-        op = op.parent
-    return operation if op is None else op

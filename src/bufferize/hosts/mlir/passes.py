@@ -10,11 +10,13 @@ from typing import Any
 
 from bufferize.hosts.mlir import bindings, diagnostics
 from bufferize.ir.errors import BufferizeError, Message
+from bufferize.ir.graph import Value
+from bufferize.ir.symbols import TABLE_OPS
 
 _MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
 
 
-def _ir(host_object: Any) -> Any:
+def ir_of(host_object: Any) -> Any:
     return bindings.load(bindings.package_of(host_object))
 
 
@@ -47,7 +49,7 @@ def run(pipeline: str, operation: Any, verify_each: bool = True) -> None:
     manager.enable_verifier(verify_each)
     try:
         manager.run(operation)
-    except _ir(operation).MLIRError as failure:
+    except ir_of(operation).MLIRError as failure:
         found = [x for y in failure.error_diagnostics for x in diagnostics.messages_of(y)]
         silent = [Message("error", None, f"MLIR failed to run {pipeline}, and gave no reason")]
         raise diagnostics.error_of(found or silent) from None
@@ -62,7 +64,7 @@ def load_dialects(context: Any) -> None:
 
 def current_context(manager: Any) -> Any:
     with suppress(ValueError):
-        if (context := _ir(manager).Context.current) is not None:
+        if (context := ir_of(manager).Context.current) is not None:
             return context
     raise BufferizeError("no MLIR context is entered; pass the manager's as `context`")
 
@@ -87,7 +89,7 @@ def add_function(manager: Any, name: str, function: Callable[[Any], None]) -> No
 
 def walk(operation: Any) -> list[Any]:
     """The op and all that it holds, each before its own nested ops."""
-    ir, found = _ir(operation), []
+    ir, found = ir_of(operation), []
 
     def visit(op: Any) -> Any:
         found.append(op)
@@ -104,10 +106,18 @@ def children(operation: Any) -> Iterator[Any]:
                 yield op.operation
 
 
-def value_names(operation: Any) -> Callable[[Any], str]:
-    """Gives the names under which the values in the op are printed at present."""
-    state = cache(lambda: _ir(operation).AsmState(operation))
-    return lambda value: str(value.get_name(state()))
+def table_around(operation: Any) -> Any:
+    """The nearest symbol table that is or holds the op, or else the op."""
+    op = operation
+    while op is not None and op.name not in TABLE_OPS:
+        op = op.parent
+    return operation if op is None else op
+
+
+def value_names(operation: Any) -> Callable[[Value], str]:
+    """Gives the names under which values that were lifted from the op are printed."""
+    state = cache(lambda: ir_of(operation).AsmState(operation))
+    return lambda value: str(value.handle.get_name(state()))
 
 
 def is_written(module: Any) -> bool:

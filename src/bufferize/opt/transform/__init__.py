@@ -1,0 +1,5 @@
+"""Transform scripts: MLIR's interpreter runs them, and we run the bufferization ops in them."""
+
+from bufferize.opt.transform.interpreter import run
+
+__all__ = ["run"]

@@ -1,0 +1,141 @@
+"""What each of our transform ops does, in terms of our passes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from bufferize.hosts.mlir.detours import HANDOVER, Effect, Request
+from bufferize.ir.attributes import UNIT, segments
+from bufferize.ir.builder import Builder
+from bufferize.ir.errors import BufferizeError, Message
+from bufferize.ir.graph import Op, Value
+from bufferize.ops.builders import element_of
+from bufferize.ops.options import Layout
+from bufferize.ops.rewriter import Rewriter
+from bufferize.opt.catalogue import PASSES
+from bufferize.opt.options import spell
+from bufferize.opt.pipeline import Step, our_steps, steps_of
+from bufferize.opt.runner import Runner
+from bufferize.passes.empty_to_alloc import allocate_instead
+
+_APPLY_PASS = "transform.apply_registered_pass"
+_LAYOUT = "function_boundary_type_conversion"
+_LAYOUTS = (Layout.INFER, Layout.IDENTITY, Layout.DYNAMIC)
+"""By their numbers in MLIR."""
+_PARAMETER = re.compile(r"#transform\.param_operand<index ?= ?(\d+)")
+
+
+class Silenceable(Exception):
+    """A failure that the script may recover from. The targets are valid IR."""
+
+    def __init__(self, summary: str, causes: Sequence[Message] = ()) -> None:
+        super().__init__(summary)
+        self.summary = summary
+        self.causes = causes
+
+
+@contextmanager
+def _failing_as(summary: str) -> Iterator[None]:
+    try:
+        yield
+    except BufferizeError as error:
+        raise Silenceable(summary, error.messages) from None
+
+
+def _one_shot(request: Request, runner: Runner) -> None:
+    attrs, ours = request.attrs, PASSES["one-shot-bufferize"]
+    given = {x.keyword: attrs[x.keyword] for x in ours.options if x.keyword in attrs}
+    if _LAYOUT in given:
+        given[_LAYOUT] = _LAYOUTS[given[_LAYOUT].value].value
+    for target in request.targets:
+        if target.name == "builtin.module":
+            continue
+        if "function_type" not in target.attributes:
+            raise Silenceable("expected module or function target")
+        if attrs.get("bufferize_function_boundaries"):
+            raise Silenceable("expected module target, since signatures and calls are to change")
+    environment = copy(runner.environment)
+    if attrs.get("memcpy_op") == "linalg.copy":
+        environment.hooks = replace(environment.hooks, copy=_linalg_copy)
+    steps = our_steps(ours, given)
+    with _failing_as("bufferization failed"):
+        Runner(environment).run(steps, request.targets)
+
+
+def _linalg_copy(rewriter: Rewriter, source: Value, target: Value) -> Op:
+    if source.memref.shape is None or target.memref.shape is None:
+        return rewriter.op("memref.copy", (source, target))
+    op = rewriter.op("linalg.copy", (source, target), (), {"operandSegmentSizes": segments(1, 1)})
+    body = rewriter.region(op, map(element_of, op.operands))
+    body.op("linalg.yield", body.block.args[:1])
+    return op
+
+
+def _whole_pass(name: str) -> Callable[[Request, Runner], None]:
+    def run(request: Request, runner: Runner) -> None:
+        with _failing_as(f"{name} failed"):
+            runner.run(our_steps(PASSES[name], {}), request.targets)
+
+    return run
+
+
+def _empty_to_alloc(request: Request, runner: Runner) -> None:
+    def hand_over(empty: Op) -> None:
+        pair = (empty.result, allocate_instead(empty))
+        link = "builtin.unrealized_conversion_cast"
+        Builder.behind(empty).op(link, pair, (empty.result.type,), {HANDOVER: UNIT})
+
+    runner.edit(request.targets, hand_over, with_module=True)
+
+
+def _registered_pass(request: Request, runner: Runner) -> None:
+    steps = _steps(request.attrs, request.parameters)
+    with _failing_as("pass pipeline failed"):
+        runner.run(steps, request.targets)
+
+
+def _steps(attrs: Mapping[str, Any], parameters: Sequence[Any]) -> list[Step]:
+    def spelled(value: Any) -> str:
+        if type(value) is tuple:
+            return ",".join(map(spelled, value))
+        if match := _PARAMETER.match(str(value)):
+            return spelled(parameters[int(match[1])])
+        return spell(value)
+
+    options = attrs.get("options", {})
+    words = [f"{name}={{{spelled(value)}}}" for name, value in options.items()]
+    return steps_of(attrs["pass_name"], " ".join(words))
+
+
+OPS: dict[str, tuple[Effect, Callable[[Request, Runner], None]]] = {
+    "transform.bufferization.one_shot_bufferize": (Effect.RENEWS, _one_shot),
+    "transform.bufferization.eliminate_empty_tensors": (
+        Effect.READS,
+        _whole_pass("eliminate-empty-tensors"),
+    ),
+    "transform.bufferization.buffer_loop_hoisting": (
+        Effect.READS,
+        _whole_pass("buffer-loop-hoisting"),
+    ),
+    "transform.bufferization.empty_tensor_to_alloc_tensor": (Effect.REPLACES, _empty_to_alloc),
+    _APPLY_PASS: (Effect.RENEWS, _registered_pass),
+}
+
+
+def effect_of(name: str, attrs: Mapping[str, Any]) -> Effect | None:
+    """None for an op that is MLIR's to run. Raises if an option is known to be wrong."""
+    if name == _APPLY_PASS:
+        if attrs["pass_name"] not in PASSES:
+            return None
+        with suppress(IndexError):  # The values of parameters are known only later.
+            _steps(attrs, ())
+    return OPS[name][0]
+
+
+def apply(request: Request, runner: Runner) -> None:
+    OPS[request.name][1](request, runner)
