@@ -78,6 +78,7 @@ BAD_FILES = {
     "utf-16": (CONFLICT.encode("utf-16"), _NOT_TEXT),
     "newer bytecode": (_BYTECODE[:4] + b"\xff" + _BYTECODE[5:], _REWRITE),
     "truncated bytecode": (_BYTECODE[:-40], _REWRITE),
+    "damaged bytecode": (_BYTECODE.replace(b"constant", b"const\xffnt"), _REWRITE),
     "deep regions": (
         nested_regions(MAX_NESTING),
         rf"in:1:\d+: error: regions are nested more than {MAX_NESTING} deep; .*",
@@ -180,6 +181,12 @@ def test_a_closed_pipe():
     done = bufferize(stdin=CONFLICT, stdout=writer)
     os.close(writer)
     assert_one_line(done, "bufferize: error: the reader of the output closed it early")
+
+
+def test_a_report_without_jinja2_says_what_to_install(tmp_path):
+    (tmp_path / "jinja2.py").write_text("raise ModuleNotFoundError(name='jinja2')")
+    done = bufferize("--report", "r.html", stdin=CONFLICT)
+    assert_one_line(done, "bufferize: error: --report needs jinja2; pip install jinja2")
 
 
 def test_errors_in_stdin_name_it():

@@ -129,6 +129,13 @@ def test_a_failed_check_writes_nothing(tmp_path):
     assert not (tmp_path / "out.mlir").exists()
 
 
+def test_a_check_that_cannot_run_is_no_success():
+    program = CONFLICT.replace("  return", '  "my.op"(%new) : (tensor<4xf32>) -> ()\n  return')
+    done = bufferize("--check", "--allow-unknown-ops", stdin=program)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr.startswith("check: @main: cannot run: ")
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

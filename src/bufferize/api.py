@@ -110,8 +110,10 @@ def run(
     return report
 
 
-def make_reference(module: Any, *, models: GivenModels = None) -> None:
+def make_reference(
+    module: Any, *, models: GivenModels = None, allow_unknown_ops: bool = False
+) -> None:
     """Bufferize a module in place, in the plainest way: every tensor gets a buffer of its own."""
     known = _models(models)
     with editing(module) as root:
-        Job(root, known, _options(Args.PRESERVE, False)).run_reference()
+        Job(root, known, _options(Args.PRESERVE, allow_unknown_ops)).run_reference()

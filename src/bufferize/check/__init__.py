@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from bufferize import api
 from bufferize.check.comparison import compare
 from bufferize.check.inputs import GivenInputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.hosts.mlir.jit import copy_module
 
-__all__ = ["CheckResult", "FunctionCheck", "check", "compare"]
+__all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
+
+SHARED_OPTIONS = ("args", "models", "allow_unknown_ops")
+"""Those of a run that its check has to know."""
 
 
 def check(
@@ -19,13 +23,26 @@ def check(
     entry: str | None = None,
     **run_options: Any,
 ) -> CheckResult:
-    """Bufferize a copy of `module` with `run_options`, and `compare` it with the reference."""
-    from bufferize.api import make_reference, run
-
-    candidate, reference = copy_module(module), copy_module(module)
-    run(candidate, **run_options)
-    make_reference(reference, models=run_options.get("models"))
-    args = run_options.get("args", "preserve")
-    return compare(
-        module, candidate, reference, inputs=inputs, sizes=sizes, seed=seed, entry=entry, args=args
+    """Bufferize a copy of `module` with `run_options`, and check that."""
+    if not hasattr(module, "operation"):
+        raise TypeError(f"a check needs a module of MLIR's bindings, not {type(module).__name__}")
+    candidate = copy_module(module)
+    api.run(candidate, **run_options)
+    shared = {key: run_options[key] for key in SHARED_OPTIONS if key in run_options}
+    return check_result(
+        module, candidate, inputs=inputs, sizes=sizes, seed=seed, entry=entry, **shared
     )
+
+
+def check_result(
+    original: Any,
+    candidate: Any,
+    *,
+    models: api.GivenModels = None,
+    allow_unknown_ops: bool = False,
+    **options: Any,
+) -> CheckResult:
+    """Check `candidate`, which was bufferized from `original`. `options` are those of `compare`."""
+    reference = copy_module(original)
+    api.make_reference(reference, models=models, allow_unknown_ops=allow_unknown_ops)
+    return compare(original, candidate, reference, **options)

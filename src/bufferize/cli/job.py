@@ -21,10 +21,9 @@ _RUN_OPTIONS = (
 
 def run(options: Namespace) -> int:
     name = files.display_name(options.input)
-    data = files.read(options.input)
     try:
         with progress.showing("bufferize") as on_stage:
-            outputs, messages = _produce(options, name, data, on_stage)
+            outputs, messages = _produce(options, name, on_stage)
     except BufferizeError as error:
         raise error.renamed(text.UNNAMED, name) from None
     if outputs:
@@ -35,17 +34,16 @@ def run(options: Namespace) -> int:
 
 
 def _produce(
-    options: Namespace, name: str, data: bytes, on_stage: Callable[[str], None]
+    options: Namespace, name: str, on_stage: Callable[[str], None]
 ) -> tuple[dict[str, bytes], list[str]]:
     """The contents of each output, and what goes to stderr. A failed check has no outputs."""
     on_stage("reading")
-    module = _load(options, name, data)
+    module, source = _load(options, name)
     original = _snapshot(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     report = api.run(module, **settings, verified=True, on_stage=on_stage)
     host.verify(module.operation, process.FAULT)
-    quotes = (options.explain or options.report) and not text.is_bytecode(data)
-    report = report.with_input(data.decode("utf-8-sig") if quotes else "", name)
+    report = report.with_input(source, name)
     messages = _messages(options, report)
     if original is not None:
         on_stage("checking")
@@ -64,7 +62,9 @@ def _produce(
     return outputs, messages
 
 
-def _load(options: Namespace, name: str, data: bytes) -> Any:
+def _load(options: Namespace, name: str) -> tuple[Any, str]:
+    """The module, and its text if a report is to quote it."""
+    data = files.read(options.input)
     if not (options.check or options.models):
         process.spare_numpy()
     context = text.new_context(options.mlir, allow_unregistered=True)
@@ -73,7 +73,8 @@ def _load(options: Namespace, name: str, data: bytes) -> Any:
     if text.is_empty(module):
         problem = "the input holds no ops; check the step that wrote it"
         raise BufferizeError(problem, Location(name))
-    return module
+    is_quoted = (options.explain or options.report) and not text.is_bytecode(data)
+    return module, data.decode("utf-8-sig") if is_quoted else ""
 
 
 def _messages(options: Namespace, report: Report) -> list[str]:
@@ -97,9 +98,7 @@ def _snapshot(module: Any) -> Any:
 
 
 def _check(options: Namespace, original: Any, result: Any) -> object:
-    from bufferize.check import compare
+    from bufferize.check import SHARED_OPTIONS, check_result
 
-    reference = _snapshot(original)
-    api.make_reference(reference, models=options.models)
-    given = {key: getattr(options, key) for key in ("inputs", "sizes", "entry", "args")}
-    return compare(original, result, reference, seed=options.seed or 0, **given)
+    given = {key: getattr(options, key) for key in ("inputs", "sizes", "entry", *SHARED_OPTIONS)}
+    return check_result(original, result, seed=options.seed or 0, **given)

@@ -20,6 +20,8 @@ from bufferize.ir.errors import BufferizeError
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 0.5
 _SIGNALLED = 128
+_OPTIONAL = {"numpy": "--check", "jinja2": "--report"}
+"""What an installation with --no-deps may lack."""
 FAULT = "this is a fault in bufferize, or in a model given to it"
 
 _to_parent: int | None = None
@@ -136,6 +138,8 @@ def _report(name: str, error: BaseException) -> int:
         say(error)
     elif isinstance(error, MemoryError):
         say(f"{name}: error: out of memory; split the module")
+    elif isinstance(error, ModuleNotFoundError) and error.name in _OPTIONAL:
+        say(f"{name}: error: {_OPTIONAL[error.name]} needs {error.name}; pip install {error.name}")
     elif sys.flags.dev_mode:
         sys.excepthook(type(error), error, error.__traceback__)
     else:

@@ -23,6 +23,7 @@ def new_context(package: str, allow_unregistered: bool) -> Any:
     context = ir.Context(load_on_create_dialects=[])
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = allow_unregistered
+    bindings.register_own_dialects(context)
     return context
 
 
@@ -51,8 +52,8 @@ def _parse(data: bytes, name: str, context: Any, path: str | None, remedy: str) 
         return ir.Module.parse(data, context)
     except ir.MLIRError as failure:
         raise _refusal(failure, name, remedy).renamed(UNNAMED, name) from None
-    except UnicodeDecodeError:
-        # MLIR's message quotes bytes that are not text.
+    except (UnicodeDecodeError, RuntimeError):
+        # The bindings fail on a message of MLIR's that quotes bytes which are not UTF-8.
         raise BufferizeError(f"the input is damaged; {remedy}", Location(name)) from None
 
 
