@@ -29,6 +29,7 @@ class CallGraph:
         self.names: set[str] = set()
         """The names of all ops."""
         self._models = models
+        self._groups: list[list[Op]] | None = None
         pending = [root]
         for scope in pending:
             self._add_scope(scope, pending)
@@ -56,18 +57,18 @@ class CallGraph:
         for function in self.functions:
             named[function.parent, function.attr("sym_name")] = function
             self.callers[function] = []
+        samples = {op.name: op for ops in self.ops.values() for op in ops}
+        self.names.update(samples)
+        kinds = {name for name, op in samples.items() if self._is_call(op)}
         for scope, ops in self.ops.items():
-            table = scope.parent if scope in self.callers else next(scope.blocks(), None)
-            names = {op.name: op for op in ops}
-            self.names.update(names)
-            kinds = {name for name, op in names.items() if self._is_call(op)}
+            table = scope.parent if scope in self.callers else next(iter(scope.blocks()), None)
             self.calls[scope] = [op for op in ops if op.name in kinds] if kinds else []
             for call in self.calls[scope]:
                 callee = named.get((table, Call.callee(call) or ""))
                 if callee is not None:
                     self.callee[call] = callee
                     self.callers[callee].append(call)
-            for op in ops if "func.constant" in names else ():
+            for op in ops if "func.constant" in samples else ():
                 symbol = op.attr("value") if op.name == "func.constant" else None
                 if isinstance(symbol, Symbol) and (table, symbol.name) in named:
                     self.address_taken.add(named[table, symbol.name])
@@ -90,13 +91,14 @@ class CallGraph:
         return is_hidden and bool(self.callers[function]) and function not in self.address_taken
 
     def callees(self, function: Op) -> list[Op]:
-        return [self.callee[call] for call in self.calls[function] if call in self.callee]
+        calls = self.calls[function]
+        return [self.callee[call] for call in calls if call in self.callee] if calls else []
 
     def bottom_up(self) -> list[list[Op]]:
         """Groups of functions that call each other, each after the groups that it calls."""
-        if not self.callee:
-            return [[function] for function in self.functions]
-        return order.components(self.functions, self.callees)
+        if self._groups is None:
+            self._groups = order.components(self.functions, self.callees)
+        return self._groups
 
     def is_recursive(self, group: list[Op]) -> bool:
         return len(group) > 1 or group[0] in self.callees(group[0])

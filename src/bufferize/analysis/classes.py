@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from bufferize.analysis.records import Access, Node, Range
+from bufferize.analysis.records import FOREVER, Access, Node, Range
 
 _SHORT = 8
 
@@ -48,7 +48,7 @@ class AliasClass:
 
     __slots__ = (
         *("parent", "size", "ranges", "index", "points", "writes"),
-        *("oldest", "fenced", "read_only", "is_read"),
+        *("oldest", "fenced", "read_only", "is_read", "since", "until"),
     )
 
     def __init__(self, node: Node) -> None:
@@ -64,6 +64,8 @@ class AliasClass:
         """The write with the latest fence."""
         self.read_only: Node | None = None
         self.is_read = False
+        self.since, self.until = FOREVER, -1
+        """The first and the last point of any write or range."""
 
     def root(self) -> AliasClass:
         root = self
@@ -73,11 +75,24 @@ class AliasClass:
             self.parent = root
         return root
 
+    def add_range(self, entry: Range) -> None:
+        self.ranges.append(entry)
+        self.size += 1
+        if entry[0] < self.since:
+            self.since = entry[0]
+        if entry[1] > self.until:
+            self.until = entry[1]
+
     def add_write(self, write: Access) -> None:
-        position = bisect_right(self.points, -write.point)
-        self.points.insert(position, -write.point)
+        point = write.point
+        position = bisect_right(self.points, -point)
+        self.points.insert(position, -point)
         self.writes.insert(position, write)
         self.size += 1
+        if point < self.since:
+            self.since = point
+        if point > self.until:
+            self.until = point
         if write.fence and (self.fenced is None or write.fence > self.fenced.fence):
             self.fenced = write
 
@@ -119,6 +134,10 @@ class AliasClass:
         for write in small.writes:
             large.add_write(write)
             large.size -= 1
+        if small.since < large.since:
+            large.since = small.since
+        if small.until > large.until:
+            large.until = small.until
         if small.oldest.point < large.oldest.point:
             large.oldest = small.oldest
         large.read_only = large.read_only or small.read_only

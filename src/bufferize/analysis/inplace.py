@@ -62,8 +62,8 @@ class Decider:
                 if access.reads:
                     found = ranges.of(access, accesses, op in writers)
                     aliases = access.node.aliases.root()
-                    aliases.ranges += found
-                    aliases.size += len(found)
+                    for entry in found:
+                        aliases.add_range(entry)
                     aliases.is_read = True
         if not facts.sharp:
             for node in facts.nodes.values():
@@ -76,11 +76,14 @@ class Decider:
         write = access if access.writes else None
         if write is None and not first.writes and not second.writes:
             return None
-        return (
-            self._read_only(access, first, second)
-            or self._shared_by_iterations(write, first, second)
-            or self._conflict(access, first, second)
-        )
+        reason = None
+        if first.read_only or second.read_only or access.node.read_only:
+            reason = self._read_only(access, first, second)
+        if access.fence or first.fenced or second.fenced:
+            reason = reason or self._shared_by_iterations(write, first, second)
+        if reason is None and _may_overlap(access, first, second):
+            return self._conflict(access, first, second)
+        return reason
 
     def _read_only(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
         # Upstream blames whichever use would join a write to a read-only value, even a view.
@@ -127,6 +130,12 @@ class Decider:
         return None
 
 
+def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
+    """False for a step of a plain chain: all of one class is over before the other begins."""
+    until = access.point if access.span is None else access.span[1]
+    return not first.until < access.point <= until < second.since
+
+
 def _new_pairs(
     access: Access, first: AliasClass, second: AliasClass
 ) -> Iterator[tuple[Range, Access]]:
@@ -154,7 +163,7 @@ def accept(access: Access, first: AliasClass, second: AliasClass) -> None:
     if access.writes:
         merged.add_write(access)
     if access.span is not None:
-        merged.ranges.append(access.span)
+        merged.add_range(access.span)
 
 
 def _site(access: Access) -> Site:

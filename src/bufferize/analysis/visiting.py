@@ -1,4 +1,4 @@
-"""The order of the decisions. It is a greedy process: who comes first is likelier to be in place."""
+"""The order of the decisions. It is greedy: what comes first is likelier to be in place."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _from_terminators(facts: Facts) -> dict[Op, None]:
         if op.next is not None or op.results:
             continue
         found[op] = None
-        pending = [access.node for access in reversed(accesses)]
+        pending = [access.node for access in accesses]
         while pending:
             node = pending.pop()
             maker = node.value.op

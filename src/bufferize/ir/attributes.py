@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, TypeAlias
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import Any, ClassVar, Final, TypeAlias
 
 from bufferize.ir.types import I64, Strided, Type
 
@@ -12,19 +15,21 @@ class Record:
 
     __slots__: tuple[str, ...] = ()
 
-    def _key(self) -> tuple[Any, ...]:
-        # The bindings' objects refuse to be compared with None.
-        values = [getattr(self, name) for name in self.__slots__]
-        return (type(self), *[() if value is None else value for value in values])
+    _key: ClassVar[Callable[[Any], Any]]
+
+    def __init_subclass__(cls) -> None:
+        if "_key" not in vars(cls):
+            cls._key = attrgetter("__class__", *cls.__slots__)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Record) and self._key() == other._key()
+        kind = type(self)
+        return type(other) is kind and bool(kind._key(self) == kind._key(other))
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(type(self)._key(self))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{self._key()[1:]}"
+        return f"{type(self).__name__}{tuple(getattr(self, name) for name in self.__slots__)}"
 
 
 class Integer(Record):
@@ -108,7 +113,12 @@ class AffineMap(Record):
         self.handle = handle
         """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
 
+    def _key(self) -> object:
+        # The bindings' objects refuse to be compared with None.
+        return self.dims, self.results, self.handle or ()
+
     @staticmethod
+    @cache
     def identity(rank: int) -> AffineMap:
         return AffineMap(rank, tuple(range(rank)))
 
@@ -126,6 +136,7 @@ Attribute: TypeAlias = (
 )
 
 
+@cache
 def segments(*sizes: int) -> Ints:
     """The value of `operandSegmentSizes`."""
     return Ints(sizes, 32)

@@ -7,7 +7,7 @@ write-back has to create it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
 from bufferize.ir.attributes import Attribute, Integer, Ints
@@ -189,7 +189,7 @@ class Block:
 class Op:
     __slots__ = (
         *("name", "operands", "results", "regions", "successors", "sealed"),
-        *("attrs", "source", "origin", "inherits", "handle", "changed"),
+        *("attrs", "source", "origin", "inherits", "decoded", "handle", "changed"),
         *("parent", "previous", "next", "start", "end", "memo", "note"),
     )
 
@@ -215,6 +215,7 @@ class Op:
         """The host's op that gives this one its location."""
         self.inherits = False
         """Whether it has the attributes of `origin` too."""
+        self.decoded: dict[str, Attribute | None] | None = None
         self.handle: Any = None
         self.changed = False
         self.parent: Block | None = None
@@ -258,28 +259,38 @@ class Op:
         """The decoded attribute, or None."""
         if name in self.attrs:
             return self.attrs[name]
-        return self.source.attribute(self.origin, name) if self.inherits else None
+        if not self.inherits:
+            return None
+        decoded = self.decoded
+        if decoded is None:
+            decoded = self.decoded = {}
+        elif name in decoded:
+            return decoded[name]
+        value = decoded[name] = self.source.attribute(self.origin, name)
+        return value
 
     def ints(self, name: str) -> tuple[int, ...]:
         """A dense integer array, which is empty if absent."""
         array: Ints | None = self.attr(name)
         return () if array is None else array.values
 
-    def blocks(self) -> Iterator[Block]:
-        for region in self.regions:
-            yield from region
+    def blocks(self) -> Sequence[Block]:
+        regions = self.regions
+        return regions[0] if len(regions) == 1 else [x for region in regions for x in region]
 
     def walk(self) -> list[Op]:
         """All ops nested in this one, each before its own nested ops."""
         found = []
-        stack = [block.first for block in self.blocks()][::-1]
+        stack = [block.first for block in reversed(self.blocks())]
         while stack:
             op = stack.pop()
             while op is not None:
                 found.append(op)
                 if op.regions:
                     stack.append(op.next)
-                    stack += [block.first for block in op.blocks()][::-1]
+                    for region in reversed(op.regions):
+                        for block in reversed(region):
+                            stack.append(block.first)
                     break
                 op = op.next
         return found

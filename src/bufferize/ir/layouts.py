@@ -58,19 +58,14 @@ def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _slice_layout(
-    whole: Strided, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape
-) -> Strided:
+def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
+    whole = strided(source)
     offset = whole.offset
     for start, stride in zip(offsets, whole.strides):
         shift = times(start, stride)
         offset = None if offset is None or shift is None else offset + shift
     kept = kept_dims(sizes, shape)
-    return Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
-
-
-def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
-    layout = _slice_layout(strided(source), offsets, sizes, steps, shape)
+    layout = Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
     return MemRef(shape, source.element, layout, source.space)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from bufferize.ir.attributes import DYNAMIC, Attribute, Ints, segments
@@ -27,7 +28,7 @@ def dynamics(extents: Iterable[Extent]) -> list[Value]:
     return [extent for extent in extents if isinstance(extent, Value)]
 
 
-def static_list(extents: Iterable[Extent]) -> Ints:
+def static_list(extents: Iterable[Extent | None]) -> Ints:
     return Ints(tuple([extent if isinstance(extent, int) else DYNAMIC for extent in extents]))
 
 
@@ -39,12 +40,11 @@ class Slice(NamedTuple):
     @staticmethod
     def of(op: Op, first_operand: int) -> Slice:
         """Read MLIR's usual `static_offsets`, `static_sizes` and `static_strides`."""
+        lists = op.ints("static_offsets"), op.ints("static_sizes"), op.ints("static_strides")
+        if len(op.operands) == first_operand:
+            return Slice(*lists)
         dynamic = iter(op.operands[first_operand:])
-        return Slice(
-            mixed(op.ints("static_offsets"), dynamic),
-            mixed(op.ints("static_sizes"), dynamic),
-            mixed(op.ints("static_strides"), dynamic),
-        )
+        return Slice(*[mixed(static, dynamic) for static in lists])
 
     @staticmethod
     def dense(offsets: Iterable[Extent], sizes: Iterable[Extent]) -> Slice:
@@ -54,14 +54,21 @@ class Slice(NamedTuple):
     def operands(self) -> list[Value]:
         return dynamics((*self.offsets, *self.sizes, *self.strides))
 
-    def attrs(self, leading_operands: int) -> dict[str, Attribute]:
-        counts = [len(dynamics(extents)) for extents in self]
-        return {
-            "static_offsets": static_list(self.offsets),
-            "static_sizes": static_list(self.sizes),
-            "static_strides": static_list(self.strides),
-            "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
-        }
+    def attrs(self, leading_operands: int) -> Mapping[str, Attribute]:
+        return _slice_attrs(self.statics(), leading_operands)
+
+    def statics(self) -> tuple[Shape, Shape, Shape]:
+        return statics(self.offsets), statics(self.sizes), statics(self.strides)
+
+
+@lru_cache(maxsize=1024)
+def _slice_attrs(lists: tuple[Shape, ...], leading_operands: int) -> Mapping[str, Attribute]:
+    names = ("static_offsets", "static_sizes", "static_strides")
+    counts = [known.count(None) for known in lists]
+    return {
+        **{name: static_list(known) for name, known in zip(names, lists)},
+        "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
+    }
 
 
 class Span(NamedTuple):
@@ -162,6 +169,7 @@ class Places:
 
     def __init__(self) -> None:
         self._keys: dict[tuple[Hashable, Box], int] = {}
+        self._known: dict[tuple[Place, Slice, Shape], Place] = {}
 
     @staticmethod
     def root(value: Value) -> Place:
@@ -176,6 +184,12 @@ class Places:
 
     def sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
         """The elements that `part` picks from `source`, as a value of the given shape."""
+        place = self._known.get((source, part, shape))
+        if place is None:
+            place = self._known[source, part, shape] = self._sliced(source, part, shape)
+        return place
+
+    def _sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
         spans = []
         for offset, size, step in zip(*part):
             start, size = _folded(offset), _folded(size)

@@ -138,13 +138,13 @@ class BufferBuilder(ShapedBuilder):
 
     def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
         if any(step != 1 for step in part.strides):
-            # The stock lowering tells the dropped dimensions by their strides, and steps mislead it.
+            # The stock lowering tells dropped dimensions by their strides, and steps mislead it.
             unit = [1 if size == 1 else step for size, step in zip(part.sizes, part.strides)]
             part = part._replace(strides=tuple(unit))
             if len(shape) < len(unit) and 1 in shape and any(step != 1 for step in unit):
                 buffer = BufferBuilder.subview(self, buffer, part, statics(part.sizes))
                 part = Slice.dense([0] * len(unit), part.sizes)
-        offsets, sizes, steps = map(statics, part)
+        offsets, sizes, steps = part.statics()
         type_ = layouts.sliced(buffer.memref, offsets, sizes, steps, shape)
         return self.value("memref.subview", (buffer, *part.operands()), type_, part.attrs(1))
 

@@ -57,6 +57,11 @@ class StackAllocation(Allocation):
 class Clone(Allocation):
     hoistable = False
 
+    def clone(self, builder: BufferBuilder, buffer: Value, reason: Reason) -> Value:
+        op = builder.op("bufferization.clone", (buffer,), (buffer.type,))
+        op.note = reason
+        return op.result
+
 
 class Free(OpModel):
     """Ends the life of its memref operands."""
@@ -86,6 +91,7 @@ def exposes(address: Op) -> bool:
 
 
 HEAP = Allocation()
+CLONE = Clone()
 _VIEWS = (
     *("assume_alignment", "cast", "collapse_shape", "expand_shape", "extract_strided_metadata"),
     *("memory_space_cast", "reinterpret_cast", "reshape", "subview", "transpose", "view"),
@@ -94,7 +100,7 @@ _VIEWS = (
 MODELS: dict[str, OpModel] = {
     "memref.alloc": HEAP,
     "memref.alloca": StackAllocation(),
-    "bufferization.clone": Clone(),
+    "bufferization.clone": CLONE,
     "memref.dealloc": Free(),
     "bufferization.dealloc": Free(),
     "memref.realloc": Reallocation(),

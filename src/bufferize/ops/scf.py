@@ -20,8 +20,8 @@ def _steps(low: int | None, high: int | None, step: int | None) -> int | None:
 
 
 def _for_trips(op: Op) -> int | None:
-    low, high, step = (bound.constant for bound in op.operands[:3])
-    if op.attr("unsignedCmp") == UNIT and min(low or 0, high or 0) < 0:
+    low, high, step = op.operands[0].constant, op.operands[1].constant, op.operands[2].constant
+    if ((low or 0) < 0 or (high or 0) < 0) and op.attr("unsignedCmp") == UNIT:
         return None
     return _steps(low, high, step)
 

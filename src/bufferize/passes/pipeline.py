@@ -74,14 +74,14 @@ class Job:
 
     def _convention(self, function: Op, graph: CallGraph) -> Convention:
         if graph.is_internal(function):
-            return Convention((), flags=None)
+            return Convention((), flags=None, final=True)
         if function in graph.address_taken:
-            return Convention(marks=True)
+            return Convention(final=True)
         if self.options.args is not Args.PRESERVE:
-            return Convention((), marks=True)
+            return Convention((), final=True)
         given = function.attr("arg_attrs") or ()
         donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
-        return Convention(self.tensor_results.get(function, ()), donated, marks=True)
+        return Convention(self.tensor_results.get(function, ()), donated, final=True)
 
 
 def _copy_everything(access: Access) -> Reason | None:

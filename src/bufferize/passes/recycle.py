@@ -21,10 +21,15 @@ _HOISTING_SLACK = 1.005
 
 
 def recycle_buffers(graph: CallGraph, models: Models) -> None:
-    if "memref.alloc" in graph.names:
+    if any(_has_a_chance(function, graph) for function in graph.functions):
         for timeline in Timelines(graph, models).of.values():
             if timeline.buffers:
                 _Recycler(timeline, models).run()
+
+
+def _has_a_chance(function: Op, graph: CallGraph) -> bool:
+    allocations = [op for op in graph.ops[function] if op.name == "memref.alloc"]
+    return len(allocations) > 1 or any(op.parent_op is not function for op in allocations)
 
 
 class _Recycler:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import pairwise
 
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -78,7 +79,7 @@ class Flow:
         admit(owned, None)
         scope.unused.update(dying.get(None, ()))
         scope.release(dying.get(None, ()), self.before(ops[0]))
-        for op, following in zip(ops, ops[1:]):
+        for op, following in pairwise(ops):
             candidates: list[Value] = []
             if op in makers:
                 moved = self._make(op, makers[op], scope, dying.get(op, []))

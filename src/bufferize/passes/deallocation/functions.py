@@ -11,7 +11,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, FunctionType, MemRef
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import OWNED, Call, Function
-from bufferize.ops.memref import HEAP, Allocation
+from bufferize.ops.memref import CLONE, HEAP, Allocation
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import remove_unreachable_blocks
@@ -34,8 +34,9 @@ class Convention:
     flags: Collection[int] | None = ()
     """The results that come with an `i1` that says whether the caller owns them. None means those
     that are owned only sometimes; without a flag, such a result is copied when it is not."""
-    marks: bool = False
-    """Whether results that have no flag say `bufferize.owned`."""
+    final: bool = False
+    """Whether the program is to need no further pass: results that have no flag then say
+    `bufferize.owned`, and a copy is spelled out instead of being a `bufferization.clone`."""
 
 
 class Returned(NamedTuple):
@@ -88,12 +89,12 @@ class _Deallocation:
         """Settle the convention of a recursive function before its body is seen."""
         positions = _memref_results(function)
         if convention.flags is not None and not convention.flags:
-            return Convention(marks=convention.marks)
+            return Convention(final=convention.final)
         args = range(len(function.body.args))
         self._returned[function] = {
             k: Returned(None, HEAP, args, [j for j in positions if j != k]) for k in positions
         }
-        return Convention((), flags=positions)
+        return Convention((), flags=positions, final=convention.final)
 
     def function(self, function: Op, convention: Convention) -> None:
         positions = _memref_results(function)
@@ -101,11 +102,14 @@ class _Deallocation:
             self._sign(function, dict.fromkeys(positions, Returned(True)), convention)
             return
         lifetimes = Lifetimes(function, self.models, self._freed_by)
-        flow, args = Flow(lifetimes, self._enter_call), function.body.args
-        for arg in filter(is_tracked, args):
-            flow.ledger.enter(arg, False)
+        args = function.body.args
         if lifetimes.unmanaged:
             self._frees[function] = [k for k, arg in enumerate(args) if arg in lifetimes.unmanaged]
+        if not lifetimes.makers and not positions:
+            return
+        flow = Flow(lifetimes, self._enter_call)
+        for arg in filter(is_tracked, args):
+            flow.ledger.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
@@ -155,18 +159,20 @@ class _Deallocation:
             return borrowed
         for end, handed in returns.items():
             buffer, at = end.operands[position], flow.before(end)
-            end.set_operand(position, _owned(at, buffer, handed[position], join.kind or HEAP))
+            kind = join.kind or HEAP
+            cloner = CLONE if kind is HEAP and not convention.final else kind
+            end.set_operand(position, _owned(at, buffer, handed[position], cloner))
         return Returned(True, join.kind)
 
     @staticmethod
     def _sign(function: Op, returned: dict[int, Returned], convention: Convention) -> None:
         flags = (I1,) * sum(result.owned is None for result in returned.values())
-        if not flags and not (returned and convention.marks):
+        if not flags and not (returned and convention.final):
             return
         inputs, results = Function.signature(function)
         annotations = Function.annotations(function, "res_attrs", len(results) + len(flags))
         for position, result in returned.items():
-            if convention.marks and result.owned is not None:
+            if convention.final and result.owned is not None:
                 annotations[position][OWNED] = result.owned
         Function.annotate(function, "res_attrs", annotations)
         if flags:

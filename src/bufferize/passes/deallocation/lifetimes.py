@@ -29,7 +29,7 @@ class Lifetimes:
         self.last_use: dict[Block, dict[Value, Op]] = {}
         """For each base that a block uses, the last op in it that does so, or holds one."""
         self.makers: dict[Op, OpModel] = {}
-        """The ops that have regions, or results that are bases."""
+        """The ops that have results or block arguments that are bases, or hold such ops."""
         self.unmanaged: set[Value] = set()
         """Bases that the program frees itself, or that escape."""
         self._freed_by = freed_by
@@ -76,11 +76,15 @@ class Lifetimes:
         op = block.first
         while op is not None:
             is_involved = bool(op.regions)
+            for value in op.results:
+                is_involved = (
+                    is_involved or type(value.type) is MemRef or type(value.type) is Tensor
+                )
             for value in op.operands:
                 if type(value.type) is MemRef or type(value.type) is Tensor:
                     last_use[views.get(value, value)] = op
                     is_involved = True
-            if is_involved or (op.results and any(map(is_tracked, op.results))):
+            if is_involved:
                 model = self.models.unrestricted(op)
                 if op.regions or op.results or op.sealed is None:
                     self._scan_op(op, model, last_use)
@@ -97,13 +101,18 @@ class Lifetimes:
         if isinstance(model, BufferView):
             self.views[op.results[0]] = self.base(op.operands[0])
             return
+        is_maker = any(map(is_tracked, op.results))
         if op.regions:
+            known = len(self.makers)
             self._scan_regions(op)
             for block in op.blocks():
+                is_maker = is_maker or len(self.makers) > known or any(map(is_tracked, block.args))
                 for base in self.last_use[block]:
                     if base.block.owner is not op:
                         last_use[base] = op
-        if op.regions or (op.results and any(map(is_tracked, op.results))):
+            if not is_maker:
+                return
+        if is_maker:
             self.makers[op] = model
         if isinstance(model, Store):
             if op.name != "memref.copy" and is_tracked(op.operands[0]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TypeAlias
 
 from bufferize.ir.attributes import Attribute, Integer
@@ -165,7 +166,7 @@ class Ledger:
                     handed[position].kind, self.kinds[base], at.anchor
                 )
                 flag = False if base in certain else at.both(flag, at.negate(takes))
-            for earlier, later in zip(holders, holders[1:]):
+            for earlier, later in pairwise(holders):
                 handed[later].siblings[holders[0] if base in certain else earlier] = None
             at.free(base, flag, self.kinds[base])
         return handed

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import statics
 from bufferize.ir.types import MemRef
 from bufferize.ops import strided_view
 from bufferize.ops.model import PART, Use
@@ -38,7 +37,7 @@ def viewed(use: Use, source: MemRef) -> MemRef | None:
     """The type of the view's result. None if it would take a copy."""
     op, shape = use.op, use.op.result.shape
     if use.part is not None:
-        offsets, sizes, steps = map(statics, use.part)
+        offsets, sizes, steps = use.part.statics()
         return layouts.sliced(source, offsets, sizes, steps, shape)
     if op.name == "tensor.expand_shape":
         return layouts.expanded(source, groups_of(op), shape)

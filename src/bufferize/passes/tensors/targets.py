@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Slice, statics
+from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Branching, Exit, Loop, SharedOutputs
@@ -72,7 +72,7 @@ class _Targets:
             return
         type_ = strides.dense(use.value)
         if use.part is not None:
-            offsets, sizes, steps = map(statics, use.part)
+            offsets, sizes, steps = use.part.statics()
             type_ = layouts.sliced(type_, offsets, sizes, steps, source.shape)
         is_built = False
         for cut in self._cuts(source, op, type_):
@@ -87,7 +87,7 @@ class _Targets:
         hops = model.hops(op)
         end, given = hops[-1].terminator, dict(zip(model.carried(op), model.carried(op)))
         for hop in hops[:-1]:
-            given = {value: arg for value, arg in zip(hop.values, hop.args)}
+            given = dict(zip(hop.values, hop.args))
         for value, carried in zip(hops[-1].values, model.carried(op)):
             arg = given.get(carried)
             if arg is not None and isinstance(arg.type, Tensor) and is_static(arg.type.shape):
@@ -233,11 +233,8 @@ class _Targets:
         if use.op.name.startswith("vector."):
             return layouts.strided(type_).strides[-1:] == (1,)
         model = self.models.of(use.op)
-        return (
-            model.pure
-            and not use.targets
-            and not isinstance(model, (Exit, Loop))
-            or (use.op.sealed is not None)
+        return (model.pure and not use.targets and not isinstance(model, (Exit, Loop))) or (
+            use.op.sealed is not None
         )
 
     def _can_update(self, use: Use, type_: MemRef) -> bool:
