@@ -79,7 +79,7 @@ class CommandLine:
         self.steps: list[Step] = []
         self.anchor: str | None = None
         """The op that --pass-pipeline is for, if it was given."""
-        inputs = []
+        inputs: list[str] = []
         remaining = _expanded(words)
         for word in remaining:
             if word == "--":

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bufferize.cli import files
+from bufferize.cli import files, process
 from bufferize.cli.opt_flags import CommandLine
 from bufferize.hosts.mlir import passes
 from bufferize.ir.errors import BufferizeError, Location
@@ -81,7 +80,7 @@ class Instruments:
                 f"// -----// IR Dump {when} {step.name}{outcome} ({step.name}) //----- //\n{text}\n"
             )
             if not folder:
-                print(dump, file=sys.stderr)
+                process.say(dump)
                 continue
             try:
                 os.makedirs(folder, exist_ok=True)
@@ -100,7 +99,7 @@ class Instruments:
         if self.command["mlir-timing"]:
             lines += self._times()
         if lines:
-            print(*lines, sep="\n", file=sys.stderr)
+            process.say("\n".join(lines))
 
     def _times(self) -> list[str]:
         rows, total = list(self._seconds.items()), sum(self._seconds.values())

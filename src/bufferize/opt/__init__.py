@@ -6,7 +6,21 @@ runner               runs ours on the graph, and all others in MLIR
 transform            the same within transform scripts
 """
 
-from bufferize.opt.api import add_passes, run_pass, run_pipeline
-from bufferize.opt.options import UsageError
+from __future__ import annotations
 
-__all__ = ["UsageError", "add_passes", "run_pass", "run_pipeline"]
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bufferize.ops.options import Options
+    from bufferize.opt.api import add_passes, run_pass, run_pipeline
+    from bufferize.opt.options import UsageError
+
+__all__ = ["Options", "UsageError", "add_passes", "run_pass", "run_pipeline"]
+
+
+def __getattr__(name: str) -> object:
+    # Every start of xdsl-opt imports this package, and needs none of these.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("bufferize.opt.api"), name)

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
+from bufferize.api import GivenModels, _models, editing
 from bufferize.hosts.mlir import host, passes
 from bufferize.ir.errors import Message
-from bufferize.ops.model import OpModel
 from bufferize.ops.options import Options
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError, unknown
 from bufferize.opt.pipeline import ANY, Step, our_steps, parse_anchored
 from bufferize.opt.runner import Runner, batches, is_plainly_theirs, resolve
-from bufferize.plugins import load_models
 
 
 def run_pipeline(
     module: Any,
     pipeline: str,
     *,
-    models: Mapping[str, OpModel] | None = None,
+    models: GivenModels = None,
     hooks: Options | None = None,
 ) -> list[Message]:
     """Run an `mlir-opt` pipeline in place on a module or an op. Returns warnings and remarks.
@@ -31,25 +29,29 @@ def run_pipeline(
     """
     operation = module.operation
     steps = _read(pipeline, operation.name, operation.context)
-    return _run(steps, operation, Environment(load_models((), models), hooks))
+    return _run(steps, operation, _environment(models, hooks))
 
 
 def run_pass(
     module: Any,
     name: str,
     *,
-    models: Mapping[str, OpModel] | None = None,
+    models: GivenModels = None,
     hooks: Options | None = None,
     **options: object,
 ) -> list[Message]:
-    """Run one of our passes in place. `options` are its own, with underscores for dashes."""
+    """Run one of our passes in place, on a module or an op of MLIR or xDSL.
+
+    `options` are the pass's own, with underscores for dashes.
+    """
     if name not in PASSES:
         raise unknown("pass", name, PASSES)
-    return _run(
-        our_steps(PASSES[name], options),
-        module.operation,
-        Environment(load_models((), models), hooks),
-    )
+    steps, environment = our_steps(PASSES[name], options), _environment(models, hooks)
+    if hasattr(module, "operation"):
+        return _run(steps, module.operation, environment)
+    with editing(module) as root:
+        PASSES[name].run(root, environment, options)
+    return environment.messages
 
 
 def add_passes(
@@ -57,12 +59,13 @@ def add_passes(
     pipeline: str,
     *,
     context: Any = None,
-    models: Mapping[str, OpModel] | None = None,
+    models: GivenModels = None,
     hooks: Options | None = None,
 ) -> None:
     """Append a pipeline to a `PassManager`. `context` is the manager's, or else the current one."""
     context = context or passes.current_context(manager)
     passes.load_dialects(context)
+    runner = Runner(_environment(models, hooks))
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
         if is_plainly_theirs(batch[0]):
             manager.add(",".join(map(str, batch)))
@@ -71,9 +74,15 @@ def add_passes(
             context.load_all_available_dialects()
 
         def run(operation: Any, batch: list[Step] = batch) -> None:
-            Runner(Environment(load_models((), models), hooks)).run(batch, [operation])
+            runner.run(batch, [operation])
 
         passes.add_function(manager, "+".join(step.name for step in batch), run)
+
+
+def _environment(models: GivenModels, hooks: Options | None) -> Environment:
+    environment = Environment(hooks=hooks)
+    environment.models = _models(models)
+    return environment
 
 
 def _read(pipeline: str, root: str, context: Any) -> list[Step]:

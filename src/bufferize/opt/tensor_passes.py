@@ -11,6 +11,7 @@ from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ops.options import Heuristic, Layout, Options
 from bufferize.opt.environment import Environment
 from bufferize.passes.one_shot import one_shot_bufferize
+from bufferize.passes.own_types import as_tensors
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
@@ -18,21 +19,29 @@ _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
     options = _options(environment.hooks, settings)
     if settings["test_analysis_only"] or environment.statistics is not None:
-        from bufferize.passes import annotate, copy_insertion
-
-        analysis = copy_insertion.analyse(root, environment.models, options)
-        environment.count(copy_insertion.statistics(analysis))
-        if settings["test_analysis_only"]:
-            copy_insertion.check_promises(analysis)
-            annotate.annotate_decisions(analysis)
-            if settings["print_conflicts"]:
-                annotate.annotate_conflicts(analysis)
-            if settings["dump_alias_sets"]:
-                annotate.annotate_alias_sets(analysis, environment.name_of)
-            return
+        with as_tensors(root, options.tensor_like):
+            _analyse_only(root, environment, options, settings)
+    if settings["test_analysis_only"]:
+        return
     environment.messages += one_shot_bufferize(root, environment.models, options).warnings
     if environment.statistics is not None:
         environment.count({"num-buffer-alloc": sum(op.name in _ALLOCATIONS for op in root.walk())})
+
+
+def _analyse_only(
+    root: Op, environment: Environment, options: Options, settings: dict[str, Any]
+) -> None:
+    from bufferize.passes import annotate, copy_insertion
+
+    analysis = copy_insertion.analyse(root, environment.models, options)
+    environment.count(copy_insertion.statistics(analysis))
+    copy_insertion.check_promises(analysis)
+    if settings["test_analysis_only"]:
+        annotate.annotate_decisions(analysis)
+    if settings["print_conflicts"]:
+        annotate.annotate_conflicts(analysis)
+    if settings["dump_alias_sets"]:
+        annotate.annotate_alias_sets(analysis, environment.name_of)
 
 
 def copy_insertion(root: Op, environment: Environment, **settings: Any) -> None:

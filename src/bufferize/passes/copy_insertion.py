@@ -17,7 +17,8 @@ from bufferize.ops.model import PART
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause
 from bufferize.ops.registry import Models
-from bufferize.passes.one_shot import prepare, restrict
+from bufferize.passes.one_shot import restrict
+from bufferize.passes.validate import validate
 
 ALLOC_TENSOR = "bufferization.alloc_tensor"
 
@@ -26,7 +27,7 @@ def analyse(root: Op, models: Models, options: Options) -> Analysis:
     """The analysis for a pass that stays on tensors, which any op can."""
     options = replace(options, allow_unknown_ops=True)
     models = restrict(models, options)
-    prepare(root, models, options)
+    validate([root, *root.walk()], models, options)
     return Analysis(root, models, options)
 
 

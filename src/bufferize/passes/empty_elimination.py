@@ -10,17 +10,20 @@ at most once. An insertion is any op whose model gives a `Use` with a `source`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access, Node
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
-from bufferize.ir.graph import Block, Op, Value
-from bufferize.ops.builders import PAD_INTO, TensorBuilder
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Slice
+from bufferize.ir.types import MemRef
+from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import SAME, Use
 from bufferize.ops.registry import Models
+from bufferize.passes.empty_placement import bring_forward, insertion_point, position
 from bufferize.passes.empty_to_alloc import EMPTY
 
 Extractor = Callable[[Op, Op, Op], Value | None]
@@ -36,23 +39,38 @@ def eliminate_empty_tensors(analysis: Analysis, extract: Extractor | None = None
     replaced = 0
     for decisions in analysis.decisions.values():
         followed: set[Node] = set()
-        # Outer insertions come last. Once they have their place, inner ones can find theirs in it.
-        for op, accesses in reversed(decisions.facts.accesses.items()):
-            source = _inserted(op, accesses)
-            if source is None or source.reason is not None:
-                continue
+        for source in _inserted_values(decisions):
             for use in _uses_of_empties(source, decisions, followed):
                 assert use.value.op is not None
-                tensor = extract(op, use.value.op, use.op)
+                tensor = extract(source.op, use.value.op, use.op)
                 replaced += tensor is not None and _replace(use, tensor)
     return replaced
 
 
-def _inserted(op: Op, accesses: list[Access]) -> Access | None:
-    positions = [access.use.source for access in accesses if access.use.source is not None]
-    if op.name == _MATERIALIZE:
-        positions = [0]
-    return next((access for access in accesses if access.use.index in positions), None)
+def _inserted_values(decisions: Decisions) -> Iterator[Access]:
+    """A chain of insertions comes in its order, and before those that compute what it inserts."""
+    models = decisions.facts.models
+    insertions = {
+        op: roles
+        for op, accesses in decisions.facts.accesses.items()
+        if accesses and (roles := _roles(op, models))
+    }
+    for last in reversed(list(insertions)):
+        chain = []
+        op: Op | None = last
+        while op in insertions:
+            source, destination, _ = insertions.pop(op)
+            chain += [x for x in decisions.facts.accesses[op] if x.use.index == source]
+            op = op.operands[destination].op
+        yield from (source for source in reversed(chain) if source.reason is None)
+
+
+def _roles(op: Op, models: Models) -> tuple[int, int, Slice | None] | None:
+    """For an insertion, the positions of its source and its destination, and the slice."""
+    if op.name in (_MATERIALIZE, "linalg.copy"):
+        return 0, 1, None
+    uses = models.uses(op)
+    return next(((x.source, x.index, x.part) for x in uses if x.source is not None), None)
 
 
 def _uses_of_empties(source: Access, decisions: Decisions, followed: set[Node]) -> Iterator[Use]:
@@ -91,18 +109,21 @@ def _replace(use: Use, tensor: Value) -> bool:
 
 
 def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Value | None:
-    """The default `Extractor`: the part of the destination that the insertion overwrites."""
-    if insertion.name == _MATERIALIZE and not insertion.results:
+    """The default `Extractor`: the part of the destination that the insertion overwrites.
+
+    Pure ops move up if that makes the destination or the slice known in time.
+    """
+    roles = _roles(insertion, models)
+    assert roles is not None, f"{insertion.name} is no insertion"
+    source, destination, part = insertion.operands[roles[0]], insertion.operands[roles[1]], roles[2]
+    if type(destination.type) is MemRef:
         return _view_of_memref(insertion, empty, user)
-    into = next(use for use in models.uses(insertion) if use.source is not None)
-    assert into.source is not None and insertion.name != PAD_INTO
-    destination = insertion.operands[into.index]
-    needed = [destination, *(into.part.operands() if into.part else ())]
+    needed = [destination, *(part.operands() if part else ())]
+    bring_forward(user, needed, models)
     point = insertion_point(empty, user, needed)
-    if point is None or into.part is None:
+    if point is None or part is None:
         return None if point is None else destination
-    builder = TensorBuilder(point.block, point, empty)
-    return builder.extract(destination, into.part, insertion.operands[into.source].type)
+    return TensorBuilder(point.block, point, empty).extract(destination, part, source.type)
 
 
 def _view_of_memref(insertion: Op, empty: Op, user: Op) -> Value | None:
@@ -111,51 +132,10 @@ def _view_of_memref(insertion: Op, empty: Op, user: Op) -> Value | None:
     point = insertion_point(empty, user, [memref])
     if point is None or insertion.attr("restrict") is None:
         return None
-    first = _position(point)
-    if any(first <= _position(other) < insertion.start for other, _ in memref.uses):
+    first = position(point)
+    if any(first <= position(other) < insertion.start for other, _ in memref.uses):
         return None
     insertion.set_attr("restrict", None)
     attrs = {"restrict": UNIT, "writable": UNIT}
     builder = Builder(point.block, point, empty)
     return builder.value("bufferization.to_tensor", (memref,), source.type, attrs)
-
-
-def insertion_point(empty: Op, user: Op, needed: Sequence[Value]) -> Op | None:
-    """An op before which all of `needed` exist and whose place `user` can see, if there is one.
-
-    That is the empty op if possible. The ops must have been analysed, or added since.
-    """
-    after = [value.op.next if value.op else value.block.first for value in needed]
-    for point in (empty, *after):
-        if point and _sees(user, point.block, point.previous):
-            if all(_sees(point, value.block, value.op) for value in needed):
-                return point
-    return None
-
-
-def _sees(op: Op, block: Block, maker: Op | None) -> bool:
-    """Whether `op` can use what `maker` defines, or else the arguments of `block`."""
-    while op.parent is not None and op.parent.region is not block.region:
-        op = op.parent.owner
-    if op.parent is None:
-        return not block.region  # It comes from outside the root.
-    if op.parent is not block:
-        return block is block.region[0]
-    if maker is None or maker is op or _position(maker) != _position(op):
-        return maker is None or _position(maker) < _position(op)
-    if op.end or maker.end:
-        return bool(op.end)
-    while maker is not None and maker is not op and not maker.end:
-        maker = maker.next
-    return maker is op
-
-
-def _position(op: Op) -> int:
-    """The analysis has numbered the ops. A newer one has no `end`, and counts as the next."""
-    newer = []
-    while not op.start and op.next is not None:
-        newer.append(op)
-        op = op.next
-    for other in newer:
-        other.start = op.start
-    return op.start

@@ -1,4 +1,4 @@
-"""Lets Python code run some of the ops of a transform script, while MLIR's interpreter runs the rest.
+"""Lets Python run some ops of a transform script, while MLIR's interpreter runs the rest.
 
 Such an op is swapped for a call of a sequence that marks the op's targets, emits a remark, and
 fails if a target is then marked as failed. The remark's handler is the Python code. The call
@@ -115,8 +115,8 @@ def _sequence(op: Any, name: str, effect: Effect, original: Any) -> str:
         f"%op = transform.param.constant {original} -> !transform.any_param",
         f'{_REMARK} %op, "{_RUN}" : !transform.any_param',
         f"transform.foreach %targets : {handle} {{ ^bb0(%one: {handle}):",
-        f"%bad = transform.structured.match attributes {{{_FAILED}}} in %one : ({handle}) -> {_ANY}",
-        f"transform.match.operation_empty %bad : {_ANY} {op.location}",
+        f"%f = transform.structured.match attributes {{{_FAILED}}} in %one : ({handle}) -> {_ANY}",
+        f"transform.match.operation_empty %f : {_ANY} {op.location}",
         "}",
     ]
     if effect is Effect.RENEWS:

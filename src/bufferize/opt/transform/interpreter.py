@@ -58,7 +58,7 @@ def _preload(step: Step, root: Any, runner: Runner) -> None:
     paths = read_settings(step.options, [_PATHS], step.name).get(_PATHS.keyword, ())
     assert isinstance(paths, tuple)
     with tempfile.TemporaryDirectory() as folder:
-        for number, path in enumerate(file for path in paths for file in _library_files(path)):
+        for number, path in enumerate(file for given in paths for file in _library_files(given)):
             library = text.parse(_read(path), path, root.context, path)
             detours.install(library.operation, ops.OPS, ops.effect_of)
             with open(os.path.join(folder, f"{number}.mlir"), "wb") as file:

@@ -1,0 +1,129 @@
+"""One run of `bufferize-opt`: read, run the passes on each part of the input, and write."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import bufferize
+from bufferize.cli import files, process, progress, reading
+from bufferize.cli.opt_flags import FLAGS, CommandLine, help_text
+from bufferize.cli.opt_instruments import Instruments
+from bufferize.hosts.mlir import host, passes, text
+from bufferize.ir.errors import BufferizeError, Location, Message
+from bufferize.opt.environment import Environment
+from bufferize.opt.options import UsageError
+from bufferize.opt.pipeline import ANY
+from bufferize.opt.runner import Runner, resolve
+from bufferize.plugins import load_models
+
+_MODULE = "builtin.module"
+_BAD_USAGE = 2
+
+
+class _Session:
+    def __init__(self, command: CommandLine) -> None:
+        self.command = command
+        self.name = files.display_name(command.input)
+        self.context = self._new_context()
+        root = command.anchor or _MODULE
+        self.steps = resolve(command.steps, root, self.context, command.anchor is None, FLAGS)
+        if root not in (_MODULE, ANY) and not command["no-implicit-module"]:
+            raise UsageError(f"the pipeline is for {root}; write {_MODULE}({root}(...))")
+        self.models = load_models(command["models"])
+        self.instruments = Instruments(command)
+        self.failed = False
+
+    def _new_context(self) -> Any:
+        return text.new_context(self.command["mlir"], self.command["allow-unregistered-dialect"])
+
+    def run(self) -> None:
+        command = self.command
+        if command["dump-pass-pipeline"]:
+            process.say(f"{command.anchor or _MODULE}({','.join(map(str, self.steps))})")
+        data = files.read(command.input)
+        if command["split-input-file"]:
+            outputs = [self._process(part, None) for part in self._parts(data)]
+        else:
+            outputs = [self._process(data, command.input)]
+        # The parts that worked are shown, but a file is written whole or not at all.
+        if not self.failed or command["o"] == files.STANDARD:
+            marker = command["output-split-marker"] + "\n"
+            files.write(command["o"], marker.encode(errors="replace").join(outputs))
+        self.instruments.report()
+
+    def _parts(self, data: bytes) -> Iterator[bytes]:
+        """Each starts with empty lines in place of those before it, so that places stay true."""
+        marker, lines = self.command["split-input-file"].encode(errors="replace"), 0
+        for part in re.split(re.escape(marker) + rb"(?!-)", data):
+            yield b"\n" * lines + part
+            lines += part.count(b"\n")
+            self.context = self._new_context()  # Names of resources must not meet.
+
+    def _process(self, data: bytes, path: str | None) -> bytes:
+        environment = Environment(self.models)
+        messages, output, failed = environment.messages, b"", False
+        try:
+            output = self._transform(data, path, environment)
+        except BufferizeError as error:
+            messages += error.messages
+            failed = True
+        messages = [self._placed(message) for message in messages]
+        if mode := self.command["verify-diagnostics"]:
+            from bufferize.cli.opt_expected import mismatches
+
+            messages = mismatches(data.decode(errors="replace"), self.name, messages, mode == "all")
+            failed = bool(messages)
+        for message in messages:
+            if message.severity != "note" or not self.command["mlir-disable-diagnostic-notes"]:
+                process.say(message)
+        self.failed |= failed
+        return output
+
+    def _placed(self, message: Message) -> Message:
+        """Text that was not parsed from a file has the name `-`."""
+        place = message.location
+        if place is None or place.file != files.STANDARD:
+            return message
+        return message._replace(location=place._replace(file=self.name))
+
+    def _transform(self, data: bytes, path: str | None, environment: Environment) -> bytes:
+        command, instruments = self.command, self.instruments
+        with instruments.timing("Parser"):
+            module = reading.parse(data, self.name, self.context, path)
+        root = self._only_op(module) if command["no-implicit-module"] else module.operation
+        with progress.showing("bufferize-opt") as begin:
+            begin("running the passes")
+            instruments.run(Runner(environment, command["verify-each"]), self.steps, root)
+        if not command["verify-each"]:
+            host.verify(root, "drop --verify-each=false to find the pass that broke it")
+        with instruments.timing("Output"):
+            output = text.serialise(root, bytecode=command["emit-bytecode"], **command.printing)
+        return output if command["emit-bytecode"] else output + b"\n"
+
+    def _only_op(self, module: Any) -> Any:
+        root = module.operation
+        ops = [root] if passes.is_written(root) else list(passes.children(root))
+        if len(ops) != 1 or self.command.anchor not in (None, ANY, ops[0].name):
+            wanted = self.command.anchor or "op"
+            problem = f"the input is not one {wanted}; drop --no-implicit-module"
+            raise BufferizeError(problem, Location(self.name))
+        return ops[0]
+
+
+def run(words: list[str]) -> int:
+    """The command, given its arguments. Returns its exit status."""
+    try:
+        command = CommandLine(words)
+        if command["help"] or command["version"]:
+            print(help_text() if command["help"] else f"bufferize-opt {bufferize.__version__}")
+            return 0
+        if command["models"]:
+            process.allow_numpy()
+        session = _Session(command)
+    except UsageError as error:
+        process.say(f"bufferize-opt: error: {error.messages[0].text}")
+        return _BAD_USAGE
+    session.run()
+    return int(session.failed)
