@@ -66,11 +66,15 @@ class Builder:
         """A constant, made once per block."""
         block = self.block
         known = block.constants.get((number, type_))
-        if known is None or known.op is None or known.op.parent is not block:
+        op = None if known is None else known.op
+        if known is None or op is None or op.parent is not block:
             value = bool(number) if type_ == I1 else Integer(number, type_)
             top = Builder(block, block.first, self.anchor)
             known = top.value("arith.constant", (), type_, {"value": value})
             block.constants[number, type_] = known
+        else:  # Other ops may have come above it, and this builder too.
+            self.before = op.next if self.before is op else self.before
+            block.insert(op, block.first)
         return known
 
     def index(self, extent: Extent) -> Value:

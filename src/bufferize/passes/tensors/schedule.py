@@ -50,7 +50,6 @@ def _schedule(block: Block, survey: Survey) -> bool:
         return False
     for task in order:
         block.insert(task.op, None)
-    block.constants.clear()  # They may no longer be at the top.
     return True
 
 

@@ -74,6 +74,8 @@ class _Targets:
         if use.part is not None:
             offsets, sizes, steps = use.part.statics()
             type_ = layouts.sliced(type_, offsets, sizes, steps, source.shape)
+        elif source.type != use.value.type:
+            return
         is_built = False
         for cut in self._cuts(source, op, type_):
             if is_built := self._insert_at(cut, use):
