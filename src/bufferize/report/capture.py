@@ -11,7 +11,7 @@ from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Exit
 from bufferize.ops.memref import BufferOp, BufferView, Free
-from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.reasons import Reason
 from bufferize.passes.explain import Explainer
 from bufferize.passes.pipeline import Job
 from bufferize.report.figures import Figures, total
@@ -106,25 +106,26 @@ class _Capture:
         last: int,
         offset: int | None = None,
     ) -> Buffer:
-        user = (None if maker in self._graph.callee else self._first_user(value)) or maker
-        is_copy = type(user.note) is Reason and user.note.cause is not Cause.INSERTION
+        use = None if maker in self._graph.callee else self._first_use(value)
+        user, position = use or (maker, 0)
+        is_copy = type(user.note) is Reason and position > 0
         size = size if instances == 1 else size.times(Figure(instances))
         type_, locations = self._spell(value.type), self._explainer.locations(user)
         return Buffer(type_, size, first, last, user.name, locations, is_copy, offset)
 
-    def _first_user(self, buffer: Value) -> Op | None:
+    def _first_use(self, buffer: Value) -> tuple[Op, int] | None:
         """It tells more than the allocation or its fill, which exporters share between layers."""
         pending, fill = [iter(buffer.uses)], None
         while pending:
-            user = next(pending[-1], (None,))[0]
-            if user is None:
+            use = next(pending[-1], None)
+            if use is None:
                 pending.pop()
                 continue
-            model = self._job.models.unrestricted(user)
+            model = self._job.models.unrestricted(use[0])
             if isinstance(model, BufferView):
-                pending.append(iter(user.result.uses))
-            elif user.name == "linalg.fill":
-                fill = fill or user
+                pending.append(iter(use[0].result.uses))
+            elif use[0].name == "linalg.fill":
+                fill = fill or use
             elif not isinstance(model, (BufferOp, Free, Exit)):
-                return user
+                return use
         return fill

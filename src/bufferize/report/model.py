@@ -71,6 +71,7 @@ class Buffer(NamedTuple):
     locations: tuple[Location, ...]
     """Of that op: the most specific first, then its callers."""
     is_copy: bool
+    """Whether that op is a copy into it."""
     offset: int | None = None
     """Its place in its arena."""
 
