@@ -161,7 +161,7 @@ RECURSIVE = main("""
 def test_recursion_stays_on_the_heap_and_says_so():
     expected = reverse(X) + 2 * reverse(X, 2)
     assert execute(RECURSIVE, X, 2, arena=True)[0].tolist() == expected.tolist()
-    assert "its function is recursive" in warnings_of(RECURSIVE)
+    assert "because it is recursive" in warnings_of(RECURSIVE)
 
 
 DYNAMIC = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {

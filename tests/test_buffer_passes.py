@@ -138,6 +138,20 @@ def test_an_allocation_moves_to_the_dominator_of_its_aliases():
     assert [run_freed(module, 7, c).returned for c in (True, False)] == [[7], [1]]
 
 
+def test_a_result_is_not_hoisted_once_frees_are_placed():
+    body = """
+      %a = memref.alloc() : !m
+      memref.store %n, %a[] : !m
+      %r = scf.if %c -> !m { scf.yield %a : !m } else {
+        %b = memref.alloc() : !m
+        memref.store %c1, %b[] : !m
+        scf.yield %b : !m
+      }
+      return %r : !m"""
+    module = after(main(body, "!m"), deallocate, hoist_buffers)
+    assert measure(module, 7, True).returned == [7]
+
+
 def test_an_allocation_stays_in_a_cycle_of_blocks():
     program = main("""
       %first = memref.alloc() : !m

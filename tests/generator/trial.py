@@ -59,6 +59,11 @@ class Reference(Options):
 OPTIONS = [
     *[Options("preserve"), Options("update"), Options("donate")] * 3,
     Reference("preserve"),
+    Options("preserve", {"out_params": True}),
+    Options("update", {"out_params": True}),
+    Options("preserve", {"arena": True}),
+    Options("donate", {"arena": True, "out_params": True}),
+    Options("update", {"arena": True, "arena_bound": 64}),
 ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
@@ -31,16 +32,15 @@ def enforce(job: Job, graph: CallGraph) -> None:
         demanding = [x for x in graph.functions if x.attr(demand) not in (None, False)]
         cleared: set[Op] = set()
         for function in demanding:
-            found = _find(function, graph, cleared, lambda op: breaks(op, graph, job.models))  # noqa: B023
-            if found:
+            if found := _find(function, graph, cleared, partial(breaks, graph, job.models)):
                 raise _refusal(function, demand, found, job.models)
 
 
-def _copies(op: Op, graph: CallGraph, models: Models) -> bool:
+def _copies(graph: CallGraph, models: Models, op: Op) -> bool:
     return type(op.note) is Reason
 
 
-def _allocates(op: Op, graph: CallGraph, models: Models) -> bool:
+def _allocates(graph: CallGraph, models: Models, op: Op) -> bool:
     model = models.unrestricted(op)
     if isinstance(model, Call):
         callee = graph.callee.get(op)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from bisect import bisect_left
 
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ops.control import Branching
+from bufferize.ops.control import OWNED, Branching
+from bufferize.ops.memref import Free
 from bufferize.ops.registry import Models
 from bufferize.passes.reach import Reach, reaches
 
@@ -53,8 +54,11 @@ def _hoist_to_dominators(reach: Reach) -> None:
     homes = {base: tree.number[base.block] for base in (*reach.sources, *reach.allocations)}
     first, last = reach.lowest(homes), reach.highest(homes)
     movable: dict[Block, list[Value]] = {}
+    # Once frees are placed, nothing would free a result on the paths that do not return it.
+    must_not_return = _has_its_frees(reach)
     for buffer in filter(reach.is_ours, reach.allocations):
-        movable.setdefault(buffer.block, []).append(buffer)
+        if not must_not_return or reach.outermost[buffer] >= 0:
+            movable.setdefault(buffer.block, []).append(buffer)
     path: list[Block] = []
     depths: dict[Block, int] = {}
     ceilings: dict[Block, int] = {}
@@ -73,6 +77,11 @@ def _hoist_to_dominators(reach: Reach) -> None:
             if level < depth:
                 target, below = path[level], path[level + 1]
                 target.insert(op, target.last if below.region is target.region else below.owner)
+
+
+def _has_its_frees(reach: Reach) -> bool:
+    is_marked = any(OWNED in attrs for attrs in reach.function.attr("res_attrs") or ())
+    return is_marked or any(isinstance(reach.models.unrestricted(op), Free) for op in reach.ops)
 
 
 def _may_leave(block: Block, reach: Reach) -> bool:

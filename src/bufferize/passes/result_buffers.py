@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -79,17 +80,23 @@ class ResultBuffers:
     def _exclusive(self, buffers: list[Value]) -> list[Value]:
         """Some of them, such that a call makes at most one, once."""
         holders: dict[Block, Op] = {}
-        rivals: set[Block] = set()
+        earlier: set[Block] = set()
+        later: set[Block] = set()
         chosen = []
         for buffer in buffers:
             path = self._way_in(buffer)
-            if path and all(x.block not in rivals and holders.get(x.block, x) is x for x in path):
+            is_on_a_way = any(op.block in earlier or op.block in later for op in path)
+            if path and not is_on_a_way and all(holders.get(op.block, op) is op for op in path):
                 chosen.append(buffer)
                 for op in path:
-                    if op.block not in holders and len(op.block.region) > 1:
-                        rivals |= _before_and_after(op.block)
                     holders[op.block] = op
+                    _extend(earlier, op.block, self._predecessors.__getitem__)
+                    _extend(later, op.block, order.successors)
         return chosen
+
+    @cached_property
+    def _predecessors(self) -> dict[Block, list[Block]]:
+        return order.predecessors(self.reach.tree.blocks)
 
     def _way_in(self, buffer: Value) -> list[Op]:
         """Its op and the ops around that, or nothing if it may run more than once."""
@@ -140,10 +147,14 @@ class ResultBuffers:
             buffer.op.erase()
 
 
-def _before_and_after(block: Block) -> set[Block]:
-    predecessors = order.predecessors(block.region)
-    earlier = order.post_order([block], predecessors.__getitem__)
-    return {*earlier, *order.post_order([block], order.successors)} - {block}
+def _extend(seen: set[Block], start: Block, neighbours: Callable[[Block], Iterable[Block]]) -> None:
+    """Add the blocks that lie beyond `start`."""
+    pending = list(neighbours(start))
+    while pending:
+        block = pending.pop()
+        if block not in seen:
+            seen.add(block)
+            pending += neighbours(block)
 
 
 def _copy_out(end: Op, result: Value, out: Value, may_be_there: bool) -> None:

@@ -65,9 +65,9 @@ def plan(job: Job, limit: int | None = None, bound: int | None = None) -> list[A
                 planner.copy_borrowed_results()
             entries[function] = _plan_entry(function, planner.slots(), limit)
         elif function in program.graph.address_taken:
-            planner.leave_on_heap(planner.heap_buffers(), "its function's address is taken")
+            planner.give_up("its address is taken")
         elif function in program.recursive:
-            planner.leave_on_heap(planner.heap_buffers(), "its function is recursive")
+            planner.give_up("it is recursive")
         elif program.graph.callers[function]:
             planner.ask_callers()
     return [one for plans in entries.values() for one in plans]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from bufferize.analysis.program import WRITABLE
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import element_bytes, is_static
+from bufferize.ir.types import MemRef, element_bytes, is_static
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Function
 from bufferize.ops.reasons import Cause, Reason
@@ -45,7 +45,15 @@ class FunctionPlanner:
         self._reach = Reach(self._function, self._program)
         self._homes = parallel.homes(self._reach)
 
-    def leave_on_heap(self, buffers: list[Value], why: str) -> None:
+    def give_up(self, why: str) -> None:
+        """Its results count too, since deallocation may have to copy them."""
+        function = self._function
+        results = Function.signature(function).results
+        if self._heap_buffers() or any(isinstance(type_, MemRef) for type_ in results):
+            text = f"@{function.attr('sym_name')} uses the heap, not the arena, because {why}"
+            self._job.state.warnings.append(Message("warning", function.location, text))
+
+    def _leave_on_heap(self, buffers: list[Value], why: str) -> None:
         """With one warning."""
         if buffers and buffers[0].op is not None:
             what = "this buffer stays"
@@ -55,7 +63,7 @@ class FunctionPlanner:
             self._job.state.warnings.append(Message("warning", buffers[0].op.location, text))
             self._on_heap.update(buffers)
 
-    def heap_buffers(self) -> list[Value]:
+    def _heap_buffers(self) -> list[Value]:
         allocations = self._reach.allocations
         return [x for x, model in allocations.items() if model.on_heap and x not in self._on_heap]
 
@@ -103,7 +111,7 @@ class FunctionPlanner:
         """Set aside what cannot be planned, and give all else a static size and no free."""
         obstacles: dict[str, list[Value]] = {}
         changed = False
-        for buffer in self.heap_buffers():
+        for buffer in self._heap_buffers():
             if why := self._obstacle(buffer):
                 obstacles.setdefault(why, []).append(buffer)
                 continue
@@ -114,20 +122,20 @@ class FunctionPlanner:
                 reserve_largest(buffer.op, self._bound)
                 changed = True
         for why, buffers in obstacles.items():
-            self.leave_on_heap(buffers, why)
+            self._leave_on_heap(buffers, why)
         if changed:
             self._look_again()
 
     def _settle_loops(self) -> None:
         turns, tangled, changed = Turns(self._reach), [], False
-        for buffer in self.heap_buffers():
+        for buffer in self._heap_buffers():
             holders = turns.holders(buffer) if buffer.op and size_of(buffer.op) else []
             if holders is None:
                 tangled.append(buffer)
             elif holders and buffer.op:
                 turns.take_turns(buffer.op, holders)
                 changed = True
-        self.leave_on_heap(tangled, "a loop hands it on in too many ways, or inside a tensor")
+        self._leave_on_heap(tangled, "a loop hands it on in too many ways, or inside a tensor")
         if changed:
             self._look_again()
 
@@ -137,7 +145,7 @@ class FunctionPlanner:
         if self._reach.sources:
             self._settle_loops()
         at_home: dict[Op | None, list[Slot]] = {}
-        for slot in slots_of(self.heap_buffers(), self._reach):
+        for slot in slots_of(self._heap_buffers(), self._reach):
             at_home.setdefault(self._homes[slot.allocations[0].block], []).append(slot)
         for loop in reversed(self._reach.ops):
             for space, slots in by_space(at_home[loop]).items() if loop in at_home else ():
@@ -158,7 +166,7 @@ class FunctionPlanner:
             frames += [Frame([slot], slot.space) for slot in lasting]
         else:
             buffers = [op.result for slot in lasting for op in slot.allocations]
-            self.leave_on_heap(buffers, "a result may be any of too many buffers")
+            self._leave_on_heap(buffers, "a result may be any of too many buffers")
         for frame in frames:
             frame.storage.type = bytes_type(round_up(frame.size, frame.alignment), frame.space)
         add_arguments(self._function, [(frame.storage, {}) for frame in frames])

@@ -42,7 +42,8 @@ def _axes(loop: Op, reach: Reach) -> list[range]:
 
 def share_out(loop: Op, frame: Value, alignment: int, reach: Reach) -> Op:
     """Define `frame` as each iteration's part of an allocation, which is returned."""
-    at = Builder(loop.body, loop.body.first, loop)
+    # Behind the constants, which a builder may use again.
+    at = Builder(loop.body, next(x for x in loop.body.ops if x.name != "arith.constant"), loop)
     offset: Extent = 0
     stride = round_up(frame.shape[0] or 0, alignment)
     for index, axis in zip(loop.body.args, _axes(loop, reach)):
