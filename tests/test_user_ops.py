@@ -236,7 +236,7 @@ def returning(type_):
 
 ONE_OP = """
 func.func @main(%f: f32, %x: tensor<2xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
-  %0 = "my.op"(%f, %x, %y) : (f32, tensor<2xf32>, tensor<?xf32>) -> tensor<?xf32> loc("model.py":7:1)
+  %0 = "my.op"(%f, %x, %y) <{operandSegmentSizes = array<i32: 1, 2>}> : (f32, tensor<2xf32>, tensor<?xf32>) -> tensor<?xf32> loc("model.py":7:1)
   return %0 : tensor<?xf32>
 }"""
 
@@ -249,6 +249,7 @@ func.func @main(%f: f32, %x: tensor<2xf32>, %y: tensor<?xf32>) -> tensor<?xf32> 
         (DestinationStyle([1]), "operand 1 is tensor<2xf32>, its result tensor<?xf32>"),
         (DestinationStyle([1, 2]), "2 destinations for 1"),
         (DestinationStyle(overwrites=[1]), "operand 1, which is no destination"),
+        (Allocating(), "4 operands, but operandSegmentSizes is still [1, 2]"),
         (Reader(), "it returns a tensor"),
         (Allocating(lambda op, _: []), "`sizes` gave 0 for 1"),
         (View(lambda op, source, _: source, 1), "gave it memref<2xf32>"),

@@ -94,6 +94,19 @@ def test_named_ops_in_xdsls_own_syntax_read_their_destinations():
     assert [x.tolist() for x in results] == [product.tolist(), (product + product.T).tolist()]
 
 
+def test_pooling_reads_its_destination_though_xdsls_body_for_it_does_not():
+    type_ = "tensor<1x1x1x1xf32>"
+    module = xdsl_support.parse(f"""
+    func.func @main(%x: {type_}, %w: tensor<1x1xf32>, %init: {type_}) -> {type_} {{
+      %0 = linalg.pooling_nchw_max {{dilations = dense<1> : tensor<2xi64>, strides = dense<1> : tensor<2xi64>}}
+        ins(%x, %w : {type_}, tensor<1x1xf32>) outs(%init : {type_}) -> {type_}
+      func.return %0 : {type_}
+    }}""")
+    bufferize.run(module)
+    one = np.ones((1, 1, 1, 1), np.float32)
+    assert support.execute_buffers(str(module), one, one[0, 0], 5 * one)[0].item() == 5
+
+
 @irdl_op_definition
 class ScaleOp(IRDLOperation):
     name = "toy.scale"

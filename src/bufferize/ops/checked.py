@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from bufferize.ir.attributes import Record
+from bufferize.ir.attributes import Ints, Record
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
@@ -17,6 +17,7 @@ from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_te
 from bufferize.ops.rewriter import Rewriter
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SEGMENTS = "operandSegmentSizes"
 _TYPES = (Scalar, Tensor, MemRef, FunctionType)
 
 
@@ -197,6 +198,12 @@ def _type_problems(op: Op) -> Iterator[str]:
 
 
 def _attribute_problems(op: Op) -> Iterator[str]:
+    counts = op.attr(_SEGMENTS)
+    if isinstance(counts, Ints) and sum(counts.values) != len(op.operands):
+        yield (
+            f"it gives '{op.name}' {len(op.operands)} operands, but {_SEGMENTS} is still"
+            f" {list(counts.values)}; set that to `segments(...)` in a rewrite"
+        )
     for name, value in op.attrs.items():
         if value is None:
             continue

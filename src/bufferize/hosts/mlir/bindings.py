@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,7 @@ from bufferize.hosts import MAX_LOCATIONS
 from bufferize.ir.errors import BufferizeError, Location, Message
 
 DEFAULT_PACKAGE = "mlir"
+_ESCAPE = re.compile(rb"\\(\\|..)")
 
 
 def package_of(host_object: object) -> str:
@@ -42,7 +44,7 @@ def source_locations(location: Any) -> list[Location]:
             break
         current = pending.pop()
         if _is_a(current, "file", "FileLineColLoc"):
-            found.append(Location(current.filename, current.start_line, current.start_col))
+            found.append(Location(_file_name(current), current.start_line, current.start_col))
         elif _is_a(current, "name", "NameLoc"):
             pending.append(current.child_loc)
         elif _is_a(current, "callsite", "CallSiteLoc"):
@@ -50,6 +52,19 @@ def source_locations(location: Any) -> list[Location]:
         elif _is_a(current, "fused", "FusedLoc"):
             pending += list(current.locations)[::-1]
     return found
+
+
+def _file_name(location: Any) -> str:
+    """The bindings abort on a name that is not UTF-8, but the printer escapes its bytes."""
+    text = str(location)
+    name = text[text.index('"') + 1 : text.rindex('"')]
+    if "\\" not in name:
+        return name
+    return _ESCAPE.sub(_unescaped, name.encode()).decode(errors="replace")
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return escape[1] if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
 
 
 def _is_a(location: Any, kind: str, class_name: str) -> bool:
