@@ -74,6 +74,23 @@ def test_a_loop_may_keep_many_instances_of_one_buffer():
     assert stats.peak_bytes.caveats <= {Caveat.PATHS}
 
 
+def test_a_result_that_is_a_view_keeps_its_whole_buffer():
+    program = """
+    func.func private @part(%x: f32) -> tensor<1xf32> {
+      %all = tensor.from_elements %x, %x, %x, %x : tensor<4xf32>
+      %one = tensor.extract_slice %all[1] [1] [1] : tensor<4xf32> to tensor<1xf32>
+      return %one : tensor<1xf32>
+    }
+    func.func @main(%x: f32, %i: index) -> (f32, f32) {
+      %a = func.call @part(%x) : (f32) -> tensor<1xf32>
+      %b = func.call @part(%x) : (f32) -> tensor<1xf32>
+      %y = tensor.extract %a[%i] : tensor<1xf32>
+      %z = tensor.extract %b[%i] : tensor<1xf32>
+      return %y, %z : f32, f32
+    }"""
+    assert assert_honest(program, [[1, 0]]).peak_bytes == Figure(32)
+
+
 def repeated(bound):
     """@main calls @step in a loop, and after that makes one larger copy."""
     return f"""
@@ -155,6 +172,11 @@ def test_locations_lead_to_the_users_python_line(tmp_path):
     assert text.startswith(f"{script}:2:0: remark: ")
     assert "2 |     t[1] = x  # \\x1b[2J\n" in text
     assert f"in torch/nn.py:9:0, from {script}:2:0" in text
+
+
+def test_a_file_name_need_not_be_utf8():
+    (copy,) = report_of(located('"\\FF.py":1:1')).copies
+    assert copy.locations == (Location("\ufffd.py", 1, 1),)
 
 
 def test_only_source_files_are_quoted(tmp_path):

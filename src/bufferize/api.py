@@ -55,7 +55,8 @@ def _options(args: str, allow_unknown_ops: bool) -> Options:
     )
 
 
-def _models(given: GivenModels) -> Models:
+def known_models(given: GivenModels) -> Models:
+    """The built-in models, the installed ones, and the given ones."""
     if given is None or isinstance(given, Mapping):
         return Models(load_models((), given))
     return Models(load_models([given] if isinstance(given, str | os.PathLike) else given))
@@ -86,7 +87,7 @@ def run(
     verified: the caller vouches that the module is valid, which saves verifying it again.
     on_stage: is told what the run is about to do, in a few words.
     """
-    options, known = _options(args, allow_unknown_ops), _models(models)
+    options, known = _options(args, allow_unknown_ops), known_models(models)
     on_stage("lifting")
     with editing(module, verified) as root:
         job = Job(root, known, options)
@@ -114,6 +115,6 @@ def make_reference(
     module: Any, *, models: GivenModels = None, allow_unknown_ops: bool = False
 ) -> None:
     """Bufferize a module in place, in the plainest way: every tensor gets a buffer of its own."""
-    known = _models(models)
+    known = known_models(models)
     with editing(module) as root:
         Job(root, known, _options(Args.PRESERVE, allow_unknown_ops)).run_reference()

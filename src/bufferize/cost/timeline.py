@@ -64,8 +64,11 @@ class Timeline:
         self._sources: dict[Value, list[Value]] = {}
         self._ends: list[tuple[int, Value]] = []
         self._cycles: list[tuple[int, int, list[Value]]] = []
+        self._returned: list[tuple[int, Value]] = []
         self._scan_regions(function, 1)
         self._extend_wanderers()
+        self.result_bytes = self._measure_results()
+        """By position, the most that a result keeps allocated: it may be a view of more."""
         spans = [(x.first, x.last, x.size * x.instances) for x in self.buffers.values()]
         spans += [(op.start, op.start, callee.peak) for op, callee, _ in self.calls]
         self.live = live_bytes(self.steps + 1, spans)
@@ -139,6 +142,8 @@ class Timeline:
             self._scan_call(op, runs)
         else:
             op.start = self._step()
+            if isinstance(model, Return):
+                self._returned += enumerate(map(self.base, op.operands))
             for base in map(self.base, op.operands):
                 self._ends.append((op.start if isinstance(model, Free) else -1, base))
                 if base in self.buffers and isinstance(model, Free):
@@ -148,14 +153,17 @@ class Timeline:
 
     def _scan_call(self, op: Op, runs: int | None) -> None:
         op.start, callee = self._step(), self._timelines.graph.callee.get(op)
+        sizes = {}
         if callee in self._timelines.of:
             self.calls.append((op, self._timelines.of[callee], runs))
+            sizes = self._timelines.of[callee].result_bytes
         marks = Function.annotations(callee, "res_attrs", len(op.results)) if callee else []
         for position, result in enumerate(op.results):
             if type(result.type) is MemRef:
                 owned = marks[position].get(OWNED) if marks else True
                 if owned is not False:
-                    self.buffers[result] = Buffer(op, result, self._step(), runs)
+                    self.buffers[result] = buffer = Buffer(op, result, self._step(), runs)
+                    buffer.size = sizes.get(position) or buffer.size
                 if owned is not True:
                     self._flow(
                         [*op.operands, *op.results], [result] * (len(op.operands) + position)
@@ -177,6 +185,14 @@ class Timeline:
                 buffer.last = self.steps
         for first, last, args in self._cycles:
             self._carry(first, last, [arg for arg in args if type(arg.type) is MemRef])
+
+    def _measure_results(self) -> dict[int, int]:
+        merged = max([x.size for x in self.buffers.values() if x.merges], default=0)
+        sizes: dict[int, int] = {}
+        for position, base in self._returned:
+            size = self.buffers[base].size if base in self.buffers else 0
+            sizes[position] = max(sizes.get(position, 0), size, merged * (base in self._sources))
+        return sizes
 
     def _carry(self, first: int, last: int, args: list[Value]) -> None:
         """Each argument of a loop may hold one more instance of a buffer that the loop makes."""

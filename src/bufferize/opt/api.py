@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bufferize.api import GivenModels, _models, editing
+from bufferize.api import GivenModels, editing, known_models
 from bufferize.hosts.mlir import host, passes
 from bufferize.ir.errors import Message
 from bufferize.ops.options import Options
@@ -81,7 +81,7 @@ def add_passes(
 
 def _environment(models: GivenModels, hooks: Options | None) -> Environment:
     environment = Environment(hooks=hooks)
-    environment.models = _models(models)
+    environment.models = known_models(models)
     return environment
 
 

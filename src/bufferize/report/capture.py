@@ -73,7 +73,7 @@ class _Capture:
         function, figures = timeline.function, self._figures
         name, is_entry = function.attr("sym_name"), not self._graph.is_internal(function)
         buffers = [
-            self._buffer(x.op, x.value, figures.size(x.value.type), x.instances, x.first, x.last)
+            self._buffer(x.op, x.value, figures.held(x), x.first, x.last)
             for x in timeline.buffers.values()
         ]
         calls = [
@@ -91,7 +91,7 @@ class _Capture:
         # Allocations of which only one is made share their storage: the largest stands for all.
         slots = {(x.first, x.last, x.offset): x for x in sorted(plan.buffers, key=lambda x: x.size)}
         buffers = [
-            self._buffer(x.op, x.op.result, Figure(x.size), 1, x.first, x.last, x.offset)
+            self._buffer(x.op, x.op.result, Figure(x.size), x.first, x.last, x.offset)
             for _, x in sorted(slots.items())
         ]
         return Arena(plan.space, plan.size, plan.lower_bound, plan.alignment, tuple(buffers))
@@ -101,7 +101,6 @@ class _Capture:
         maker: Op,
         value: Value,
         size: Figure,
-        instances: int,
         first: int,
         last: int,
         offset: int | None = None,
@@ -109,7 +108,6 @@ class _Capture:
         use = None if maker in self._graph.callee else self._first_use(value)
         user, position = use or (maker, 0)
         is_copy = type(user.note) is Reason and position > 0
-        size = size if instances == 1 else size.times(Figure(instances))
         type_, locations = self._spell(value.type), self._explainer.locations(user)
         return Buffer(type_, size, first, last, user.name, locations, is_copy, offset)
 

@@ -42,6 +42,9 @@ class Figures:
             self._sizes[type_] = Figure(estimated_bytes(type_), _NONE if is_known else _SIZES)
         return self._sizes[type_]
 
+    def held(self, buffer: Buffer) -> Figure:
+        return Figure(buffer.size * buffer.instances, self.size(buffer.value.type).caveats)
+
     def copied(self, copy: Op) -> Figure:
         """Either side may know the size."""
         source, target = self.size(copy.operands[0].type), self.size(copy.operands[-1].type)
