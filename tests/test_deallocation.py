@@ -80,6 +80,21 @@ CASES = {
         return %x : {B}""",
         lambda p, q, n: 2 if p and n else 1,
     ),
+    "a reduction allocates": (
+        f"""{new("%a", 1)}
+        %r = scf.parallel (%i) = (%c0) to (%n) step (%c1) init (%a_n) -> i32 {{
+          scf.reduce(%a_n : i32) {{
+          ^bb0(%x: i32, %y: i32):
+            {new("%b", 1)}
+            %one = memref.load %b[%c0] : {B}
+            %sum = arith.addi %x, %one : i32
+            scf.reduce.return %sum : i32
+          }}
+        }}
+        memref.store %r, %a[%c0] : {B}
+        return %a : {B}""",
+        lambda p, q, n: 1 + n,
+    ),
     "the program frees one buffer itself": (
         f"""{new("%a", 1)} {new("%b", 2)} {new("%c", 3)}
         memref.dealloc %a : {B}

@@ -158,3 +158,20 @@ def test_a_tensor_like_type_is_copied_only_where_it_is_still_needed():
         '"my.bump"(%0)',
         '%1 = "my.peek"(%arg0)',
     ]
+
+
+def test_a_function_that_only_a_users_op_names_preserves_its_arguments():
+    text = """
+    func.func private @poke(%t: tensor<4xf32>, %i: index, %v: f32) -> tensor<4xf32> {
+      %r = tensor.insert %v into %t[%i] : tensor<4xf32>
+      return %r : tensor<4xf32>
+    }
+    func.func @main(%t: tensor<4xf32>) {
+      "my.differentiate"(%t) {callee = @poke} : (tensor<4xf32>) -> ()
+      return
+    }"""
+    lines = str(support.bufferized(text, models={"my.differentiate": Reader()})).splitlines()
+    callable_ = [line.replace("private @poke", "@poke") for line in lines if "my." not in line]
+    outcome = support.measure("\n".join(callable_), M[0], 1, 9, entry="poke")
+    assert outcome.returned[0].tolist() == [0, 9, 2, 3]
+    assert outcome.arguments[0].tolist() == [0, 1, 2, 3]

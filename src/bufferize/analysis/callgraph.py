@@ -26,6 +26,8 @@ class CallGraph:
         self.callers: dict[Op, list[Op]] = {}
         """For each function, the calls to it."""
         self.address_taken: set[Op] = set()
+        self.mentioned: set[Op] = set()
+        """Named by a user's op, which may call them in any way. Their address is taken too."""
         self.names: set[str] = set()
         """The names of all ops."""
         self._models = models
@@ -34,6 +36,7 @@ class CallGraph:
         for scope in pending:
             self._add_scope(scope, pending)
         self._resolve()
+        self.address_taken |= self.mentioned
 
     def is_function(self, op: Op) -> bool:
         return isinstance(self._models.unrestricted(op), Function)
@@ -60,6 +63,7 @@ class CallGraph:
         samples = {op.name: op for ops in self.ops.values() for op in ops}
         self.names.update(samples)
         kinds = {name for name, op in samples.items() if self._is_call(op)}
+        foreign = {name for name in samples if not self._models.is_built_in(name)} - kinds
         for scope, ops in self.ops.items():
             table = scope.parent if scope in self.callers else next(iter(scope.blocks()), None)
             self.calls[scope] = [op for op in ops if op.name in kinds] if kinds else []
@@ -68,6 +72,9 @@ class CallGraph:
                 if callee is not None:
                     self.callee[call] = callee
                     self.callers[callee].append(call)
+            for op in ops if foreign else ():
+                names = self._models.unrestricted(op).references(op) if op.name in foreign else ()
+                self.mentioned.update(named[table, x] for x in names if (table, x) in named)
             for op in ops if "func.constant" in samples else ():
                 symbol = op.attr("value") if op.name == "func.constant" else None
                 if isinstance(symbol, Symbol) and (table, symbol.name) in named:

@@ -61,7 +61,8 @@ class Analysis:
 
     def _decide(self, scope: Op) -> Decisions:
         options, policy = self.options, self._policy
-        if self.crosses_boundary(scope):
+        is_mentioned = options.whole_job and scope in self.graph.mentioned
+        if self.crosses_boundary(scope) and not is_mentioned:
             modes = argument_modes(scope, options)
             read_only = [k for k, mode in modes.items() if mode is Args.PRESERVE]
         else:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from bufferize.ir.attributes import Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Tensor
@@ -148,6 +149,11 @@ class OpModel:
     def is_read_only(self, op: Op) -> bool:
         """Whether the buffers of its results must not be written."""
         return False
+
+    def references(self, op: Op) -> Sequence[str]:
+        """The functions that it names, if it is no call. Those keep the plainest convention."""
+        symbol = op.attr("callee")
+        return (symbol.name,) if isinstance(symbol, Symbol) else ()
 
     def loads(self, op: Op) -> Hashable | None:
         """The buffer that its result is a view of, if others can reach it: a memref or a name."""

@@ -30,6 +30,7 @@ _DIALECTS = (
 BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
 }
+_BUILT_IN_DIALECTS = {name.partition(".")[0] for name in (*BUILT_IN, *arith.SCALAR_DIALECTS)}
 
 
 class Models:
@@ -63,6 +64,10 @@ class Models:
     def unrestricted(self, op: Op) -> OpModel:
         """The model that the op has even if it is to stay on tensors."""
         return self._by_name.get(op.name) or self._default(op)
+
+    def is_built_in(self, name: str) -> bool:
+        """Whether the op is of a dialect that is known to name no functions."""
+        return name.partition(".")[0] in _BUILT_IN_DIALECTS
 
     def named(self, name: str) -> OpModel:
         """The model that was declared under this name."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir import layouts
-from bufferize.ir.attributes import AffineMap, Ints
+from bufferize.ir.attributes import Ints
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Strided
@@ -29,11 +28,6 @@ def layout(source: Strided, axes: Sequence[int]) -> Strided:
 
 def _view(op: Op, source: Value, rewriter: Rewriter) -> Value:
     source, axes, shape = rewriter.viewable(source), op.ints("axes"), op.result.shape
-    if sorted(axes) == list(range(len(source.shape))):
-        strides = layout(layouts.strided(source.memref), axes)
-        type_ = source.memref._replace(shape=shape, layout=strides)
-        order = {"permutation": AffineMap(len(axes), axes)}
-        return rewriter.value("memref.transpose", (source,), type_, order)
     base, offset, known = rewriter.geometry(source)
     sizes = [rewriter.dim(source, k) if n is None else n for k, n in zip(axes, shape)]
     steps: list[Extent] = [0 if axis == REPEATED else known[axis] for axis in axes]

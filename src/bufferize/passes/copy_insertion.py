@@ -15,10 +15,9 @@ from bufferize.ir.symbols import TABLE_OPS, enclosing_table
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import PART
 from bufferize.ops.options import Options
-from bufferize.ops.reasons import Cause
 from bufferize.ops.registry import Models
 from bufferize.passes.one_shot import restrict
-from bufferize.passes.validate import validate
+from bufferize.passes.validate import broken_promise, validate
 
 ALLOC_TENSOR = "bufferization.alloc_tensor"
 
@@ -58,14 +57,7 @@ def check_promises(analysis: Analysis) -> None:
     for decisions in analysis.decisions.values():
         for access in _accesses(decisions):
             if access.reason is not None and access.use.pinned and access.writes:
-                is_frozen = access.reason.cause is Cause.READ_ONLY
-                why = (
-                    "its destination is not writable" if is_frozen else "cannot avoid RaW conflict"
-                )
-                raise access.op.error(
-                    f"'{access.op.name}' op not bufferizable under the given constraints: {why};"
-                    " give it a destination that is writable and has no later use"
-                )
+                broken_promise(access.op, access.reason, analysis.options)
 
 
 def insert_copies(analysis: Analysis) -> dict[str, int]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Op
+from bufferize.ir.types import Tensor, Type
 from bufferize.ops.model import UNKNOWN_OP, touches_tensors
 from bufferize.ops.options import Options
+from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 
 _LOWER_FIRST = {
@@ -17,15 +19,8 @@ _LOWER_FIRST = {
 }
 
 
-def refuse_sparse(op: Op, values: Iterable[Value]) -> None:
-    for value in values:
-        type_ = value.type
-        if type(type_) is Tensor and type_.encoding is not None:
-            refuse_sparse_type(op, type_)
-
-
-def refuse_sparse_type(op: Op, type_: Tensor) -> None:
-    if str(type_.encoding).startswith("#sparse"):
+def refuse_sparse(op: Op, type_: Type) -> None:
+    if type(type_) is Tensor and str(type_.encoding).startswith("#sparse"):
         raise op.error(
             "sparse tensors are not supported; lower them first with MLIR's sparsifier"
             " (mlir-opt --sparsifier, or --sparsification-and-bufferization)"
@@ -33,13 +28,39 @@ def refuse_sparse_type(op: Op, type_: Tensor) -> None:
 
 
 def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
+    unknown: dict[str, Op] = {}
     for op in ops:
-        refuse_sparse(op, op.results)
+        for value in op.results:
+            if type(value.type) is Tensor and value.type.encoding is not None:
+                refuse_sparse(op, value.type)
         for block in op.blocks() if op.regions else ():
-            refuse_sparse(op, block.args)
+            for arg in block.args:
+                refuse_sparse(op, arg.type)
         is_unknown = models.unrestricted(op) is UNKNOWN_OP and models.of(op) is UNKNOWN_OP
         if is_unknown and not options.allow_unknown_ops and _is_meant(op, models):
-            raise op.error(f"op was not bufferized: {_why_unknown(op, options)}")
+            unknown.setdefault(op.name, op)
+    if unknown:
+        first, *others = unknown.values()
+        notes = [Message("note", op.location, f"'{op.name}' has none either") for op in others]
+        raise first.error(f"op was not bufferized: {_why_unknown(first, options)}", notes)
+
+
+def broken_promise(op: Op, reason: Reason, options: Options) -> list[Message]:
+    """An op cannot work in the buffer that it promises to. That is an error, or these warnings."""
+    if reason.cause is Cause.READ_ONLY:
+        why, site = "its destination is not writable", reason.definition
+    else:
+        why, site = "cannot avoid RaW conflict", reason.read or reason.definition
+    role = "it comes from here" if site is reason.definition else "its old value is read here"
+    notes = [Message("note", site.op.location, role)] if site else []
+    if not options.whole_job:
+        raise op.error(
+            f"'{op.name}' op not bufferizable under the given constraints: {why};"
+            " give it a destination that is writable and has no later use",
+            notes,
+        )
+    text = f"'{op.name}' writes a new buffer instead of its destination: {why}"
+    return [Message("warning", op.location, text), *notes]
 
 
 def _is_meant(op: Op, models: Models) -> bool:

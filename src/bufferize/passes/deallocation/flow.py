@@ -92,6 +92,8 @@ class Flow:
                 scope.unused.update(ending)
                 at = FlagBuilder(block, following, op, self.journal)
                 scope.release(ending + candidates, at)
+        if ops[-1] in makers:
+            self._opaque(ops[-1])
         return scope
 
     def _graph(self, region: list[Block], owned: list[Value], leave: Leave) -> None:

@@ -7,15 +7,15 @@ from bufferize.analysis.records import Access
 from bufferize.ir import order
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
-from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
 from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
-from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.reasons import Cause
 from bufferize.ops.rewriter import Rewriter
 from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
+from bufferize.passes.validate import broken_promise
 
 
 class BodyRewrite:
@@ -113,29 +113,11 @@ class BodyRewrite:
         """A new buffer in place of `buffer`."""
         rewriter, reason = self.rewriter, access.reason
         assert reason is not None
-        if access.use.pinned and access.writes:
-            self._break_promise(access.op, reason)
+        if access.use.pinned and access.writes and not self.decisions.copies_all:
+            rewriter.state.warnings += broken_promise(access.op, reason, rewriter.options)
         if access.needs_contents or self.decisions.copies_all:
             return rewriter.duplicate(buffer, reason)
         return rewriter.allocate_like(buffer)
-
-    def _break_promise(self, op: Op, reason: Reason) -> None:
-        if self.decisions.copies_all:
-            return
-        if reason.cause is Cause.READ_ONLY:
-            why, site = "its destination is not writable", reason.definition
-        else:
-            why, site = "cannot avoid RaW conflict", reason.read or reason.definition
-        role = "it comes from here" if site is reason.definition else "its old value is read here"
-        notes = [Message("note", site.op.location, role)] if site else []
-        if not self.rewriter.options.whole_job:
-            raise op.error(
-                f"'{op.name}' op not bufferizable under the given constraints: {why};"
-                " give it a destination that is writable and has no later use",
-                notes,
-            )
-        text = f"'{op.name}' writes a new buffer instead of its destination: {why}"
-        self.rewriter.state.warnings += [Message("warning", op.location, text), *notes]
 
     # Bridges to the ops that stay on tensors.
 

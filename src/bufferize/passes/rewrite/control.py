@@ -80,6 +80,8 @@ class ControlRewrite:
             if slot not in kept:
                 rewriter.retype(arg, self._meeting_type(arg, init))
                 self._convert_operand(op, slot.init.use.index, arg.memref)
+            else:
+                self.signatures.carried.add(init)
             for hop, position in kept.get(slot, ()):
                 leaving[hop.terminator][position] = slot
                 for value in (hop.args[position], *hop.results[position:][:1]):

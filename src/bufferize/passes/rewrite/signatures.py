@@ -15,7 +15,7 @@ from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.passes.interfaces import uncast
 from bufferize.passes.rewrite.strides import strided_nodes
-from bufferize.passes.validate import refuse_sparse_type
+from bufferize.passes.validate import refuse_sparse
 
 _BUFFER_LAYOUT = "bufferization.buffer_layout"
 _AT_BOUNDARY = Reason.layout("the function's signature asks for another layout or memory space")
@@ -30,6 +30,8 @@ class Signatures:
         self.rewriter = rewriter
         self.options = rewriter.options
         self.types: dict[Op, FunctionType] = {}
+        self.carried: set[Value] = set()
+        """Buffers that loops no longer carry. Upstream infers no result type through those."""
         self._inferred: set[Op] = set()
         """Functions whose results take the types of what they return."""
         self._dropped: dict[Op, set[int]] = {}
@@ -54,7 +56,7 @@ class Signatures:
         if not isinstance(type_, Tensor):
             return type_
         self.rewriter.anchor = function
-        refuse_sparse_type(function, type_)
+        refuse_sparse(function, type_)
         dense = self.rewriter.dense_type(type_)
         if self.options.argument_type:
             return self.options.argument_type(type_, dense.space, function)
@@ -144,8 +146,10 @@ class Signatures:
         if function in self._inferred:
             if self.options.whole_job:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
-            elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
-                type_, buffers = exact.pop(), [uncast(buffer) for buffer in buffers]
+            else:
+                bare = [x if x in self.carried else uncast(x) for x in buffers]
+                if len({buffer.type for buffer in bare}) == 1:
+                    type_, buffers = bare[0].memref, bare
         for end, buffer in zip(self._returns, buffers):
             rewriter.move_before(end)
             end.set_operand(position, rewriter.convert(buffer, type_, _AT_BOUNDARY))

@@ -100,7 +100,8 @@ class Budget:
 
     def _later_pieces(self, insertion: Use, whole: _Storage) -> dict[_Storage, int]:
         """Once the destination exists, the other pieces go into it as soon as they are made."""
-        pieces, value = {}, insertion.targets[0]
+        pieces: dict[_Storage, int] = {}
+        value = insertion.targets[0]
         while len(value.uses) == 1 and len(pieces) < _MAX_PIECES:
             ((user, index),) = value.uses
             use = use_at(self.survey.models, user, index)
