@@ -77,6 +77,20 @@ def test_the_arms_of_a_branch_share_the_storage_of_their_result(n):
     assert assert_plans(main(body), n, X * X if n else reverse(X)) == 64
 
 
+@pytest.mark.parametrize("n", [0, 0b1, 0b100101, 0b11111111])
+def test_a_row_of_branches_takes_turns_in_two_buffers(n):
+    layers = [
+        f"""%bit{k} = arith.constant {1 << k} : index
+        %set{k} = arith.andi %n, %bit{k} : index
+        %on{k} = arith.cmpi ne, %set{k}, %c0 : index
+        %x{k + 1} = scf.if %on{k} -> !t {{ %new = reverse(%x{k})  scf.yield %new : !t }}
+                    else {{ scf.yield %x{k} : !t }}"""
+        for k in range(8)
+    ]
+    body = "\n".join(["%x0 = reverse(%x)", *layers, "return %x8 : !t"])
+    assert assert_plans(main(body), n, reverse(X, 1 + n.bit_count())) == 128
+
+
 @pytest.mark.parametrize("n", range(5))
 def test_a_loop_hands_on_what_a_callee_makes(n):
     body = """

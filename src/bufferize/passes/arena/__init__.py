@@ -7,6 +7,7 @@ Callees come first: what one needs becomes an allocation at each call, for the c
     bounds      dynamic sizes
     turns       buffers that a loop hands on
     slots       when each buffer needs its storage
+    pools       buffers that many branches choose from
     parallel    a part for each iteration
     frames      from slots to views
     planner     offsets for `requests`; `skyline` is its search

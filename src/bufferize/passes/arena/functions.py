@@ -14,8 +14,9 @@ from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
 from bufferize.passes.arena.bounds import reserve_largest
 from bufferize.passes.arena.frames import Frame, by_space
+from bufferize.passes.arena.pools import pool_families
 from bufferize.passes.arena.requests import round_up
-from bufferize.passes.arena.slots import Slot, slots_of
+from bufferize.passes.arena.slots import Clock, Slot, slots_of
 from bufferize.passes.arena.storage import allocate_bytes, bytes_type, size_of
 from bufferize.passes.arena.turns import Turns
 from bufferize.passes.interfaces import add_arguments, pass_arguments
@@ -139,14 +140,22 @@ class FunctionPlanner:
         if changed:
             self._look_again()
 
+    def _slots_at_home(self) -> tuple[dict[Op | None, list[Slot]], Clock]:
+        found: dict[Op | None, list[Slot]] = {}
+        clock = Clock(self._reach)
+        for slot in slots_of(self._heap_buffers(), self._reach, clock):
+            found.setdefault(self._homes[slot.allocations[0].block], []).append(slot)
+        return found, clock
+
     def slots(self) -> list[Slot]:
         """What the function needs. The buffers in a parallel loop are one slot, and are placed."""
         self._select()
         if self._reach.sources:
             self._settle_loops()
-        at_home: dict[Op | None, list[Slot]] = {}
-        for slot in slots_of(self._heap_buffers(), self._reach):
-            at_home.setdefault(self._homes[slot.allocations[0].block], []).append(slot)
+        at_home, clock = self._slots_at_home()
+        if pool_families(at_home.get(self._function, []), self._reach, clock):
+            self._look_again()
+            at_home, _ = self._slots_at_home()
         for loop in reversed(self._reach.ops):
             for space, slots in by_space(at_home[loop]).items() if loop in at_home else ():
                 frame = Frame(slots, space)

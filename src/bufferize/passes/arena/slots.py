@@ -40,10 +40,12 @@ class Slot:
         other.allocations = []
 
 
-def slots_of(buffers: list[Value], reach: Reach) -> list[Slot]:
-    """None of the buffers may outlive an iteration that makes it. Sets `start` and `end` of ops."""
-    clock = _Clock(reach.function)
-    first, last = reach.lowest(clock.births(reach)), reach.highest(clock.deaths(reach))
+def slots_of(buffers: list[Value], reach: Reach, clock: Clock) -> list[Slot]:
+    """None of the buffers may outlive an iteration that makes it."""
+    # An argument of a block counts, since a jump to it may lead back in time.
+    values = [*reach.allocations, *(x for x in reach.sources if len(x.block.region) > 1)]
+    births = {x: (x.op or x.block.first or x.block.owner).start for x in values}
+    first, last = reach.lowest(births), reach.highest(clock.deaths)
     slots = {x: Slot.of(x.op, first[x], max(last.get(x, 0), x.op.start)) for x in buffers if x.op}
     found = list(slots.values())
     for op in reversed(reach.ops):
@@ -69,11 +71,15 @@ def _share_between_arms(op: Op, model: Branching, slots: dict[Value, Slot], reac
                     shared.absorb(slot)
 
 
-class _Clock:
-    def __init__(self, function: Op) -> None:
+class Clock:
+    """Sets `start` and `end` of a function's ops."""
+
+    def __init__(self, reach: Reach) -> None:
         self._now = 0
         self._cycle_ends: dict[Block, int] = {}
-        self._number(function)
+        self._number(reach.function)
+        self.deaths = self._deaths(reach)
+        """For each base that is used, the last step at which it or a view of it is live."""
 
     def _number(self, owner: Op) -> None:
         for region in owner.regions:
@@ -88,13 +94,7 @@ class _Clock:
                     op.end = self._now - 1
                 self._cycle_ends.update({x: self._now - 1 for x in group if x in cyclic})
 
-    @staticmethod
-    def births(reach: Reach) -> dict[Value, int]:
-        """An argument of a block counts, since a jump to it may lead back in time."""
-        values = [*reach.allocations, *(x for x in reach.sources if len(x.block.region) > 1)]
-        return {x: (x.op or x.block.first or x.block.owner).start for x in values}
-
-    def deaths(self, reach: Reach) -> dict[Value, int]:
+    def _deaths(self, reach: Reach) -> dict[Value, int]:
         found: dict[Value, int] = {}
         for block, last_use in reach.lifetimes.last_use.items():
             cycle_end = self._cycle_ends.get(block)

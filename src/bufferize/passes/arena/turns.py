@@ -14,7 +14,7 @@ from bufferize.passes.arena.storage import size_of
 from bufferize.passes.deallocation.scope import Flag, FlagBuilder
 from bufferize.passes.reach import Reach
 
-_MOST_HOLDERS = 16
+MOST_HOLDERS = 16
 """The code that picks a buffer grows with the square of their number."""
 _STEPS_PER_OP = 64
 _UNSIGNED_BELOW = {"predicate": Integer(6)}
@@ -51,28 +51,17 @@ class Turns:
                 seen.update(targets)
                 pending += targets
                 self._steps_left -= 1
-                if self._steps_left < 0 or len(found) > _MOST_HOLDERS:
+                if self._steps_left < 0 or len(found) > MOST_HOLDERS:
                     return None
         return found if all(type(holder.type) is MemRef for holder in found) else None
 
     def take_turns(self, allocation: Op, holders: list[Value]) -> None:
         outside = self._outside(holders)
-        *others, chosen = buffers = [allocation.clone() for _ in range(len(holders) + 1)]
+        buffers = [allocation.clone() for _ in range(len(holders) + 1)]
         for buffer in buffers:
             outside.block.insert(buffer, outside)
-        at = FlagBuilder(allocation.block, allocation, allocation, [])
-        held = [_address(at, holder) for holder in holders]
-        size, choice = at.integer(size_of(allocation)), chosen.result
-        for buffer in others:
-            start = _address(at, buffer.result)
-            is_held: Flag = False
-            for address in held:
-                distance = at.value("arith.subi", (address, start), INDEX)
-                is_within = at.value("arith.cmpi", (distance, size), I1, _UNSIGNED_BELOW)
-                is_held = at.either(is_held, is_within)
-            choices = (at.flag(is_held), choice, buffer.result)
-            choice = at.value("arith.select", choices, choice.type)
-        allocation.result.replace_with(choice)
+        choices, size = [buffer.result for buffer in buffers], size_of(allocation)
+        allocation.result.replace_with(first_not_held(allocation, choices, holders, size))
         allocation.erase()
 
     def _outside(self, holders: list[Value]) -> Op:
@@ -83,6 +72,21 @@ class Turns:
         while block in self._tree.cyclic:
             block = self._tree.parent[block]
         return block.terminator
+
+
+def first_not_held(ahead_of: Op, buffers: list[Value], holders: list[Value], size: int) -> Value:
+    """Picks at run time. There is one buffer more than holders, and each has `size` bytes."""
+    at = FlagBuilder(ahead_of.block, ahead_of, ahead_of, [])
+    held, choice = [_address(at, holder) for holder in holders], buffers[-1]
+    for buffer in buffers[-2::-1]:
+        start = _address(at, buffer)
+        is_held: Flag = False
+        for address in held:
+            distance = at.value("arith.subi", (address, start), INDEX)
+            is_within = at.value("arith.cmpi", (distance, at.integer(size)), I1, _UNSIGNED_BELOW)
+            is_held = at.either(is_held, is_within)
+        choice = at.value("arith.select", (at.flag(is_held), choice, buffer), choice.type)
+    return choice
 
 
 def _address(at: FlagBuilder, buffer: Value) -> Value:
