@@ -31,8 +31,13 @@ def load(package: str, module: str = "ir") -> Any:
 
 def register_own_dialects(context: Any) -> None:
     """Other builds give each new context all their dialects. torch-mlir has to be asked."""
-    if package_of(context) == "torch_mlir":
-        load("torch_mlir", "_mlir_libs._torchMlir").register_dialect(context)
+    package = package_of(context)
+    if package == "torch_mlir":
+        load(package, "_mlir_libs._torchMlir").register_dialect(context)
+        # Only a pass that depends on `tm_tensor` loads it, so run one on nothing.
+        pipeline = "builtin.module(func.func(convert-torch-to-tmtensor))"
+        empty = load(package).Module.parse("", context)
+        load(package, "passmanager").PassManager.parse(pipeline, context).run(empty.operation)
 
 
 def source_locations(location: Any) -> list[Location]:
