@@ -26,7 +26,10 @@ def bufferized(program, **run_options):
     if HOST == "xdsl":
         import xdsl_support
 
-        twin = xdsl_support.parse(module.operation.get_asm(print_generic_op_form=True))
+        flags = dict.fromkeys(
+            ("print_generic_op_form", "enable_debug_info", "use_local_scope"), True
+        )
+        twin = xdsl_support.parse(module.operation.get_asm(**flags))
         run(twin, **run_options)
         xdsl_support.assert_well_linked(twin)
         return parse(xdsl_support.generic(twin))
