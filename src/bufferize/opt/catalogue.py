@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.options import Heuristic, Layout
@@ -84,9 +85,9 @@ def _deallocate(
     from bufferize.ops.control import Function
     from bufferize.passes.deallocation import Convention, deallocate
 
-    def convention(function: Op, _: object) -> Convention:
+    def convention(function: Op, graph: CallGraph) -> Convention:
         is_ours = not Function.is_public(function) and not Function.is_declaration(function)
-        if private_function_dynamic_ownership and is_ours:
+        if private_function_dynamic_ownership and is_ours and function not in graph.address_taken:
             return Convention((), flags=range(len(Function.signature(function).results)))
         return Convention()
 

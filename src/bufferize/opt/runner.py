@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from bufferize import api
 from bufferize.hosts.mlir import diagnostics, host, passes
 from bufferize.ir.graph import Op
-from bufferize.ir.symbols import TABLE_OPS
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError, unknown
@@ -28,7 +27,6 @@ _COMMON = (
     *("finalize-memref-to-llvm", "convert-func-to-llvm", "reconcile-unrealized-casts"),
     *(INTERPRETER, PRELOAD),
 )
-_ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
 
 AnyOp = TypeVar("AnyOp", Op, Any)
 
@@ -72,7 +70,7 @@ def under(root: AnyOp, path: Path, children: Callable[[AnyOp], Iterable[AnyOp]])
     """The ops that a step with this path runs on, in the graph or in the host."""
     found = [root]
     for name in path:
-        names = _ISOLATED if name == ANY else (name,)
+        names = passes.ISOLATED if name == ANY else (name,)
         found = [child for op in found for child in children(op) if child.name in names]
     return found
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.types import Tensor, Type
 from bufferize.ops.options import Heuristic, Layout, Options
 from bufferize.opt.environment import Environment
 from bufferize.passes.one_shot import one_shot_bufferize
@@ -17,7 +19,7 @@ _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
 def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
-    options = _options(environment.hooks, settings)
+    options = _options(environment, settings)
     if settings["test_analysis_only"] or environment.statistics is not None:
         with as_tensors(root, options.tensor_like):
             _analyse_only(root, environment, options, settings)
@@ -67,8 +69,8 @@ def _common_options(hooks: Options, settings: dict[str, Any]) -> Options:
     )
 
 
-def _options(hooks: Options, settings: dict[str, Any]) -> Options:
-    options = _common_options(hooks, settings)
+def _options(environment: Environment, settings: dict[str, Any]) -> Options:
+    options = _common_options(environment.hooks, settings)
     if settings["use_encoding_for_memory_space"]:
         options = replace(options, memory_space=lambda tensor: tensor.encoding)
     return replace(
@@ -82,13 +84,26 @@ def _options(hooks: Options, settings: dict[str, Any]) -> Options:
         fuzzer_seed=settings["analysis_fuzzer_seed"],
         check_parallel_regions=settings["check_parallel_regions"],
         alignment=settings["buffer_alignment"],
-        op_filter=_filter(hooks.op_filter, frozenset(settings["dialect_filter"])),
+        op_filter=_filter(environment, frozenset(settings["dialect_filter"])),
     )
 
 
-def _filter(
-    theirs: Callable[[Op], bool] | None, dialects: frozenset[str]
-) -> Callable[[Op], bool] | None:
-    if not dialects:
-        return theirs
-    return lambda op: op.name.partition(".")[0] in dialects and (theirs is None or theirs(op))
+def _filter(environment: Environment, dialects: frozenset[str]) -> Callable[[Op], bool] | None:
+    theirs, reported = environment.hooks.op_filter, set()
+
+    def can_store(op: Op, element: Type) -> bool:
+        if op.source.can_store(element, op.origin):
+            return True
+        if element not in reported:
+            reported.add(element)
+            text = f"a memref cannot hold elements of type {element}, so their ops stay on tensors"
+            environment.messages.append(Message("warning", op.location, text))
+        return False
+
+    def allows(op: Op) -> bool:
+        if op.name.partition(".")[0] not in dialects or (theirs is not None and not theirs(op)):
+            return False
+        types = [value.type for value in (*op.operands, *op.results)]
+        return all(can_store(op, type_.element) for type_ in types if type(type_) is Tensor)
+
+    return allows if dialects else theirs

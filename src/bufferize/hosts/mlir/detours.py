@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from bufferize.hosts.mlir import bindings, diagnostics, passes
+from bufferize.hosts.mlir import alternatives, bindings, diagnostics, passes, scripts
 from bufferize.hosts.mlir.codec import Codec
+from bufferize.hosts.mlir.scripts import ANY_OP, REMARK
 from bufferize.ir.errors import BufferizeError
 
 HANDOVER = "bufferize.handover"
@@ -21,11 +22,9 @@ HANDOVER = "bufferize.handover"
 FAILURE_TEXT = "operation is not empty"
 """What the interpreter says where a detour fails."""
 
-_TARGET, _FAILED, _ORIGINAL = "bufferize.target", "bufferize.failed", "bufferize.original"
+_TARGET, _FAILED = "bufferize.target", "bufferize.failed"
 _RUN, _PARAMETER, _FINISH = "bufferize-run", "bufferize-parameter", "bufferize-finish"
-_REMARK = "transform.debug.emit_param_as_remark"
 _UNCONSUMED = "argument #0 is not consumed in the body"
-_ANY = "!transform.any_op"
 
 
 class Effect(Enum):
@@ -54,99 +53,72 @@ Selector = Callable[[str, Mapping[str, Any]], Effect | None]
 
 def install(root: Any, names: Container[str], select: Selector) -> None:
     """Swap the selected ops of these names under `root`."""
-    ir = passes.ir_of(root)
-    codec, chosen = Codec(ir), []
+    ir, ops = passes.ir_of(root), passes.walk(root)
+    codec, can_call = Codec(ir), root.context.is_registered_operation(REMARK)
+    choices = [op for op in ops if op.name == alternatives.NAME and len(op.operands) and can_call]
     with root.context:
-        for op in passes.walk(root):
-            if op.name in names:
-                attrs = ir.DictAttr.get(_attributes(op))
-                if effect := select(op.name, codec.decode(attrs)):  # type: ignore[arg-type]
-                    chosen.append((op, effect, attrs))
-        if chosen and not root.context.is_registered_operation(_REMARK):
-            raise BufferizeError(
-                f"this build of MLIR lacks {_REMARK}, which our transform ops need; split the"
-                " script there, and run our pass between its parts",
-                next(iter(bindings.source_locations(chosen[0][0].location)), None),
-            )
-        for number, (op, effect, attrs) in enumerate(chosen):
-            original = ir.DictAttr.get({"name": ir.StringAttr.get(op.name), "attrs": attrs})
-            _swap(op, f"bufferize_detour_{number}", effect, original)
+        for op in [op for op in ops if op.name in names]:
+            attrs = ir.DictAttr.get(scripts.attributes(op))
+            effect = select(op.name, codec.decode(attrs))  # type: ignore[arg-type]
+            if effect is None:
+                continue
+            if not can_call:
+                raise BufferizeError(
+                    f"this build of MLIR lacks {REMARK}, which our transform ops need; split the"
+                    " script here, and run our pass between its parts",
+                    next(iter(bindings.source_locations(op.location)), None),
+                )
+            note = ir.DictAttr.get({"name": ir.StringAttr.get(op.name), "attrs": attrs})
+            sequence, types = _sequence(op, effect, note), [result.type for result in op.results]
+            scripts.replace(op, scripts.call(sequence, list(op.operands), types, op, note).results)
+        for op in choices:
+            alternatives.redirect(op)
 
 
-def _attributes(op: Any) -> dict[str, Any]:
-    entries = [op.attributes[index] for index in range(len(op.attributes))]
-    return {entry.name: entry.attr for entry in entries}
-
-
-def _swap(op: Any, name: str, effect: Effect, original: Any) -> None:
-    ir = passes.ir_of(op)
-    text = _sequence(op, name, effect, original)
-    with diagnostics.collecting(op.context, []):
-        holder = ir.Module.parse(f"module attributes {{transform.with_named_sequence}} {{{text}}}")
-    sequence = next(passes.children(holder.operation))
-    passes.table_around(op).regions[0].blocks[0].append(sequence)
-    attrs = {
-        "target": ir.FlatSymbolRefAttr.get(name),
-        "failure_propagation_mode": ir.Attribute.parse("1 : i32"),
-        _ORIGINAL: original,
-    }
-    _replace(op, "transform.include", attrs)
-
-
-def _replace(op: Any, name: str, attrs: dict[str, Any]) -> None:
-    ir, types = passes.ir_of(op), [result.type for result in op.results]
-    new = ir.Operation.create(
-        name, types, list(op.operands), attrs, loc=op.location, ip=ir.InsertionPoint(op)
-    )
-    for old, result in zip(op.results, new.results):
-        old.replace_all_uses_with(result)
-    op.erase()
-
-
-def _sequence(op: Any, name: str, effect: Effect, original: Any) -> str:
+def _sequence(op: Any, effect: Effect, note: Any) -> str:
     handle, *parameters = (str(operand.type) for operand in op.operands)
-    result = "" if effect is Effect.READS else str(op.results[0].type)
+    results = [str(result.type) for result in op.results]
     mode = "readonly" if effect is Effect.READS else "consumed"
     arguments = [f"%targets: {handle} {{transform.{mode}}}"]
     arguments += [f"%p{k}: {type_} {{transform.readonly}}" for k, type_ in enumerate(parameters)]
-    lines = [
-        *(f'{_REMARK} %p{k}, "{_PARAMETER}" : {type_}' for k, type_ in enumerate(parameters)),
+    return scripts.add_sequence(
+        op,
+        arguments,
+        results,
+        *(f'{REMARK} %p{k}, "{_PARAMETER}" : {type_}' for k, type_ in enumerate(parameters)),
         f'transform.annotate %targets "{_TARGET}" : {handle}',
-        f"%op = transform.param.constant {original} -> !transform.any_param",
-        f'{_REMARK} %op, "{_RUN}" : !transform.any_param',
+        scripts.remark(_RUN, note),
         f"transform.foreach %targets : {handle} {{ ^bb0(%one: {handle}):",
-        f"%f = transform.structured.match attributes {{{_FAILED}}} in %one : ({handle}) -> {_ANY}",
-        f"transform.match.operation_empty %f : {_ANY} {op.location}",
-        "}",
-    ]
+        f"%f = transform.structured.match attributes {{{_FAILED}}} in %one",
+        f": ({handle}) -> {ANY_OP}",
+        f"transform.match.operation_empty %f : {ANY_OP} {op.location} }}",
+        *(_returning(effect, handle, results[0]) if results else ["transform.yield"]),
+    )
+
+
+def _returning(effect: Effect, handle: str, result: str) -> list[str]:
+    end = f"transform.yield %new : {result}"
     if effect is Effect.RENEWS:
-        lines.append(f"%new = transform.cast %targets : {handle} to {result} {op.location}")
-    elif effect is Effect.REPLACES:
-        lines += [
-            f"%new = transform.foreach %targets : {handle} -> {result} {{ ^bb0(%one: {handle}):",
-            f"%link = transform.get_consumers_of_result %one[0] : ({handle}) -> {_ANY}",
-            f"%heir = transform.get_producer_of_operand %link[1] : ({_ANY}) -> {result}",
-            f"transform.yield %heir : {result}",
-            "}",
-            f'{_REMARK} %op, "{_FINISH}" : !transform.any_param',
-        ]
-    lines.append(f"transform.yield %new : {result}" if result else "transform.yield")
-    head = f"transform.named_sequence private @{name}({', '.join(arguments)}) -> ({result})"
-    return "\n".join([f"{head} attributes {{{_ORIGINAL}}} {{", *lines, "}"])
+        return [f"%new = transform.cast %targets : {handle} to {result}", end]
+    return [
+        f"%new = transform.foreach %targets : {handle} -> {result} {{ ^bb0(%one: {handle}):",
+        f"%link = transform.get_consumers_of_result %one[0] : ({handle}) -> {ANY_OP}",
+        f"%heir = transform.get_producer_of_operand %link[1] : ({ANY_OP}) -> {result}",
+        f"transform.yield %heir : {result} }}",
+        scripts.remark(_FINISH, "unit"),
+        end,
+    ]
 
 
 def remove(root: Any) -> None:
     """Put the script back as it was, and take all marks off the payload."""
     for op in reversed(passes.walk(root)):
         _unmark(op)
-        if _ORIGINAL not in op.attributes:
-            continue
-        if op.name == "transform.include":
-            original = op.attributes[_ORIGINAL]
-            attrs = {entry.name: entry.attr for entry in original["attrs"]}
-            _replace(op, original["name"].value, attrs)
-        else:
-            op.erase()
+        if len(op.regions):
+            for name in [x for x in scripts.attributes(op) if x.startswith(alternatives.SCOPE)]:
+                del op.attributes[name]
+        if scripts.ADDED in op.attributes:
+            scripts.undo(op)
 
 
 def _unmark(op: Any) -> bool:
@@ -179,23 +151,25 @@ class _Server:
         self.ir = passes.ir_of(root)
         self.exception: BaseException | None = None
         self._parameters: list[Any] = []
+        snapshots = alternatives.Snapshots(root)
+        self._actions: dict[str, Callable[..., None]] = {
+            _PARAMETER: lambda *values: self._parameters.append(values),
+            _RUN: self._run,
+            _FINISH: self._erase_replaced,
+            alternatives.SAVE: snapshots.save,
+            alternatives.RESTORE: snapshots.restore,
+        }
 
     def handle(self, diagnostic: Any) -> bool:
         kind, _, text = diagnostic.message.partition(" ")
-        if kind not in (_RUN, _PARAMETER, _FINISH):
+        if kind not in self._actions:
             return _UNCONSUMED in diagnostic.message
         try:
             with self.root.context:
-                if kind == _FINISH:
-                    self._erase_replaced()
-                    return True
-                values = Codec(self.ir).decode(self.ir.Attribute.parse(f"[{text}]"))
-                if kind == _PARAMETER:
-                    self._parameters.append(values)
-                else:
-                    self._run(*values)  # type: ignore[misc]
+                values: Any = Codec(self.ir).decode(self.ir.Attribute.parse(f"[{text}]"))
+                self._actions[kind](*values)
         except BaseException as exception:  # The bindings would swallow it.
-            self.exception = exception
+            self.exception = self.exception or exception
         return True
 
     def _run(self, original: dict[str, Any]) -> None:
@@ -208,7 +182,7 @@ class _Server:
             for op in () if succeeded else targets:
                 op.attributes[_FAILED] = self.ir.UnitAttr.get()
 
-    def _erase_replaced(self) -> None:
+    def _erase_replaced(self, _: object) -> None:
         for link in [op for op in passes.walk(self.root) if HANDOVER in op.attributes]:
             replaced = link.operands[0].owner
             link.erase()

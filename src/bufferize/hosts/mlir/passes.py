@@ -13,6 +13,9 @@ from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Value
 from bufferize.ir.symbols import TABLE_OPS
 
+ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
+"""The usual ops that use no value from outside. The bindings cannot tell that of an op."""
+
 _MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
 
 
