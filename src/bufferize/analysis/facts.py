@@ -12,12 +12,13 @@ from bufferize.analysis.loops import Kinship, link_loop
 from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Slot, Summary
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.slices import Place, Places
+from bufferize.ir.slices import Place, Places, Slice
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
 from bufferize.ops.model import PART, RESHAPED, SAME, UNKNOWN, UNKNOWN_OP, OpModel, Use
 from bufferize.ops.registry import Models
+from bufferize.ops.tensor import is_size_of
 
 _LOOK_AHEAD = 8
 
@@ -220,9 +221,22 @@ class Facts:
 
     def _inserted(self, use: Use, whole: Place) -> Place:
         assert use.source is not None
-        if use.part is None:
+        if use.part is None or self._spans_all(use.part, use.value):
             return whole
         return self._places.sliced(whole, use.part, use.op.operands[use.source].shape)
+
+    def _spans_all(self, part: Slice, whole: Value) -> bool:
+        """Whether each size of a slice is asked of the dynamic tensor that it is taken from."""
+        if None not in whole.shape or any(step != 1 for step in part.strides):
+            return False
+        owner, twins = whole.block.owner, [whole]
+        model = self.models.of(owner)
+        if whole.op is None and isinstance(model, SharedOutputs):
+            twins.append(owner.operands[whole.block.args.index(whole) - len(whole.block.args)])
+        return all(
+            size == known or any(is_size_of(size, twin, axis) for twin in twins)
+            for axis, (size, known) in enumerate(zip(part.sizes, whole.shape))
+        )
 
     def _note_insertion(self, access: Access) -> None:
         use, whole = access.use, access.node.place

@@ -54,7 +54,7 @@ class Rewriter(BufferBuilder):
         self.made: list[Op] = []
         """Allocations and views that may turn out not to be needed."""
         self.leftovers: list[Op] = []
-        """Ops on tensors that are to go unless an op that stays on tensors uses them."""
+        """Bridges between tensors and buffers, which go unless they are used."""
         self.folded: list[tuple[Value, Value]] = []
         """Scalars and their replacements. That waits to the end, since slices mention scalars."""
         self._places: dict[Value, Place] = {}
@@ -192,6 +192,15 @@ class Rewriter(BufferBuilder):
         view = super().cast(buffer, type_)
         self._places[view] = self.place(buffer)
         return view
+
+    def convert(self, buffer: Value, type_: MemRef, reason: Reason) -> Value:
+        """Whoever later bufferizes a value that stays a tensor can be asked for any layout."""
+        bridge = buffer.op
+        if bridge is not None and bridge.operands and bridge.operands[0] in self.bridged:
+            is_ours = self.buffers[bridge.operands[0]] is buffer and buffer.type != type_
+            if is_ours and buffer.memref._replace(layout=type_.layout) == type_:
+                return self.value(bridge.name, bridge.operands, type_, bridge.attrs)
+        return super().convert(buffer, type_, reason)
 
     def recast(self, buffer: Value, shape: Shape | None) -> Value:
         """The same buffer under a type that tells more or less of its shape."""

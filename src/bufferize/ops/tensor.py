@@ -61,6 +61,13 @@ class PadInto(SubsetInsertion):
         rewriter.replace(op, rewriter.pad(source, border, into, self.part(op)))
 
 
+def is_size_of(size: Extent, tensor: Value, axis: int) -> bool:
+    query = size.op if isinstance(size, Value) else None
+    if query is None or query.name != "tensor.dim":
+        return False
+    return query.operands[0] is tensor and query.operands[1].constant == axis
+
+
 def groups_of(op: Op) -> list[list[int]]:
     return [[dim.value for dim in group] for group in op.attr("reassociation")]
 
@@ -91,12 +98,10 @@ def _collapse(op: Op, source: Value, rewriter: Rewriter) -> Value:
 
 def _reshape(op: Op, source: Value, rewriter: Rewriter) -> Value:
     reason = Reason.layout("a reshape needs a dense buffer")
-    source, sizes = (
-        rewriter.convert(buffer, buffer.memref._replace(layout=None), reason)
-        for buffer in op.operands
-    )
+    source = rewriter.convert(source, source.memref._replace(layout=None), reason)
     type_ = source.memref._replace(shape=op.result.tensor.shape)
-    return rewriter.reshaped(rewriter.value("memref.reshape", (source, sizes), type_), source)
+    view = rewriter.value("memref.reshape", (source, op.operands[1]), type_)
+    return rewriter.reshaped(view, source)
 
 
 def _extract_slice(op: Op, source: Value, rewriter: Rewriter) -> Value:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, FunctionType, MemRef
 from bufferize.ops.buffers import BufferBuilder
@@ -160,7 +161,9 @@ class _Deallocation:
         for end, handed in returns.items():
             buffer, at = end.operands[position], flow.before(end)
             kind = join.kind or HEAP
-            cloner = CLONE if kind is HEAP and not convention.final else kind
+            # MLIR lowers a clone to a dense buffer, whatever layout its type has.
+            is_dense = layouts.fits(buffer.memref._replace(layout=None), buffer.memref)
+            cloner = CLONE if kind is HEAP and is_dense and not convention.final else kind
             end.set_operand(position, _owned(at, buffer, handed[position], cloner))
         return Returned(True, join.kind)
 

@@ -9,9 +9,9 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Tensor
+from bufferize.ops.arith import Constant
 from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
 from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
-from bufferize.ops.reasons import Cause
 from bufferize.ops.rewriter import Rewriter
 from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
@@ -103,9 +103,9 @@ class BodyRewrite:
             self.signatures.note_return(op)
 
     def _move_before(self, op: Op) -> None:
-        models, outer = self.decisions.models, op
-        while (owner := outer.block.owner) in models and models[owner].closed:
-            outer = owner
+        models, outer = self.decisions.facts.models, op
+        while models.unrestricted(outer.block.owner).closed:
+            outer = outer.block.owner
         self.rewriter.move_before(outer)
         self.rewriter.anchor = op
 
@@ -122,13 +122,18 @@ class BodyRewrite:
     # Bridges to the ops that stay on tensors.
 
     def _to_buffer(self, tensor: Value) -> Value:
-        maker, block = tensor.op, tensor.block
+        rewriter, maker, block = self.rewriter, tensor.op, tensor.block
         builder = Builder.behind(maker) if maker else Builder(block, block.first, block.owner)
-        type_ = self.rewriter.unknown_type(tensor.tensor)
-        buffer = builder.value("bufferization.to_buffer", (tensor,), type_, {"read_only": UNIT})
-        self.rewriter.bind(tensor, buffer)
-        self.rewriter.bridged.add(tensor)
-        return buffer
+        models = self.decisions.facts.models
+        is_constant = maker is not None and isinstance(models.unrestricted(maker), Constant)
+        type_ = (rewriter.dense_type if is_constant else rewriter.unknown_type)(tensor.tensor)
+        is_shared_output = not maker and isinstance(models.unrestricted(block.owner), SharedOutputs)
+        attrs = None if is_shared_output else {"read_only": UNIT}
+        bridge = builder.op("bufferization.to_buffer", (tensor,), (type_,), attrs)
+        rewriter.bind(tensor, bridge.result)
+        rewriter.bridged.add(tensor)
+        rewriter.leftovers.append(bridge)
+        return bridge.result
 
     def _bridge(self, op: Op, accesses: list[Access]) -> None:
         rewriter = self.rewriter
@@ -136,7 +141,8 @@ class BodyRewrite:
         for access in accesses:
             value = access.use.value
             buffer = rewriter.buffers.get(value)
-            is_copied = access.reason is not None and access.reason.cause is not Cause.READ_ONLY
+            # Upstream leaves conflicts at such an op to whoever bufferizes it later.
+            is_copied = access.reason is not None and rewriter.options.whole_job
             if buffer is None or (not is_copied and self._is_still_a_tensor(value, buffer)):
                 continue
             if is_copied:

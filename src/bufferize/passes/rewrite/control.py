@@ -80,19 +80,26 @@ class ControlRewrite:
             if slot not in kept:
                 rewriter.retype(arg, self._meeting_type(arg, init))
                 self._convert_operand(op, slot.init.use.index, arg.memref)
-            else:
-                self.signatures.carried.add(init)
             for hop, position in kept.get(slot, ()):
                 leaving[hop.terminator][position] = slot
                 for value in (hop.args[position], *hop.results[position:][:1]):
-                    rewriter.bind(value, init)
+                    self._stay(value, init)
         for hop in hops:
             self.rewrite_block(hop.terminator.block)
             self._hand_on(op, hop, leaving[hop.terminator])
-        self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
+        if rewriter.options.whole_job:
+            self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
         op.note = {slot.arg.value for slot in slots if slot.exclusive and slot not in kept}
         if len(hops) == 1:
             _erase_if_idle(op)
+
+    def _stay(self, value: Value, buffer: Value) -> None:
+        """Upstream still carries such a value, and the signatures that it infers depend on that."""
+        if self.rewriter.options.whole_job:
+            self.rewriter.bind(value, buffer)
+        else:
+            self.rewriter.retype(value, buffer.memref)
+            self.rewriter.reshaped(value, buffer)
 
     def _kept(self, slots: list[Slot], hops: list[Hop]) -> dict[Slot, list[tuple[Hop, int]]]:
         """The slots that stay in the initial value's buffer, each with its way round the loop."""
@@ -114,10 +121,13 @@ class ControlRewrite:
             position = access.use.index - hop.first
             buffer, arg = end.operands[access.use.index], hop.args[position]
             if position in leaving:
+                carried = op.operands[leaving[position].init.use.index]
                 if leaving[position].exclusive:
                     rewriter.move_before(end)
-                    carried = op.operands[leaving[position].init.use.index]
                     rewriter.copy(buffer, carried, access.reason or Reason(Cause.CARRIED))
+                is_same = rewriter.place(buffer).key == rewriter.place(carried).key
+                if not is_same or buffer.type != carried.type:
+                    end.set_operand(access.use.index, carried)
                 continue
             if type(arg.type) is Tensor:
                 rewriter.retype(arg, buffer.memref)

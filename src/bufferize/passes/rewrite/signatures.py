@@ -6,7 +6,7 @@ from bufferize.analysis.program import WRITABLE, Analysis
 from bufferize.analysis.records import Node
 from bufferize.ir import layouts
 from bufferize.ir.attributes import AffineMap, Attribute, Opaque
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Op
 from bufferize.ir.types import FunctionType, MemRef, Strided, Tensor, Type
 from bufferize.ops.control import Call, Function
 from bufferize.ops.model import tensor_positions
@@ -30,8 +30,6 @@ class Signatures:
         self.rewriter = rewriter
         self.options = rewriter.options
         self.types: dict[Op, FunctionType] = {}
-        self.carried: set[Value] = set()
-        """Buffers that loops no longer carry. Upstream infers no result type through those."""
         self._inferred: set[Op] = set()
         """Functions whose results take the types of what they return."""
         self._dropped: dict[Op, set[int]] = {}
@@ -146,10 +144,8 @@ class Signatures:
         if function in self._inferred:
             if self.options.whole_job:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
-            else:
-                bare = [x if x in self.carried else uncast(x) for x in buffers]
-                if len({buffer.type for buffer in bare}) == 1:
-                    type_, buffers = bare[0].memref, bare
+            elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
+                type_, buffers = exact.pop(), [uncast(buffer) for buffer in buffers]
         for end, buffer in zip(self._returns, buffers):
             rewriter.move_before(end)
             end.set_operand(position, rewriter.convert(buffer, type_, _AT_BOUNDARY))
