@@ -168,3 +168,11 @@ def accept(access: Access, first: AliasClass, second: AliasClass) -> None:
 
 def _site(access: Access) -> Site:
     return Site.of(access.op, access.use.index)
+
+
+def could_write(access: Access) -> bool:
+    """Once all is decided: whether an op that only reads could also have written its operand."""
+    if access.node.read_only or any(target.read_only for target in access.targets):
+        return False
+    holding = access.node.aliases.root().ranges_holding(access.point)
+    return all(is_harmless(protected, access, sharp=False) for protected in holding)

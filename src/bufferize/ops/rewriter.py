@@ -205,8 +205,8 @@ class Rewriter(BufferBuilder):
     def recast(self, buffer: Value, shape: Shape | None) -> Value:
         """The same buffer under a type that tells more or less of its shape."""
         type_ = buffer.memref._replace(shape=shape)
-        # Where all boundaries are dense, so is every unranked buffer: no type could say otherwise.
-        is_dense = self.options.boundary_layout is Layout.IDENTITY
+        # No type can say so, but in the whole job every unranked buffer is dense.
+        is_dense = self.options.whole_job
         if shape is None:
             if is_dense:
                 reason = Reason.layout("an unranked buffer is dense")

@@ -7,12 +7,14 @@ from itertools import count
 
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.inplace import could_write
 from bufferize.analysis.program import ACCESS, Analysis
 from bufferize.analysis.records import Access
 from bufferize.ir.attributes import UNIT, Attribute, Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Exit, Function
+from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.reasons import Cause, Site
 
 _KINDS_OF_ACCESS = ("none", "read", "write", "read-write")
@@ -20,11 +22,14 @@ _KINDS_OF_ACCESS = ("none", "read", "write", "read-write")
 
 def _analysed(analysis: Analysis) -> Iterator[Decisions]:
     for scope, decisions in analysis.decisions.items():
-        if scope.attr("sym_name") not in analysis.options.unanalysed_functions:
+        is_left_out = analysis.options.function_boundaries and not analysis.models.allows(scope)
+        if not is_left_out and scope.attr("sym_name") not in analysis.options.unanalysed_functions:
             yield decisions
 
 
 def _is_in_place(access: Access, decisions: Decisions) -> bool:
+    if decisions.models[access.op] is UNKNOWN_OP:  # Upstream assumes that such an op writes.
+        return could_write(access)
     # Upstream's terminators never copy: there, the loop or the function does it for them.
     return access.reason is None or isinstance(decisions.models[access.op], Exit)
 

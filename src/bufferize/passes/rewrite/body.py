@@ -12,6 +12,7 @@ from bufferize.ir.types import Tensor
 from bufferize.ops.arith import Constant
 from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
 from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
+from bufferize.ops.reasons import Cause
 from bufferize.ops.rewriter import Rewriter
 from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
@@ -115,6 +116,15 @@ class BodyRewrite:
         assert reason is not None
         if access.use.pinned and access.writes and not self.decisions.copies_all:
             rewriter.state.warnings += broken_promise(access.op, reason, rewriter.options)
+        tensor = access.use.value
+        if (
+            reason.cause is Cause.CARRIED
+            and tensor in rewriter.bridged
+            and not access.writes
+            and not rewriter.options.whole_job
+        ):
+            # Whoever bufferizes it later makes the copy, if a writable buffer needs one.
+            return rewriter.value("bufferization.to_buffer", (tensor,), buffer.type)
         if access.needs_contents or self.decisions.copies_all:
             return rewriter.duplicate(buffer, reason)
         return rewriter.allocate_like(buffer)

@@ -104,7 +104,7 @@ class ControlRewrite:
     def _kept(self, slots: list[Slot], hops: list[Hop]) -> dict[Slot, list[tuple[Hop, int]]]:
         """The slots that stay in the initial value's buffer, each with its way round the loop."""
         kept = {slot: [step[:2] for step in slot.steps] for slot in slots if slot.stable}
-        if len(hops) > 1 or len(kept) == len(slots) or self.decisions.copies_all:
+        if len(hops) > 1 or len(kept) == len(slots) or not self.decisions.facts.sharp:
             return kept
         yields = self.decisions.facts.accesses[hops[0].terminator]
         handed_on = {self.decisions.storage(access.node) for access in yields}

@@ -140,7 +140,8 @@ class Signatures:
                 if equals in summary.writes:
                     rewriter.copy(buffer, arg, _AT_BOUNDARY)
             if arg.memref.shape == type_.shape:
-                buffers = [arg] * len(buffers)
+                key = rewriter.place(arg).key
+                buffers = [x if rewriter.place(x).key == key else arg for x in buffers]
         if function in self._inferred:
             if self.options.whole_job:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
