@@ -200,6 +200,22 @@ def test_ops_with_regions_carry_and_yield_buffers(host, args):
     assert [x.tolist() for x in results] == [(X + 2 * Y).tolist(), (2 * X + 3 * Y).tolist()]
 
 
+def test_a_function_that_an_op_names_does_not_write_the_ops_operand(host):
+    program = f"""
+    func.func private @f(%t: {T}) -> {T} {{
+      %0 = "my.acc"(%t, %t) : ({T}, {T}) -> {T}
+      return %0 : {T}
+    }}
+    func.func @main(%x: {T}) -> {T} {{
+      %0 = "my.apply"(%x) {{callee = @f}} : ({T}) -> {T}
+      return %0 : {T}
+    }}"""
+    module = support.bufferized(program, models={**ACCUMULATE, "my.apply": Allocating()})
+    outcome = support.measure(respelled(module, ('"private"', '"public"')), X, entry="f")
+    assert outcome.returned[0].tolist() == (2 * X).tolist()
+    assert outcome.arguments[0].tolist() == X.tolist()
+
+
 class Swap(OpModel):
     def describe(self, op):
         return [Use(op, 0, result=op.results[1]), Use(op, 1, result=op.results[0])]
