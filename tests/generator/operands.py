@@ -47,7 +47,10 @@ def of_type(b, type_):
     if not type_.ragged:
         return cast(b, of_shape(b, type_.element, type_.shape), type_)
     old = b.pick(lambda other: _is_tensor(other, type_.element) and len(other.shape) == 1)
-    return cast(b, old or fresh(b, b.tensor_type(type_.element, ranks=[1])), type_)
+    value = old or fresh(b, b.tensor_type(type_.element, ranks=[1]))
+    # The shape of a ragged type is the least that its values have.
+    is_enough = value.type.shape >= type_.shape
+    return cast(b, value if is_enough else of_shape(b, type_.element, type_.shape), type_)
 
 
 def destination(b, element, shape):

@@ -197,7 +197,7 @@ class Rewriter(BufferBuilder):
         """Whoever later bufferizes a value that stays a tensor can be asked for any layout."""
         bridge = buffer.op
         if bridge is not None and bridge.operands and bridge.operands[0] in self.bridged:
-            is_ours = self.buffers[bridge.operands[0]] is buffer and buffer.type != type_
+            is_ours = not bridge.inherits and buffer.type != type_
             if is_ours and buffer.memref._replace(layout=type_.layout) == type_:
                 return self.value(bridge.name, bridge.operands, type_, bridge.attrs)
         return super().convert(buffer, type_, reason)
