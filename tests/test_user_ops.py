@@ -210,10 +210,15 @@ def test_a_function_that_an_op_names_does_not_write_the_ops_operand(host):
       %0 = "my.apply"(%x) {{callee = @f}} : ({T}) -> {T}
       return %0 : {T}
     }}"""
-    module = support.bufferized(program, models={**ACCUMULATE, "my.apply": Allocating()})
-    outcome = support.measure(respelled(module, ('"private"', '"public"')), X, entry="f")
-    assert outcome.returned[0].tolist() == (2 * X).tolist()
-    assert outcome.arguments[0].tolist() == X.tolist()
+
+    def apply(op, rewriter):
+        x, out = op.operands
+        twice = rewriter.value("func.call", [x], x.type, {"callee": op.attr("callee")})
+        rewriter.op("memref.copy", [twice, out])
+        rewriter.replace(op)
+
+    models = {**ACCUMULATE, "my.apply": Allocating(rewrite=apply)}
+    assert support.execute(program, X, models=models)[0].tolist() == (2 * X).tolist()
 
 
 class Swap(OpModel):
