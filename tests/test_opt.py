@@ -72,6 +72,9 @@ def test_a_nested_pipeline_touches_only_its_ops(opt):
     text = f"module @inner {{ {PROGRAM} }} {PROGRAM}"
     _, output, _ = opt(text, f"-p=builtin.module(builtin.module(one-shot-bufferize{{{WHOLE}}}))")
     assert (output.count("memref.store"), output.count("tensor.insert")) == (1, 1)
+    assert output.index("memref.store") < output.index("tensor.insert")
+    _, output, _ = opt(text, f"--one-shot-bufferize={WHOLE}")
+    assert output.index("tensor.insert") < output.index("memref.store")
 
 
 @pytest.mark.parametrize(
@@ -112,7 +115,7 @@ def test_help_lists_every_pass_and_option(opt):
 
 def test_our_passes_have_the_options_and_defaults_of_upstream():
     context = support.parse("").context
-    for name in set(PASSES) - {"test-tensor-copy-insertion", "buffer-deallocation-pipeline"}:
+    for name in [x for x in PASSES if not x.startswith("test-") and not x.endswith("pipeline")]:
         spelled = str(passmanager.PassManager.parse(f"any({name})", context))
         theirs = dict(re.findall(r"([\w-]+)=([\w-]+)", spelled))
         assert theirs == {

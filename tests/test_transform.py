@@ -218,6 +218,12 @@ def test_the_payload_is_as_it_was_when_all_alternatives_fail():
     assert str(module) == before
 
 
+def test_the_script_can_be_erased_afterwards():
+    module = support.parse(MATMUL + script(f"%new = {WHOLE}"))
+    run_pipeline(module, "transform-interpreter, test-transform-dialect-erase-schedule")
+    assert "memref.alloc" in str(module) and "!transform" not in str(module)
+
+
 def test_each_function_in_turn():
     module, _ = transformed(
         CONFLICT + CONFLICT.replace("@main", "@other"),

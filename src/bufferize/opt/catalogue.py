@@ -94,6 +94,12 @@ def _deallocate(
     deallocate(root, environment.models, convention)
 
 
+def _erase_schedule(root: Op, environment: Environment) -> None:
+    for op in reversed(root.walk()):
+        if op.name.startswith("transform."):
+            op.erase()
+
+
 _LOOPS = Option("allow-return-allocs-from-loops", False, "no effect: loops may always do so")
 _BOUNDARIES = Option("bufferize-function-boundaries", False, "bufferize signatures and calls too")
 _INFER_SPACE = Option("must-infer-memory-space", False, "refuse to assume a default memory space")
@@ -203,5 +209,7 @@ _ALL = (
         _imported("liveness", "optimize_allocation_liveness"),
         anchor=FUNCTION,
     ),
+    # It follows most scripts, and is among MLIR's test passes, which the bindings lack.
+    Pass("test-transform-dialect-erase-schedule", "Erase the transform ops", _erase_schedule),
 )
 PASSES = {entry.name: entry for entry in _ALL}

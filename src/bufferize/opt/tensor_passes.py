@@ -19,7 +19,7 @@ _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
 def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
-    options = _options(environment, settings)
+    options = _without_nested_modules(root, _options(environment, settings))
     if settings["test_analysis_only"] or environment.statistics is not None:
         with as_tensors(root, options.tensor_like):
             _analyse_only(root, environment, options, settings)
@@ -28,6 +28,16 @@ def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
     environment.messages += one_shot_bufferize(root, environment.models, options).warnings
     if environment.statistics is not None:
         environment.count({"num-buffer-alloc": sum(op.name in _ALLOCATIONS for op in root.walk())})
+
+
+def _without_nested_modules(root: Op, options: Options) -> Options:
+    """With function boundaries, upstream takes one module at a time."""
+    tables = [op for block in root.blocks() for op in block.ops if op.name in TABLE_OPS]
+    nested = {op for table in tables for op in table.walk()}
+    if not nested or not options.function_boundaries:
+        return options
+    allows = options.op_filter or (lambda op: True)
+    return replace(options, op_filter=lambda op: op not in nested and allows(op))
 
 
 def _analyse_only(
