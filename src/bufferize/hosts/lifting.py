@@ -51,7 +51,9 @@ class Lifted:
         position = 0
         while position < len(hosts):
             host = hosts[position]
-            operands = [values.get(x) or self._forward(x) for x in host.operands]
+            operands = []
+            for operand in list(host.operands):  # Much quicker than the bindings' own iteration.
+                operands.append(values.get(operand) or self._forward(operand))
             op = Op(names[position], operands, codec, host)
             op.handle, op.inherits = host, True
             for result in host.results:
@@ -84,10 +86,13 @@ class Lifted:
             )
         regions = host.regions
         for index in range(len(regions)):
-            op.add_region([self._block(block, depth) for block in regions[index].blocks])
-        for block in op.blocks():
-            if len(block.region) > 1 or op.parent in self._branching:
-                self._branching.add(block)
+            hosts = regions[index].blocks
+            # Iterating over MLIR's blocks ends in a C++ exception, and indexing them is linear.
+            count = len(hosts)
+            blocks = [self._block(x, depth) for x in ((hosts[0],) if count == 1 else hosts)]
+            op.add_region(blocks)
+            if count > 1 or op.parent in self._branching:
+                self._branching.update(blocks)
 
     def _block(self, host: Any, depth: int) -> Block:
         block = self._blocks[host] = Block()
@@ -115,7 +120,7 @@ class Lifted:
         argument = None
         for position in range(first, last + 1):
             inner = hosts[position]
-            for operand in inner.operands:
+            for operand in list(inner.operands):
                 argument = local.get(operand)
                 if argument is not None:
                     used[argument] = True

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from bufferize.ir.attributes import Opaque
 from bufferize.ir.types import MemRef, Shape, Strided
 
 Groups = Sequence[Sequence[int]]
@@ -34,7 +36,29 @@ def strided(type_: MemRef) -> Strided:
     assert type_.shape is not None
     if type_.layout is None:
         return Strided(dense_strides(type_.shape), 0)
-    return type_.layout if isinstance(type_.layout, Strided) else unknown_layout(type_.shape)
+    return as_strided(type_) or unknown_layout(type_.shape)
+
+
+def as_strided(type_: MemRef) -> Strided | None:
+    """A layout other than the identity, if it is strided. So is a map that is one linear sum."""
+    layout = type_.layout
+    if not isinstance(layout, Opaque):
+        return layout
+    strides: dict[int, int | None] = {}
+    offset: int | None = 0
+    for term in str(layout).partition("-> (")[2].removesuffix(")>").split(" + "):
+        if scaled := re.fullmatch(r"d(\d+)(?: \* (?:(\d+)|(s\d+)))?", term):
+            strides[int(scaled[1])] = None if scaled[3] else int(scaled[2] or 1)
+        elif re.fullmatch(r"s?\d+", term):
+            offset = offset + int(term) if offset is not None and term.isdigit() else None
+        else:
+            return None
+    is_whole = len(strides) == len(type_.shape or ())
+    return Strided(tuple(strides[dim] for dim in sorted(strides)), offset) if is_whole else None
+
+
+def has_strides(type_: MemRef) -> bool:
+    return type_.layout is None or as_strided(type_) is not None
 
 
 def unknown_layout(shape: Shape) -> Strided:
@@ -117,6 +141,8 @@ def fits(source: MemRef, target: MemRef) -> bool:
         return target.layout == unknown_layout(target.shape)
     if source.layout == target.layout:
         return True
+    if not has_strides(source):
+        return False
     have, want = strided(source), strided(target)
     if not isinstance(target.layout, Strided) and (target.layout or None in want.strides):
         return False

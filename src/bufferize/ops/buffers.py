@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import Attribute, Integer, Opaque, segments
+from bufferize.ir.attributes import Attribute, Integer, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, dynamics, statics
@@ -132,7 +132,7 @@ class BufferBuilder(ShapedBuilder):
 
     def viewable(self, buffer: Value) -> Value:
         """Views need strides, which a layout that is an affine map may not have."""
-        if isinstance(buffer.memref.layout, Opaque):
+        if not layouts.has_strides(buffer.memref):
             return self.duplicate(buffer, Reason.layout("the layout is not strided"))
         return buffer
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import AffineMap, Integer, Opaque
+from bufferize.ir.attributes import AffineMap, Integer
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import has_strides
 from bufferize.ir.slices import mixed
 from bufferize.ir.types import I1, INDEX, is_static
 from bufferize.ops.builders import loop_indices, read_element
@@ -46,7 +47,7 @@ class Tiling:
             order += parts
         sizes = [self.packed.shape[part] or 0 for part in order]
         plain = self.plain
-        if isinstance(plain.memref.layout, Opaque):
+        if not has_strides(plain.memref):
             return None
         return (rewriter.expand(plain, groups, sizes) if self.tiles else plain), order
 

@@ -56,11 +56,14 @@ class Codec:
         attributes = origin.attributes
         if name not in attributes:
             return None
+        return self.decode(self.host_attribute(attributes, name, origin))
+
+    def host_attribute(self, attributes: Any, name: str, origin: Any) -> Any:
         try:
-            return self.decode(attributes[name])
+            return attributes[name]
         except TypeError:
             self._accept_complex_constants(origin.context)
-            return self.decode(attributes[name])
+            return attributes[name]
 
     def _accept_complex_constants(self, context: Any) -> None:
         """The bindings raise on dense elements that are neither integers nor floats."""

@@ -38,6 +38,7 @@ class Writer:
             "builtin.unrealized_conversion_cast", [self.ir.IndexType.get()], regions=1, ip=False
         )
         """Lends a value to uses that come before their definition, and takes dead blocks."""
+        self._stand_in = self._scratch.result
 
     def write(self) -> None:
         root = self.lifted.root
@@ -92,11 +93,11 @@ class Writer:
                 self._write_regions(op)
 
     def _operands(self, op: Op) -> list[Any]:
-        operands = [operand.handle for operand in op.operands]
-        for position, operand in enumerate(operands):
-            if operand is None:
-                operands[position] = self._scratch.result
-                self._unresolved.append((op, position))
+        operands: list[Any] = []
+        for operand in op.operands:
+            if operand.handle is None:
+                self._unresolved.append((op, len(operands)))
+            operands.append(self._stand_in if operand.handle is None else operand.handle)
         return operands
 
     def _attributes(self, op: Op) -> dict[str, Any]:
@@ -106,9 +107,8 @@ class Writer:
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes
-            for index in range(len(old)):
-                entry = old[index]
-                attributes[entry.name] = entry.attr
+            for name in old.keys() if len(old) else ():
+                attributes[name] = self.codec.host_attribute(old, name, op.origin)
         for name, value in op.attrs.items():
             if value is None:
                 attributes.pop(name, None)
@@ -122,7 +122,7 @@ class Writer:
         encode_type = self.codec.encode_type
         host = op.handle = self._create(
             op.name,
-            [encode_type(result.type) for result in op.results],
+            [encode_type(result.type) for result in op.results] if op.results else None,
             self._operands(op),
             self._attributes(op) if op.inherits or op.attrs else None,
             [block.handle for block in op.successors] if op.successors else None,
