@@ -168,6 +168,15 @@ def test_a_partial_run_warns_of_elements_that_no_memref_holds(opt):
     assert errors.count("warning: a memref cannot hold elements of type !my.type") == 1
 
 
+def test_arithmetic_on_tensors_stays_only_if_unknown_ops_may(opt):
+    text = """func.func @main(%t: tensor<2xf32>) -> tensor<2xf32> {
+      %s = arith.addf %t, %t : tensor<2xf32>
+      return %s : tensor<2xf32> }"""
+    assert ": tensor<2xf32>" in opt(text, f"-one-shot-bufferize={WHOLE} allow-unknown-ops")[1]
+    output = opt(text, f"-one-shot-bufferize={WHOLE}")[1]
+    assert support.execute_buffers(output, np.float32([1, 2]))[0].tolist() == [2, 4]
+
+
 def test_bytecode_goes_out_and_in(opt, tmp_path):
     first, second = str(tmp_path / "a.bc"), tmp_path / "b.mlir"
     opt(PROGRAM, "--emit-bytecode", "-o", first)

@@ -10,6 +10,8 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import Tensor, Type
+from bufferize.ops.arith import SCALAR
+from bufferize.ops.model import touches_tensors
 from bufferize.ops.options import Heuristic, Layout, Options
 from bufferize.opt.environment import Environment
 from bufferize.passes.one_shot import one_shot_bufferize
@@ -20,6 +22,8 @@ _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
     options = _without_nested_modules(root, _options(environment, settings))
+    if options.allow_unknown_ops:
+        options = _excluding(options, lambda op: _is_elementwise(op, environment))
     if settings["test_analysis_only"] or environment.statistics is not None:
         with as_tensors(root, options.tensor_like):
             _analyse_only(root, environment, options, settings)
@@ -36,8 +40,18 @@ def _without_nested_modules(root: Op, options: Options) -> Options:
     nested = {op for table in tables for op in table.walk()}
     if not nested or not options.function_boundaries:
         return options
+    return _excluding(options, nested.__contains__)
+
+
+def _is_elementwise(op: Op, environment: Environment) -> bool:
+    """Upstream leaves such an op on tensors, and a later pass of the user's may count on that."""
+    is_scalar_op = environment.models.unrestricted(op) is SCALAR and op.name != "arith.index_cast"
+    return is_scalar_op and touches_tensors(op)
+
+
+def _excluding(options: Options, is_excluded: Callable[[Op], bool]) -> Options:
     allows = options.op_filter or (lambda op: True)
-    return replace(options, op_filter=lambda op: op not in nested and allows(op))
+    return replace(options, op_filter=lambda op: not is_excluded(op) and allows(op))
 
 
 def _analyse_only(
