@@ -143,3 +143,15 @@ def test_a_piece_whose_destination_is_an_earlier_piece_keeps_that_one():
     }"""
     outcome, copies = run(text, 5, 7)
     assert (outcome.returned[0].tolist(), copies) == ([5, 7, 5], 0)
+
+
+def test_a_value_is_computed_in_the_memref_that_it_is_materialized_in():
+    text = f"""func.func @main(%x: {T}, %out: memref<64xf32>) {{
+      %e = tensor.empty() : {T}
+      {binary("%a", "add", "%x", "%x")}
+      bufferization.materialize_in_destination %a in writable %out : ({T}, memref<64xf32>) -> ()
+      return
+    }}"""
+    outcome, copies = run(text, X, X)
+    np.testing.assert_array_equal(outcome.arguments[1], 2 * X)
+    assert (copies, outcome.allocations) == (0, 0)

@@ -92,6 +92,23 @@ CASES = {
         (2, M, -1),
         np.where(M < 2, -1, M),
     ),
+    "parallel reduction of tensors": (
+        """func.func @main(%t: tensor<4xf32>, %v: f32, %n: index) -> tensor<4xf32> {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %r = scf.parallel (%i, %j) = (%c0, %c0) to (%n, %n) step (%c1, %c1) init (%t) -> tensor<4xf32> {
+            %u = tensor.insert %v into %t[%i] : tensor<4xf32>
+            scf.reduce(%u : tensor<4xf32>) {
+            ^bb0(%a: tensor<4xf32>, %b: tensor<4xf32>):
+              %s = arith.addf %a, %b : tensor<4xf32>
+              scf.reduce.return %s : tensor<4xf32>
+            }
+          }
+          return %r : tensor<4xf32>
+        }""",
+        (M[0], 10, 2),
+        [20, 23, 10, 15],
+    ),
     "write under a mask": (
         """func.func @main(%t: tensor<4xf32>, %n: index) -> tensor<4xf32> {
           %c0 = arith.constant 0 : index
@@ -155,8 +172,8 @@ def test_a_tensor_like_type_is_copied_only_where_it_is_still_needed():
         '%0 = "my.alloc"()',
         '"my.copy"(%arg0, %0)',
         '"my.bump"(%0)',
-        '"my.bump"(%0)',
-        '%1 = "my.peek"(%arg0)',
+        '"my.bump"(%arg3)',
+        '%2 = "my.peek"(%arg0)',
     ]
 
 

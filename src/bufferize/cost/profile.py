@@ -54,7 +54,7 @@ class Profile:
             self._add(len(self._peaks) - 1, 0, first, last, size)
 
     def _split(self, level: int, node: int, first: int, last: int) -> tuple[int, int, set[int]]:
-        """A node's children that lie wholly in the stretch, as a slice, and those that partly do."""
+        """The children that lie wholly in the stretch, as a slice, and those that partly do."""
         width = _FAN ** (level - 1)
         low, high = max(first // width, node * _FAN), min(last // width, node * _FAN + _FAN - 1)
         cut_low, cut_high = low * width < first, (high + 1) * width - 1 > last

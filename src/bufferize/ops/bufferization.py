@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from bufferize.ir.attributes import UNIT
-from bufferize.ir.graph import Op
-from bufferize.ir.types import Tensor
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.model import OpModel, Use
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
@@ -50,10 +51,35 @@ class Materialize(OpModel):
             return [source]
         return [source, Use(op, 1, False, True, op.result, source=0, lockstep=True, pinned=True)]
 
+    def expand(self, op: Op) -> None:
+        """An argument that only this op sees can be the destination of what leads up to it."""
+        source, into = op.operands
+        if op.results or not _is_unshared(into, op) or into.memref.layout is not None:
+            return
+        if into.memref.shape == source.tensor.shape:
+            top = Builder(op.block, op.block.first, op)
+            flags = {"restrict": UNIT, "writable": UNIT}
+            tensor = top.value("bufferization.to_tensor", (into,), source.type, flags)
+            op.set_operand(0, Builder.ahead_of(op).value(op.name, (source, tensor), source.type))
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         source, into = op.operands
         rewriter.copy(source, into, Reason(Cause.INSERTION))
         rewriter.replace(op, into)
+
+
+def _is_unshared(buffer: Value, op: Op) -> bool:
+    block = op.block
+    if buffer.owner is not block or len(buffer.uses) > 1 or len(block.region) > 1:
+        return False
+    if block.owner.name != "func.func":
+        return False
+    if op.attr("restrict") == UNIT:
+        return True
+    # Any other memref might be the same memory.
+    return sum(type(arg.type) is MemRef for arg in block.args) == 1 and not any(
+        type(result.type) is MemRef for other in block.owner.walk() for result in other.results
+    )
 
 
 class ToTensor(OpModel):

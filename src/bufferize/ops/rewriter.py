@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol
@@ -18,6 +19,12 @@ from bufferize.ops.options import DISGUISED, Layout, Options
 from bufferize.ops.reasons import Cause, Reason
 
 _INSERTION = Reason(Cause.INSERTION)
+
+
+@cache
+def _constant_name(type_: MemRef) -> str:
+    spelling = "".join(f"{size}x" for size in type_.shape or ()) + str(type_.element)
+    return "__constant_" + "".join(filter(str.isalnum, spelling))
 
 
 class State:
@@ -154,11 +161,11 @@ class Rewriter(BufferBuilder):
         table = self.state.symbols.around(self.anchor)
         if table is None:
             raise self.anchor.error("a constant needs a module for its global; put this op in one")
-        name = self._globals.get((table, contents, type_))
+        key = (table, contents, type_)
+        name = self._globals.get(key)
         if name is None or table.lookup(name) is None:
-            stem = "".join(f"{size}x" for size in type_.shape or ()) + str(type_.element)
             attrs: dict[str, Attribute] = {
-                "sym_name": "__constant_" + "".join(c for c in stem if c.isalnum()),
+                "sym_name": _constant_name(type_),
                 "sym_visibility": "private",
                 "type": type_,
                 "initial_value": contents,
@@ -167,7 +174,7 @@ class Rewriter(BufferBuilder):
             if self.options.alignment:
                 attrs["alignment"] = Integer(self.options.alignment)
             symbol = Op("memref.global", [], self.anchor.source, self.anchor.origin, attrs)
-            name = self._globals[table, contents, type_] = table.insert(symbol)
+            name = self._globals[key] = table.insert(symbol)
         return self.get_global(name, type_)
 
     def get_global(self, name: str, type_: Type) -> Value:

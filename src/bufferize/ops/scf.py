@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from bufferize.ir.attributes import UNIT, ZERO, AffineMap, segments
-from bufferize.ir.builder import Extent
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.builder import Builder, Extent
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import mixed
+from bufferize.ir.types import INDEX
 from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs
 from bufferize.ops.kinds import Reader
 from bufferize.ops.model import OpModel
@@ -57,21 +59,33 @@ class While(Loop):
         return False
 
 
-def _grid(lows: Sequence[Extent], highs: Sequence[Extent], steps: Sequence[Extent]) -> int | None:
-    total = 1
-    for bounds in zip(lows, highs, steps):
-        count = _steps(*(x if isinstance(x, int) else x.constant for x in bounds))
-        if count is None:
+class Grid(OpModel):
+    """A parallel loop over a box of indices."""
+
+    pure = True
+
+    def bounds(self, op: Op) -> Sequence[Extent]:
+        """All lower bounds, then all upper bounds, then all steps."""
+        return op.operands[: 3 * len(op.body.args)]
+
+    def axes(self, op: Op) -> list[range] | None:
+        """The values of each index, if the bounds are constants."""
+        numbers = [x if isinstance(x, int) else x.constant for x in self.bounds(op)]
+        known, rank = [number for number in numbers if number is not None], len(numbers) // 3
+        if len(known) < len(numbers) or 0 in known[2 * rank :]:
             return None
-        total *= count
-    return total
+        return [range(*known[axis::rank]) for axis in range(rank)]
 
-
-class Forall(SharedOutputs):
     def runs(self, op: Op) -> int | None:
+        axes = self.axes(op)
+        return None if axes is None else prod(map(len, axes))
+
+
+class Forall(Grid, SharedOutputs):
+    def bounds(self, op: Op) -> Sequence[Extent]:
         dynamic = iter(op.operands)
         names = ("staticLowerBound", "staticUpperBound", "staticStep")
-        return _grid(*(mixed(op.ints(name), dynamic) for name in names))
+        return [bound for name in names for bound in mixed(op.ints(name), dynamic)]
 
     def drop_outputs(self, op: Op) -> None:
         *bounds, _ = op.ints("operandSegmentSizes")
@@ -92,10 +106,37 @@ class ScalarLoop(OpModel):
     pure = True
 
 
-class Parallel(ScalarLoop):
-    def runs(self, op: Op) -> int | None:
-        rank = len(op.body.args)
-        return _grid(*(op.operands[k * rank : (k + 1) * rank] for k in range(3)))
+class Parallel(Grid):
+    def expand(self, op: Op) -> None:
+        """Buffers cannot be reduced in parallel, so a loop that reduces tensors runs in order."""
+        rank, bounds, end = len(op.body.args), self.bounds(op), op.body.terminator
+        builder, carried = Builder.ahead_of(op), op.operands[3 * rank :]
+        types, results = [value.type for value in carried], None
+        for axis, index in enumerate(op.body.args):
+            limits = map(builder.index, bounds[axis::rank])
+            loop = builder.op("scf.for", (*limits, *carried), types)
+            if results is not None:
+                builder.op("scf.yield", loop.results)
+            results, builder = results or loop.results, builder.region(loop, [INDEX, *types])
+            counter, *carried = builder.block.args
+            index.replace_with(counter)
+        _inline(op.body, builder)
+        combined = []
+        for reduction, *operands in zip(end.blocks(), carried, end.operands):
+            for arg, operand in zip(reduction.args, operands):
+                arg.replace_with(operand)
+            combined += _inline(reduction, builder)
+        builder.op("scf.yield", combined)
+        for old, new in zip(op.results, results or ()):
+            old.replace_with(new)
+        op.erase()
+
+
+def _inline(block: Block, builder: Builder) -> list[Value]:
+    """Move all but the terminator, and return its operands."""
+    for op in block.ops[:-1]:
+        builder.block.insert(op, None)
+    return block.terminator.operands
 
 
 MODELS: dict[str, OpModel] = {

@@ -40,9 +40,9 @@ def _rotate(op: Op, model: Loop, models: Models) -> None:
     for position, (arg, new) in enumerate(zip(carried, bases)):
         is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
         maker = new.op
-        if is_free and maker and maker.parent is end.block and not maker.operands:
-            if hops[-1].values[position].type == arg.type == new.type:
-                spares.append((position, maker, old[arg]))
+        is_alike = hops[-1].values[position].type == arg.type == new.type
+        if is_free and is_alike and maker and maker.parent is end.block and not maker.operands:
+            spares.append((position, maker, old[arg]))
     if spares:
         inits = op.operands[first:]
         _carry(op, model, [(maker, given) for _, maker, given in spares])

@@ -163,7 +163,7 @@ class Codec:
                 is_plain = COMPUTED not in results and not host.value.n_symbols
                 return AffineMap(host.value.n_dims, results, None if is_plain else host)
             case "DenseElementsAttr" | "DenseIntElementsAttr" | "DenseFPElementsAttr":
-                is_number = not str(host.type.element_type).startswith(("complex", "!"))
+                is_number = type(host).__name__ != "DenseElementsAttr"
                 splat = self.decode(host.get_splat_value()) if host.is_splat and is_number else None
                 return Elements(host, splat)
         return Opaque(host)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.slices import mixed
 from bufferize.ir.types import INDEX
-from bufferize.ops.scf import Forall, Parallel
+from bufferize.ops.scf import Grid
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.storage import allocate_bytes
 from bufferize.passes.reach import Reach
@@ -22,31 +21,19 @@ def homes(reach: Reach) -> dict[Block, Op | None]:
         if op.regions:
             model, home = reach.models.unrestricted(op), found[op.block]
             if home is not None and model.parallel and model.repeats:
-                is_counted = isinstance(model, (Forall, Parallel)) and model.runs(op) is not None
+                is_counted = isinstance(model, Grid) and model.runs(op) is not None
                 home = op if is_counted else None
             found.update(dict.fromkeys(op.blocks(), home))
     return found
 
 
-def _axes(loop: Op, reach: Reach) -> list[range]:
-    if isinstance(reach.models.unrestricted(loop), Forall):
-        dynamic = iter(loop.operands)
-        names = ("staticLowerBound", "staticUpperBound", "staticStep")
-        bounds = [x for name in names for x in mixed(loop.ints(name), dynamic)]
-    else:
-        bounds = list(loop.operands[: 3 * len(loop.body.args)])
-    numbers = [x if isinstance(x, int) else x.constant or 0 for x in bounds]
-    rank = len(numbers) // 3
-    return [range(*numbers[axis::rank]) for axis in range(rank)]
-
-
 def share_out(loop: Op, frame: Value, alignment: int, reach: Reach) -> Op:
     """Define `frame` as each iteration's part of an allocation, which is returned."""
-    # Behind the constants, which a builder may use again.
-    at = Builder(loop.body, next(x for x in loop.body.ops if x.name != "arith.constant"), loop)
+    model, at = reach.models.unrestricted(loop), Builder(loop.body, loop.body.first, loop)
+    assert isinstance(model, Grid)
     offset: Extent = 0
     stride = round_up(frame.shape[0] or 0, alignment)
-    for index, axis in zip(loop.body.args, _axes(loop, reach)):
+    for index, axis in zip(loop.body.args, model.axes(loop) or ()):
         count = at.index(at.subtract(index, axis.start))
         if axis.step != 1:
             count = at.value("arith.divui", (count, at.integer(axis.step)), INDEX)

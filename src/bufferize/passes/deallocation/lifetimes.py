@@ -8,7 +8,7 @@ from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.control import Branching, Call, Jump, Loop
-from bufferize.ops.memref import Address, BufferView, Free, Store, exposes
+from bufferize.ops.memref import Address, BufferOp, BufferView, Free, Store, exposes
 from bufferize.ops.model import OpModel
 from bufferize.ops.registry import Models
 
@@ -100,6 +100,8 @@ class Lifetimes:
     def _scan_op(self, op: Op, model: OpModel, last_use: dict[Value, Op]) -> None:
         if isinstance(model, BufferView):
             self.views[op.results[0]] = self.base(op.operands[0])
+            return
+        if type(model) is BufferOp:  # What it gives, such as a global, belongs to no function.
             return
         is_maker = any(map(is_tracked, op.results))
         if op.regions:

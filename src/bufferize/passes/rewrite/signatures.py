@@ -30,6 +30,7 @@ class Signatures:
         self.rewriter = rewriter
         self.options = rewriter.options
         self.types: dict[Op, FunctionType] = {}
+        self._converted: dict[FunctionType, FunctionType] = {}
         self._inferred: set[Op] = set()
         """Functions whose results take the types of what they return."""
         self._dropped: dict[Op, set[int]] = {}
@@ -62,10 +63,13 @@ class Signatures:
         return dense if is_dense else layouts.with_any_layout(dense)
 
     def _convert(self, type_: FunctionType, function: Op) -> FunctionType:
-        return FunctionType(
-            tuple([self._boundary_type(item, function) for item in type_.inputs]),
-            tuple([self._boundary_type(item, function) for item in type_.results]),
-        )
+        converted = None if self.options.argument_type else self._converted.get(type_)
+        if converted is None:
+            converted = self._converted[type_] = FunctionType(
+                tuple([self._boundary_type(item, function) for item in type_.inputs]),
+                tuple([self._boundary_type(item, function) for item in type_.results]),
+            )
+        return converted
 
     def _declare(self, function: Op, is_recursive: bool) -> None:
         signature = self._convert(Function.signature(function), function)
@@ -143,6 +147,8 @@ class Signatures:
                 key = rewriter.place(arg).key
                 buffers = [x if rewriter.place(x).key == key else arg for x in buffers]
         if function in self._inferred:
+            if self.options.whole_job and equals is not None:
+                return type_  # It is about to be dropped.
             if self.options.whole_job:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
             elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
@@ -161,8 +167,8 @@ class Signatures:
         kept = [k for k in range(len(results)) if k not in dropped]
         for end in self._returns:
             end.set_operands([end.operands[k] for k in kept])
-        annotations = Function.annotations(function, "res_attrs", len(results))
-        Function.annotate(function, "res_attrs", [annotations[k] for k in kept])
+        if annotations := function.attr("res_attrs"):
+            Function.annotate(function, "res_attrs", [annotations[k] for k in kept])
         return FunctionType(signature.inputs, tuple([signature.results[k] for k in kept]))
 
     def call(self, op: Op, model: Call) -> None:
@@ -171,7 +177,7 @@ class Signatures:
         if not isinstance(signature, FunctionType):
             raise op.error("the callee stays on tensors; bufferize its module too")
         for index, type_ in enumerate(signature.inputs, model.leading):
-            if isinstance(type_, MemRef):
+            if isinstance(type_, MemRef) and op.operands[index].type != type_:
                 op.set_operand(index, rewriter.convert(op.operands[index], type_, _AT_BOUNDARY))
         rewriter.move_behind(op)
         for position in tensor_positions(op.results):
