@@ -55,7 +55,8 @@ class Decisions:
         propagate_reads(facts)
         self.thawed = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
-        if policy is None:
+        # Only the analysis can tell whether a promise holds, or a load needs a snapshot.
+        if policy is None or (policy is copy_before_write and self._has_fixed_writes()):
             Decider(facts, self.memory, options).run()
         else:
             self._apply(policy)
@@ -74,6 +75,15 @@ class Decisions:
     def storage(self, node: Node) -> AliasClass:
         """Equal for any two values that may share a buffer."""
         return self._storage.find(node.aliases.root())
+
+    def _has_fixed_writes(self) -> bool:
+        if self.memory.loads and self.memory.writers:
+            return True
+        return any(
+            access.use.pinned and access.writes and access.targets
+            for accesses in self.facts.accesses.values()
+            for access in accesses
+        )
 
     def _apply(self, policy: Policy) -> None:
         lists = [*self.facts.accesses.values(), list(self.memory.loads.values())]

@@ -75,15 +75,18 @@ class BufferBuilder(ShapedBuilder):
             inner = maker.operands[0]
             if inner.memref.shape is not None and layouts.fits(inner.memref, type_):
                 return self.cast(inner, type_)
-        if not layouts.fits(buffer.memref, type_):
-            dense = buffer.memref._replace(layout=None, space=type_.space)
-            if dense.shape is None or layouts.fits(dense, type_):
-                buffer = self.duplicate(buffer, reason, type_)
-            else:
-                twin = self._allocate_as(buffer, type_)
-                self.copy(buffer, twin, reason)
-                buffer = twin
-        return self.cast(buffer, type_)
+        if layouts.fits(buffer.memref, type_):
+            return self.cast(buffer, type_)
+        return self.copy_as(buffer, type_, reason)
+
+    def copy_as(self, buffer: Value, type_: MemRef, reason: Reason) -> Value:
+        """A new buffer of the given type with the same contents."""
+        dense = buffer.memref._replace(layout=None, space=type_.space)
+        if dense.shape is None or layouts.fits(dense, type_):
+            return self.cast(self.duplicate(buffer, reason, type_), type_)
+        twin = self._allocate_as(buffer, type_)
+        self.copy(buffer, twin, reason)
+        return self.cast(twin, type_)
 
     def _allocate_as(self, buffer: Value, type_: MemRef) -> Value:
         """A buffer with a layout that a dense one does not fit."""

@@ -41,7 +41,7 @@ class Allocation(BufferOp):
 
     def clone(self, builder: BufferBuilder, buffer: Value, reason: Reason) -> Value:
         """A new buffer of the same type and contents, which `free` can free."""
-        return builder.convert(builder.duplicate(buffer, reason), buffer.memref, reason)
+        return builder.copy_as(buffer, buffer.memref, reason)
 
     def to_stack(self, op: Op) -> bool:
         """Turn the op into an allocation on the stack, if it has such a form."""

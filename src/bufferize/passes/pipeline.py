@@ -47,11 +47,10 @@ class Job:
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
         rotate_buffers(loops, self.models)
 
-    def free_buffers(self, recycle: bool = True) -> CallGraph:
-        """The second half. With `recycle`, allocations are saved where the peak allows."""
+    def free_buffers(self) -> CallGraph:
+        """The second half: every buffer is freed, or serves again."""
         graph = deallocate(self.root, self.models, self._convention)
-        if recycle:
-            recycle_buffers(graph, self.models)
+        recycle_buffers(graph, self.models)
         return graph
 
     def run_reference(self) -> None:
