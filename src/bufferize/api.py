@@ -73,6 +73,7 @@ def run(
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
     verified: bool = False,
+    figures: bool = True,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
     """Bufferize a module in place. If this raises, the module is unchanged.
@@ -85,6 +86,7 @@ def run(
     allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
     models: a dict from op names to models, or the path of a file of models, or several paths.
     verified: the caller vouches that the module is valid, which saves verifying it again.
+    figures: if False, the report may hold only the warnings and the hint, which saves time.
     on_stage: is told what the run is about to do, in a few words.
     """
     options, known = _options(args, allow_unknown_ops), known_models(models)
@@ -106,7 +108,8 @@ def run(
         on_stage("placing frees")
         graph = job.free_buffers()
         guarantees.enforce(job, graph)
-        report = capture(job, graph, plans, hints=options.args is Args.PRESERVE and not out_params)
+        hints = options.args is Args.PRESERVE and not out_params
+        report = capture(job, graph, plans, hints, figures)
         on_stage("writing back")
     return report
 

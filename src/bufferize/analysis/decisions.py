@@ -134,7 +134,7 @@ class Decisions:
     def _find_homes(self) -> None:
         for node in self.facts.nodes.values():
             if node.follows and (node.slot is None or _stays(node.slot)):
-                inputs = node.inputs if node.slot is None else (node.slot.init,)
+                inputs = node.inputs if node.slot is None else [node.slot.init]
                 home = inputs[0].node.home
                 for access in inputs:
                     if access.reason is not None or access.node.home is not home:

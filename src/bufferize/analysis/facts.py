@@ -83,10 +83,7 @@ class Facts:
         """The targets share one buffer, whether or not that is the operand's."""
         access.targets = targets
         for target in targets:
-            if target.inputs:
-                target.inputs.append(access)  # type: ignore[attr-defined]
-            else:
-                target.inputs = [access]
+            target.inputs.append(access)
         for target in targets[1:]:
             targets[0].aliases.root().merge(target.aliases.root())
         if targets and targets[0].loop is not None:

@@ -33,7 +33,7 @@ class Node:
         """The oldest value whose contents it may show. None if those are arbitrary."""
         self.content = self
         """The value that it is certainly a view of."""
-        self.inputs: Sequence[Access] = ()
+        self.inputs: list[Access] = []
         """The uses that may hand it their buffer."""
         self.follows = False
         """Whether its place derives from that of its inputs."""

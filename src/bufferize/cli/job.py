@@ -41,7 +41,8 @@ def _produce(
     module, source = _load(options, name)
     original = _snapshot(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
-    report = api.run(module, **settings, verified=True, on_stage=on_stage)
+    figures = bool(options.stats or options.explain or options.report)
+    report = api.run(module, **settings, verified=True, figures=figures, on_stage=on_stage)
     host.verify(module.operation, process.FAULT)
     report = report.with_input(source, name)
     messages = _messages(options, report)

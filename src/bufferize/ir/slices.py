@@ -10,7 +10,7 @@ from bufferize.ir.attributes import DYNAMIC, Attribute, Ints, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import kept_dims
-from bufferize.ir.types import Shape
+from bufferize.ir.types import MemRef, Shape, Tensor
 
 
 def mixed(static: Sequence[int], dynamic: Iterator[Value]) -> tuple[Extent, ...]:
@@ -160,6 +160,11 @@ def _folded(extent: Extent) -> Extent:
     return extent if constant is None else constant
 
 
+def _shape_of(value: Value) -> Shape | None:
+    type_ = value.type
+    return type_.shape if type(type_) is Tensor or type(type_) is MemRef else None
+
+
 def _shape_token(shape: Shape | None, otherwise: Hashable) -> Hashable:
     return otherwise if shape is None or None in shape else shape
 
@@ -173,12 +178,11 @@ class Places:
 
     @staticmethod
     def root(value: Value) -> Place:
-        return Place(value, _shape_token(value.type[0], value))  # type: ignore[arg-type]
+        return Place(value, _shape_token(_shape_of(value), value))
 
     @staticmethod
     def reshaped(source: Place, result: Value) -> Place:
-        shape = result.type[0]
-        place = Place(source.key, _shape_token(shape, result), source.within)  # type: ignore[arg-type]
+        place = Place(source.key, _shape_token(_shape_of(result), result), source.within)
         place.frame, place.box = source.frame, source.box
         return place
 
@@ -205,10 +209,11 @@ class Places:
             return whole
         axes = kept_dims(part.sizes, shape)
         composed = _compose(source, spans)
+        frame: Hashable
         if composed is None or source.axes is None:
             frame, box = (source.key, source.shaped), tuple(spans)
         else:
-            frame, box = source.frame, composed  # type: ignore[assignment]
+            frame, box = source.frame, composed
             axes = tuple([source.axes[axis] for axis in axes])
         key = self._keys.setdefault((frame, box), len(self._keys))
         place = Place(key, tuple([box[axis].size for axis in axes]), source)

@@ -15,16 +15,20 @@ from bufferize.ops.reasons import Reason
 from bufferize.passes.explain import Explainer
 from bufferize.passes.pipeline import Job
 from bufferize.report.figures import Figures, total
-from bufferize.report.hints import update_hint
+from bufferize.report.hints import may_have_hint, update_hint
 from bufferize.report.model import Arena, Buffer, Call, Copy, Figure, Function, Report
 
 if TYPE_CHECKING:
     from bufferize.passes.arena import ArenaPlan
 
 
-def capture(job: Job, graph: CallGraph, plans: Sequence[ArenaPlan], hints: bool) -> Report:
+def capture(
+    job: Job, graph: CallGraph, plans: Sequence[ArenaPlan], hints: bool, figures: bool
+) -> Report:
     """With `hints`, it looks for copies that `args="update"` would save."""
-    return _Capture(job, graph, plans).report(hints)
+    if figures or (hints and may_have_hint(job.root)):
+        return _Capture(job, graph, plans).report(hints)
+    return Report((), (), tuple(job.state.warnings), None)
 
 
 class _Capture:

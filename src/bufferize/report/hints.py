@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from bufferize.cost.profile import estimated_bytes
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.reasons import Cause
+from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.explain import Explainer
 from bufferize.report.figures import total
 from bufferize.report.model import Copy
 
 LARGE_BYTES = 64 << 10
+
+
+def may_have_hint(root: Op) -> bool:
+    """A quick test, which needs no timelines."""
+    copies = (op for op in root.walk() if type(op.note) is Reason)
+    blamed = (op for op in copies if op.note.cause in (Cause.READ_ONLY, Cause.RESULT))
+    return sum(estimated_bytes(op.operands[0].type) for op in blamed) >= LARGE_BYTES
 
 
 def update_hint(

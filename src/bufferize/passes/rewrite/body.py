@@ -166,4 +166,4 @@ class BodyRewrite:
     def _is_still_a_tensor(self, value: Value, buffer: Value) -> bool:
         maker = value.op
         is_kept = maker is not None and maker.parent is not None and maker.operands == [buffer]
-        return value in self.rewriter.bridged or (is_kept and value in maker.results)  # type: ignore[union-attr]
+        return is_kept or value in self.rewriter.bridged

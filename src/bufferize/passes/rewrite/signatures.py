@@ -81,12 +81,12 @@ class Signatures:
             infers = is_ours or self.options.boundary_layout is Layout.INFER
             if infers and not is_recursive and function not in self.graph.address_taken:
                 self._inferred.add(function)
-            if is_ours and not is_recursive:
-                for position in self._strided_arguments(function):
-                    inputs[position] = layouts.with_any_layout(inputs[position])  # type: ignore[arg-type]
-            for arg, type_ in zip(function.body.args, inputs):
-                if type(arg.type) is Tensor:
-                    self.rewriter.retype(arg, type_)  # type: ignore[arg-type]
+            strided = self._strided_arguments(function) if is_ours and not is_recursive else ()
+            for position, (arg, type_) in enumerate(zip(function.body.args, inputs)):
+                if type(arg.type) is Tensor and isinstance(type_, MemRef):
+                    type_ = layouts.with_any_layout(type_) if position in strided else type_
+                    inputs[position] = type_
+                    self.rewriter.retype(arg, type_)
         self.types[function] = FunctionType(tuple(inputs), signature.results)
 
     def _apply_annotations(self, function: Op, inputs: list[Type]) -> None:
@@ -122,9 +122,9 @@ class Signatures:
         """Settle the results, now that the body has been rewritten."""
         original, (inputs, declared) = Function.signature(function), self.types[function]
         results = list(declared)
-        for position, type_ in enumerate(original.results):
-            if isinstance(type_, Tensor) and self._returns:
-                results[position] = self._settle(function, position, results[position])  # type: ignore[arg-type]
+        for position, (old, new) in enumerate(zip(original.results, declared)):
+            if isinstance(old, Tensor) and isinstance(new, MemRef) and self._returns:
+                results[position] = self._settle(function, position, new)
         self.types[function] = signature = FunctionType(inputs, tuple(results))
         if self.options.whole_job and function in self._inferred:
             signature = self._drop_arguments_returned(function, signature)

@@ -66,10 +66,10 @@ def _tasks(ops: list[Op], survey: Survey) -> tuple[list[Task], dict[Content, lis
                     readers[content].append(task)
                     task.reads.append(content)
         for result in op.results:
-            content = contents.get(result)  # type: ignore[assignment]
-            if content and content.value is result and content.kind is Kind.FREE:
-                readers[content] = []
-                task.makes.append((content, _heirlooms(op, content, survey)))
+            made = contents.get(result)
+            if made and made.value is result and made.kind is Kind.FREE:
+                readers[made] = []
+                task.makes.append((made, _heirlooms(op, made, survey)))
     return tasks, readers
 
 
@@ -124,7 +124,7 @@ def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, i
 
 
 def _link(tasks: list[Task], survey: Survey) -> None:
-    task_of = {task.op: task for task in tasks}
+    task_of: dict[Op | Block, Task] = {task.op: task for task in tasks}
     looked: dict[Content, list[Task]] = {}
     effect: Task | None = None
     for task in tasks:
@@ -133,7 +133,7 @@ def _link(tasks: list[Task], survey: Survey) -> None:
         has_effect = not survey.models.is_pure(op)
         for inner in (op, *op.walk()) if op.regions else (op,):
             for value in inner.inputs():
-                needs[task_of.get(value.owner)] = None  # type: ignore[arg-type]
+                needs[task_of.get(value.owner)] = None
                 has_effect = has_effect or type(value.type) is MemRef
             for use in survey.uses.get(inner, ()):
                 content = survey.content[use.value]

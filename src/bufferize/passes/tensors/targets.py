@@ -1,43 +1,26 @@
 """Compute a value in the place where it is going to be put, when that does not raise the peak.
 
 The place is a slice that the value is inserted into, the buffer that a loop carries it in, or the
-destination of the elementwise op at which it dies. The value is the end of a chain of ops that
-work in one buffer. The chain is cut as early as it can be, and goes on in the place from there.
+destination of the elementwise op at which it dies. The chain of ops that makes the value
+moves there from as early on as it can.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from bufferize.ir import layouts
-from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ir.types import Tensor, is_static
 from bufferize.ops.builders import TensorBuilder
-from bufferize.ops.control import Branching, Exit, Loop, SharedOutputs
-from bufferize.ops.model import RESHAPED, SAME, Use
-from bufferize.ops.tensor import groups_of
+from bufferize.ops.control import Branching, Loop
+from bufferize.ops.model import Use
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.budget import Budget
+from bufferize.passes.tensors.chains import Chains, Cut
 from bufferize.passes.tensors.motion import Motion
 from bufferize.passes.tensors.survey import Content, Kind, Survey
 
-_MAX_CHAIN = 48
 _MAX_SKIPPED = 8
-
-
-class Cut(NamedTuple):
-    """A destination at which a chain could go on in another buffer."""
-
-    use: Use
-    reshapes: tuple[Op, ...]
-    """Those between it and the end of the chain, last first."""
-    links: tuple[tuple[Use, Value], ...]
-    """The open destinations after it, each with the input that it takes over."""
-    contents: tuple[Content, ...]
-    is_root: bool
 
 
 def build_in_place(survey: Survey) -> None:
@@ -59,10 +42,8 @@ class _Targets:
         self.models = survey.models
         self.motion = Motion(survey)
         self.budget = Budget(survey)
-        self._settled: set[Use] = set()
+        self.chains = Chains(survey, self.motion)
         self._pulled: set[Value] = set()
-
-    # The three kinds of place.
 
     def insertion(self, use: Use) -> None:
         assert use.source is not None
@@ -77,7 +58,7 @@ class _Targets:
         elif source.type != use.value.type:
             return
         is_built = False
-        for cut in self._cuts(source, op, type_):
+        for cut in self.chains.cuts(source, op, type_):
             if is_built := self._insert_at(cut, use):
                 break
         # The steps of a concatenation follow their pieces, so that each conflicts with no other.
@@ -96,7 +77,7 @@ class _Targets:
                 self._move_into(value, end, arg)
 
     def named_destination(self, use: Use) -> None:
-        if use not in self._settled:
+        if use not in self.chains.settled:
             for value in self.survey.choices(use)[:1]:
                 self._move_into(value, use.op, use.value)
 
@@ -111,25 +92,22 @@ class _Targets:
         type_ = strides.dense(place)
         if place in self.survey.partial:
             type_ = layouts.with_any_layout(type_)
-        for cut in self._cuts(value, consumer, type_):
-            anchor = self._anchor(cut)
+        for cut in self.chains.cuts(value, consumer, type_):
+            anchor = self.chains.anchor(cut)
             if self._is_clear(cut, last_read, place, None) and self.motion.hoist([place], anchor):
-                self._commit(cut, place, anchor)
+                self.chains.commit(cut, place, anchor)
                 return
 
     def _insert_at(self, cut: Cut, use: Use) -> bool:
-        survey, anchor = self.survey, self._anchor(cut)
+        survey, anchor = self.survey, self.chains.anchor(cut)
         base, last_look = self._base(use, anchor)
         if not self._is_clear(cut, last_look, base, use.part):
             return False
-        needed = [base, *(use.part.operands() if use.part else ())]
-        is_fresh = (
-            survey.content[base].kind is Kind.EMPTY and survey.content[base] not in survey.confined
-        )
-        if is_fresh and (base.op is None or base is not survey.content[base].value):
+        content, needed = survey.content[base], use.part.operands() if use.part else []
+        is_fresh = content.kind is Kind.EMPTY and content not in survey.confined
+        if is_fresh and base is not content.value:
             return False
-        if is_fresh:
-            needed[:1] = base.op.operands  # type: ignore[union-attr]
+        needed += base.op.operands if is_fresh and base.op else [base]
         moves = self.motion.plan(needed, anchor)
         if moves is None or not self.budget.allows(cut.contents, anchor, cut.is_root, use):
             return False
@@ -140,7 +118,7 @@ class _Targets:
         if use.part is not None:
             assert use.source is not None
             base = builder.extract(base, use.part, use.op.operands[use.source].type)
-        self._commit(cut, base, anchor)
+        self.chains.commit(cut, base, anchor)
         return True
 
     def _base(self, use: Use, anchor: Op) -> tuple[Value, int]:
@@ -172,88 +150,11 @@ class _Targets:
         self.survey.confined.add(content)
         return use.value
 
-    # Chains.
-
-    def _anchor(self, cut: Cut) -> Op:
-        """The op before which the place has to exist."""
-        start = cut.use.value
-        content = self.survey.content[start]
-        is_shared_out = content.kind is Kind.EMPTY and content in self.survey.confined
-        return start.op if is_shared_out and start.op is not None else cut.use.op
-
-    def _cuts(self, value: Value, consumer: Op, type_: MemRef) -> list[Cut]:
-        """The earliest comes first."""
-        return list(self._walk_back(value, consumer, type_))[::-1]
-
-    def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
-        survey = self.survey
-        block = user.block.owner.block if self.models.of(user.block.owner).closed else user.block
-        reshapes: tuple[Op, ...] = ()
-        links: tuple[tuple[Use, Value], ...] = ()
-        contents: tuple[Content, ...] = ()
-        for _ in range(_MAX_CHAIN):
-            maker, content = value.op, survey.content.get(value)
-            if maker is None or maker.parent is not block or content is None:
-                return
-            use = next((x for x in survey.uses.get(maker, ()) if value in x.targets), None)
-            if use is None or not self._can_move(value, user, type_):
-                return
-            user = maker
-            if not use.writes:
-                inverse = _inverse_type(use, type_)
-                if inverse is None:
-                    return
-                value, type_, reshapes = use.value, inverse, (*reshapes, maker)
-                continue
-            if use in self._settled or use.pinned or not self._can_update(use, type_):
-                return
-            contents = (*contents, content)
-            start = survey.content[use.value]
-            if use in survey.open:
-                choices = survey.choices(use)
-                yield Cut(use, reshapes, links, contents, not choices)
-                if not choices:
-                    return
-                value, links = choices[0], (*links, (use, choices[0]))
-            elif start.kind is Kind.EMPTY and start.value is use.value:
-                yield Cut(use, reshapes, links, contents, True)
-                return
-            elif use.reads and survey.last_read(start, maker) <= maker.start:
-                value = use.value
-            else:
-                return
-
-    def _can_move(self, value: Value, user: Op, type_: MemRef) -> bool:
-        """Whether the uses of a value outside its chain can do with the place's layout."""
-        if len(value.uses) == 1:
-            return True
-        return strides.survives(value, type_, self.models, self._takes_strides, apart_from=user)
-
-    def _takes_strides(self, use: Use, type_: MemRef) -> bool:
-        if use.writes:
-            return not use.reads
-        if use.op.name.startswith("vector."):
-            return layouts.strided(type_).strides[-1:] == (1,)
-        model = self.models.of(use.op)
-        return (model.pure and not use.targets and not isinstance(model, (Exit, Loop))) or (
-            use.op.sealed is not None
-        )
-
-    def _can_update(self, use: Use, type_: MemRef) -> bool:
-        """Whether an op of the chain can work in the place's layout."""
-        if use.relation is not SAME:
-            return False
-        model = self.models.of(use.op)
-        if isinstance(model, (Loop, SharedOutputs)):
-            inner = use.op.walk()
-            return type_.layout is None or not any(op.name in _NEED_DENSE for op in inner)
-        return not use.op.name.startswith("vector.") or layouts.strided(type_).strides[-1:] == (1,)
-
     def _is_clear(self, cut: Cut, last_read: int, place: Value, part: Slice | None) -> bool:
         """Whether what the place holds is dead by the cut, or is read there in lockstep."""
         op = cut.use.op
         if last_read != op.start:
-            return last_read < self._anchor(cut).start
+            return last_read < self.chains.anchor(cut).start
         content = self.survey.content[place]
         return (
             cut.use.lockstep
@@ -270,46 +171,3 @@ class _Targets:
             return value is place
         use = strides.use_at(self.models, value.op, 0)
         return use is not None and use.value is place and use.part == part
-
-    def _commit(self, cut: Cut, place: Value, anchor: Op) -> None:
-        survey, builder = self.survey, TensorBuilder.ahead_of(anchor)
-        for reshape in cut.reshapes:
-            place = _undo(reshape, place, builder)
-        self.motion.number_new_ops(anchor)
-        if place not in survey.content:
-            survey.content[place] = Content(place, Kind.NAMED, 0)
-            survey.partial.add(place)
-        if anchor is cut.use.op:
-            cut.use.redirect(place)
-        else:
-            empty = cut.use.value
-            for user, index in list(empty.uses):
-                use = next((x for x in survey.uses.get(user, ()) if x.index == index), None)
-                use.redirect(place) if use else user.set_operand(index, place)
-        for use, value in ((cut.use, place), *cut.links):
-            if use is not cut.use:
-                use.redirect(value)
-            survey.open.pop(use, None)
-            self._settled.add(use)
-        survey.confined.update(cut.contents)
-
-
-_NEED_DENSE = frozenset({"tensor.collapse_shape", "tensor.reshape", "func.call"})
-
-
-def _inverse_type(use: Use, type_: MemRef) -> MemRef | None:
-    """The type that a reshape's source would have, if its result had `type_`."""
-    op, shape = use.op, use.value.tensor.shape
-    if use.relation is not RESHAPED or shape is None or not is_static(shape):
-        return None
-    if op.name == "tensor.expand_shape":
-        return layouts.collapsed(type_, groups_of(op), shape)
-    return layouts.expanded(type_, groups_of(op), shape) if strides.is_view(use) else None
-
-
-def _undo(reshape: Op, result: Value, builder: TensorBuilder) -> Value:
-    shape = reshape.operands[0].shape
-    if reshape.name == "tensor.expand_shape":
-        return builder.collapse(result, groups_of(reshape), shape)
-    sizes: list[Extent] = [size or 0 for size in shape]
-    return builder.expand(result, groups_of(reshape), shape, sizes)

@@ -1,0 +1,160 @@
+"""A value is the end of a chain of ops that work in one buffer.
+
+Such a chain can be cut at an unread destination, and go on in another buffer from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bufferize.ir import layouts
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, is_static
+from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.control import Exit, Loop, SharedOutputs
+from bufferize.ops.model import RESHAPED, SAME, Use
+from bufferize.ops.tensor import groups_of
+from bufferize.passes.tensors import strides
+from bufferize.passes.tensors.motion import Motion
+from bufferize.passes.tensors.survey import Content, Kind, Survey
+
+_MAX_CHAIN = 48
+_NEED_DENSE = frozenset({"tensor.collapse_shape", "tensor.reshape", "func.call"})
+
+
+class Cut(NamedTuple):
+    """A destination at which a chain could go on in another buffer."""
+
+    use: Use
+    reshapes: tuple[Op, ...]
+    """Those between it and the end of the chain, last first."""
+    links: tuple[tuple[Use, Value], ...]
+    """The open destinations after it, each with the input that it takes over."""
+    contents: tuple[Content, ...]
+    is_root: bool
+
+
+class Chains:
+    def __init__(self, survey: Survey, motion: Motion) -> None:
+        self.survey = survey
+        self.models = survey.models
+        self.motion = motion
+        self.settled: set[Use] = set()
+        """Destinations in chains that have been moved."""
+
+    def anchor(self, cut: Cut) -> Op:
+        """The op before which the place has to exist."""
+        start = cut.use.value
+        content = self.survey.content[start]
+        is_shared_out = content.kind is Kind.EMPTY and content in self.survey.confined
+        return start.op if is_shared_out and start.op is not None else cut.use.op
+
+    def cuts(self, value: Value, consumer: Op, type_: MemRef) -> list[Cut]:
+        """The earliest comes first."""
+        return list(self._walk_back(value, consumer, type_))[::-1]
+
+    def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
+        survey = self.survey
+        block = user.block.owner.block if self.models.of(user.block.owner).closed else user.block
+        reshapes: tuple[Op, ...] = ()
+        links: tuple[tuple[Use, Value], ...] = ()
+        contents: tuple[Content, ...] = ()
+        for _ in range(_MAX_CHAIN):
+            maker, content = value.op, survey.content.get(value)
+            if maker is None or maker.parent is not block or content is None:
+                return
+            use = next((x for x in survey.uses.get(maker, ()) if value in x.targets), None)
+            if use is None or not self._can_move(value, user, type_):
+                return
+            user = maker
+            if not use.writes:
+                inverse = _inverse_type(use, type_)
+                if inverse is None:
+                    return
+                value, type_, reshapes = use.value, inverse, (*reshapes, maker)
+                continue
+            if use in self.settled or use.pinned or not self._can_update(use, type_):
+                return
+            contents = (*contents, content)
+            start = survey.content[use.value]
+            if use in survey.open:
+                choices = survey.choices(use)
+                yield Cut(use, reshapes, links, contents, not choices)
+                if not choices:
+                    return
+                value, links = choices[0], (*links, (use, choices[0]))
+            elif start.kind is Kind.EMPTY and start.value is use.value:
+                yield Cut(use, reshapes, links, contents, True)
+                return
+            elif use.reads and survey.last_read(start, maker) <= maker.start:
+                value = use.value
+            else:
+                return
+
+    def _can_move(self, value: Value, user: Op, type_: MemRef) -> bool:
+        """Whether the uses of a value outside its chain can do with the place's layout."""
+        if len(value.uses) == 1:
+            return True
+        return strides.survives(value, type_, self.models, self._takes_strides, apart_from=user)
+
+    def _takes_strides(self, use: Use, type_: MemRef) -> bool:
+        if use.writes:
+            return not use.reads
+        if use.op.name.startswith("vector."):
+            return layouts.strided(type_).strides[-1:] == (1,)
+        model = self.models.of(use.op)
+        only_looks = model.pure and not use.targets and not isinstance(model, (Exit, Loop))
+        return only_looks or use.op.sealed is not None
+
+    def _can_update(self, use: Use, type_: MemRef) -> bool:
+        """Whether an op of the chain can work in the place's layout."""
+        if use.relation is not SAME:
+            return False
+        model = self.models.of(use.op)
+        if isinstance(model, (Loop, SharedOutputs)):
+            inner = use.op.walk()
+            return type_.layout is None or not any(op.name in _NEED_DENSE for op in inner)
+        return not use.op.name.startswith("vector.") or layouts.strided(type_).strides[-1:] == (1,)
+
+    def commit(self, cut: Cut, place: Value, anchor: Op) -> None:
+        survey, builder = self.survey, TensorBuilder.ahead_of(anchor)
+        for reshape in cut.reshapes:
+            place = _undo(reshape, place, builder)
+        self.motion.number_new_ops(anchor)
+        if place not in survey.content:
+            survey.content[place] = Content(place, Kind.NAMED, 0)
+            survey.partial.add(place)
+        if anchor is cut.use.op:
+            cut.use.redirect(place)
+        else:
+            empty = cut.use.value
+            for user, index in list(empty.uses):
+                user.set_operand(index, place)
+                for use in survey.uses.get(user, ()):
+                    use.value = user.operands[use.index]
+        for use, value in ((cut.use, place), *cut.links):
+            if use is not cut.use:
+                use.redirect(value)
+            survey.open.pop(use, None)
+            self.settled.add(use)
+        survey.confined.update(cut.contents)
+
+
+def _inverse_type(use: Use, type_: MemRef) -> MemRef | None:
+    """The type that a reshape's source would have, if its result had `type_`."""
+    op, shape = use.op, use.value.tensor.shape
+    if use.relation is not RESHAPED or shape is None or not is_static(shape):
+        return None
+    if op.name == "tensor.expand_shape":
+        return layouts.collapsed(type_, groups_of(op), shape)
+    return layouts.expanded(type_, groups_of(op), shape) if strides.is_view(use) else None
+
+
+def _undo(reshape: Op, result: Value, builder: TensorBuilder) -> Value:
+    shape = reshape.operands[0].shape
+    if reshape.name == "tensor.expand_shape":
+        return builder.collapse(result, groups_of(reshape), shape)
+    sizes: list[Extent] = [size or 0 for size in shape]
+    return builder.expand(result, groups_of(reshape), shape, sizes)
