@@ -80,6 +80,23 @@ CASES = {
         return %x : {B}""",
         lambda p, q, n: 2 if p and n else 1,
     ),
+    "a loop in a cycle first borrows and then owns": (
+        f"""%g = memref.alloca() : {B}
+        %zero = arith.constant 0 : i32
+        memref.store %zero, %g[%c0] : {B}
+        cf.br ^head(%c0, %g : index, {B})
+      ^head(%i: index, %x: {B}):
+        %y = scf.for %j = %c0 to %i step %c1 iter_args(%z = %x) -> {B} {{
+          {new("%b", 2)}
+          scf.yield %b : {B}
+        }}
+        %more = arith.cmpi ult, %i, %n : index
+        %next = arith.addi %i, %c1 : index
+        cf.cond_br %more, ^head(%next, %y : index, {B}), ^done
+      ^done:
+        return %y : {B}""",
+        lambda p, q, n: 2 if n else 0,
+    ),
     "a reduction allocates": (
         f"""{new("%a", 1)}
         %r = scf.parallel (%i) = (%c0) to (%n) step (%c1) init (%a_n) -> i32 {{

@@ -50,7 +50,7 @@ def test_a_stencil_copies_nothing_and_allocates_before_its_loop():
         around = grid[2:, 1:-1] + grid[:-2, 1:-1] + grid[1:-1, 2:] + grid[1:-1, :-2]
         inner += np.float32(0.2) * (around - np.float32(4) * inner)
     np.testing.assert_array_equal(outcome.returned[0], grid)
-    assert (copies, outcome.allocations) == (0, 2)
+    assert (copies, outcome.allocations) == (0, 1)
 
 
 @pytest.mark.parametrize(("args", "peak"), [("preserve", BYTES), ("update", BYTES), ("donate", 0)])
@@ -155,3 +155,39 @@ def test_a_value_is_computed_in_the_memref_that_it_is_materialized_in():
     outcome, copies = run(text, X, X)
     np.testing.assert_array_equal(outcome.arguments[1], 2 * X)
     assert (copies, outcome.allocations) == (0, 0)
+
+
+def unary(result, source, body, type_=T, read="(i)", attrs=""):
+    element = type_[type_.rindex("x") + 1 : -1]
+    dims = "(i, j)" if "j" in read else "(i)"
+    loops = ", ".join(['"parallel"'] * (1 + ("j" in read)))
+    return f"""{result}_e = tensor.empty() : {type_}
+      {result} = linalg.generic {{indexing_maps = [affine_map<{dims} -> {read}>, affine_map<{dims} -> {dims}>],
+          iterator_types = [{loops}]}} ins({source} : {type_}) outs({result}_e : {type_}) {attrs} {{
+      ^bb0(%in: {element}, %out: {element}):
+        %r = {body} : {element}
+        linalg.yield %r : {element}
+      }} -> {type_}\n"""
+
+
+@pytest.mark.usefixtures("host")
+def test_a_temporary_with_one_reader_is_not_stored():
+    square = "tensor<8x8xf32>"
+    body = f"""%m = tensor.expand_shape %x [[0, 1]] output_shape [8, 8] : {T} into {square}
+      %first = tensor.extract %x[%c1] : {T}\n"""
+    body += unary("%a", "%m", "arith.addf %in, %first", square, "(i, j)")
+    body += unary("%b", "%a", "arith.mulf %in, %in", square, "(j, i)")
+    outcome, _ = run(main(body, "%b", square), X)
+    np.testing.assert_array_equal(outcome.returned[0], (X.reshape(8, 8).T + 1) ** 2)
+    assert outcome.peak_bytes == BYTES
+
+
+@pytest.mark.parametrize(
+    ("flags", "attrs", "generics"),
+    [("", "", 1), ("fastmath<contract>", "", 2), ("", "attrs = {my.tiling = 4}", 2)],
+)
+def test_bodies_stay_apart_if_a_rounding_or_an_attribute_could_be_lost(flags, attrs, generics):
+    body = unary("%a", "%x", f"arith.mulf %in, %in {flags}", attrs=attrs)
+    module = support.bufferized(main(body + unary("%b", "%a", "arith.addf %in, %in"), "%b"))
+    assert support.count(module, "linalg.generic") == generics
+    np.testing.assert_array_equal(support.execute_buffers(module, X)[0], 2 * X * X)

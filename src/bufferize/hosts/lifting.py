@@ -42,13 +42,26 @@ class Lifted:
         self._depths: dict[Block | None, int] = {None: 0}
         self._branching: set[Block] = set()
         self._pending: dict[Any, Value] = {}
-        self._lift_all(codec.walk(root))
+        self._lift_all(codec.walk(root), 0)
+        self._resolve_forward_uses()
+        for block, _ in self.blocks:
+            block.changed = False
         self.root = self.ops[0]
+        codec.open_body = self._open_body
 
-    def _lift_all(self, hosts: list[Any]) -> None:
+    def _open_body(self, op: Op) -> None:
+        assert op.sealed is not None and op.sealed.origin is op.origin
+        captures = op.sealed.captures
+        op.unseal()
+        op.add_region([self._block(op.origin.regions[0].blocks[0], 0)])
+        self._values.update(captures)
+        self._lift_all(self.codec.walk(op.origin), 1)
+        for inner in op.body.ops if captures else ():
+            inner.changed = True  # What it captures may have been replaced.
+
+    def _lift_all(self, hosts: list[Any], position: int) -> None:
         codec, values, blocks, types = self.codec, self._values, self._blocks, self.codec.types
         names, block_of = list(map(codec.name_of, hosts)), codec.block_of
-        position = 0
         while position < len(hosts):
             host = hosts[position]
             operands = []
@@ -73,9 +86,6 @@ class Lifted:
                 position += sealed
                 if not sealed:
                     self._add_regions(op, host)
-        self._resolve_forward_uses()
-        for block, _ in self.blocks:
-            block.changed = False
 
     def _add_regions(self, op: Op, host: Any) -> None:
         depth = self._depths[op.parent] + 1

@@ -7,7 +7,7 @@ write-back has to create it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
 from bufferize.ir.attributes import Attribute, Integer, Ints
@@ -24,6 +24,11 @@ class Source(Protocol):
     """What the graph asks of the host that it was lifted from."""
 
     def attribute(self, origin: Any, name: str) -> Attribute | None: ...
+
+    def attribute_names(self, origin: Any) -> Collection[str]: ...
+
+    open_body: Callable[[Op], None]
+    """Turns an op's sealed body into a region."""
 
     def locations(self, origin: Any) -> list[Location]:
         """The places in source files that an op came from, the most specific first."""
@@ -361,6 +366,12 @@ class Op:
         for value in body.captures.values():
             value.uses[self, CAPTURED] = None
 
+    def unseal(self) -> None:
+        assert self.sealed is not None
+        for value in self.sealed.captures.values():
+            value.uses.pop((self, CAPTURED), None)
+        self.sealed = None
+
     def recapture(self, old: Value, new: Value) -> None:
         body = self.sealed
         assert body is not None
@@ -406,9 +417,8 @@ class Op:
             for position, operand in enumerate(op.operands):
                 del operand.uses[op, position]
             if op.sealed is not None:
-                for value in op.sealed.captures.values():
-                    value.uses.pop((op, CAPTURED), None)
+                op.unseal()
             op.operands = []
-            op.handle = op.memo = op.sealed = None
+            op.handle = op.memo = None
         if self.parent is not None:
             self.detach()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -24,6 +24,7 @@ from bufferize.ir.attributes import (
     Unit,
 )
 from bufferize.ir.errors import Location
+from bufferize.ir.graph import Op
 from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor, Type
 
 
@@ -35,6 +36,7 @@ class Codec:
         self.name_of: Callable[[Any], str] = attrgetter("name")
         self.block_of: Callable[[Any], Any] = attrgetter("block")
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("arguments")
+        self.open_body: Callable[[Op], None]
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
@@ -51,6 +53,10 @@ class Codec:
 
         root.walk(visit, self.ir.WalkOrder.PRE_ORDER)
         return found
+
+    def attribute_names(self, origin: Any) -> Collection[str]:
+        names: list[str] = origin.attributes.keys()
+        return names
 
     def attribute(self, origin: Any, name: str) -> Attribute | None:
         attributes = origin.attributes

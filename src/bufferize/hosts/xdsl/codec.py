@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -29,6 +29,7 @@ from bufferize.ir.attributes import (
     Unit,
 )
 from bufferize.ir.errors import BufferizeError, Location
+from bufferize.ir.graph import Op
 from bufferize.ir.types import I1, FunctionType, MemRef, Scalar, Strided, Tensor, Type
 
 _NONE = builtin.NoneAttr()
@@ -41,6 +42,7 @@ class Codec:
         self.name_of: Callable[[Any], str] = classes.name_of
         self.block_of: Callable[[Any], Any] = attrgetter("parent")
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("args")
+        self.open_body: Callable[[Op], None]
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._attributes: dict[int, tuple[Any, Attribute]] = {}
@@ -58,6 +60,9 @@ class Codec:
             for region in reversed(op.regions):
                 pending += [x.first_op for x in reversed(region.blocks) if x.first_op is not None]
         return found
+
+    def attribute_names(self, origin: Operation) -> Collection[str]:
+        return [*origin.properties, *origin.attributes]
 
     def attribute(self, origin: Operation, name: str) -> Attribute | None:
         host = origin.get_attr_or_prop(name)

@@ -308,6 +308,8 @@ class Flow:
         replaces = any(is_tracked(x) and lifetimes.base(x).op for hop in hops for x in hop.values)
         takes = replaces or any(result.uses for result in filter(is_tracked, op.results))
         moved = {base: None for base in sole if takes and base not in staying}
+        if op in self._lenders:  # What an earlier walk borrowed may move in now.
+            self._lenders[op][1].clear()
         entry = self._pool(op, self.ledger.hand_over(moved, inits, self.before(op)))
         self._absorb(carried, entry, op)
         exits = self._iterate(op, hops)

@@ -4,6 +4,7 @@ They change only unread destinations, the order of pure ops, and how a value is 
 it is. So they may guess: a destination that turns out to conflict is replaced by a new buffer.
 
     refill      fill a destination again instead of copying it
+    forwarding  never store an elementwise temporary that has one reader
     views       read transposes and broadcasts through views
     schedule    order pure ops for a lower peak
     survey      who reads what last, and which buffers may be reused
@@ -20,6 +21,7 @@ from bufferize.ir.types import Tensor
 from bufferize.ops.options import Args
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
+from bufferize.passes.tensors.forwarding import forward_temporaries
 from bufferize.passes.tensors.refill import refill
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.schedule import schedule
@@ -34,6 +36,7 @@ def choose_destinations(function: Op, models: Models, modes: Mapping[int, Args])
     if not any(_has_a_choice(op, models) for op in ops):
         return
     refill(ops, models)
+    forward_temporaries(ops, models)
     read_through_views(ops, models)
     survey = Survey(function, models, modes)
     if schedule(survey):

@@ -12,6 +12,7 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, is_static
+from bufferize.ops import linalg
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
 from bufferize.ops.model import RESHAPED, SAME, Use
@@ -106,7 +107,7 @@ class Chains:
             return layouts.strided(type_).strides[-1:] == (1,)
         model = self.models.of(use.op)
         only_looks = model.pure and not use.targets and not isinstance(model, (Exit, Loop))
-        return only_looks or use.op.sealed is not None
+        return only_looks or model is linalg.STRUCTURED
 
     def _can_update(self, use: Use, type_: MemRef) -> bool:
         """Whether an op of the chain can work in the place's layout."""

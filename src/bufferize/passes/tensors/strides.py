@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops import strided_view
+from bufferize.ops.control import Loop
 from bufferize.ops.model import PART, Use
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import groups_of
 
 _MAX_VIEWS = 512
+_USES_TO_CHECK = 16
 
 
 def dense(value: Value) -> MemRef:
@@ -24,6 +27,15 @@ def use_at(models: Models, user: Op, index: int) -> Use | None:
         if use.index == index:
             return use
     return None
+
+
+def is_updated(value: Value, models: Models) -> bool:
+    """Whether reading the value later than the program does may cost a copy."""
+    for user, index in islice(value.uses, _USES_TO_CHECK):
+        use = use_at(models, user, index)
+        if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
+            return True
+    return False
 
 
 def is_view(use: Use) -> bool:

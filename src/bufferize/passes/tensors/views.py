@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir import layouts
 from bufferize.ir.attributes import COMPUTED, ZERO
@@ -11,14 +9,12 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops import linalg, strided_view
-from bufferize.ops.control import Loop
 from bufferize.ops.model import Use
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 
 _CACHE_BYTES = 32 << 10
 """What fits the smallest data cache, where the order of accesses hardly matters."""
-_USES_TO_CHECK = 16
 _ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
 
 
@@ -26,7 +22,7 @@ def read_through_views(ops: list[Op], models: Models) -> None:
     types: dict[Value, MemRef] = {}
     for op in ops:
         axes = _axes(op, models) if len(op.operands) == 2 and op.parent is not None else None
-        if axes is None or _is_updated(op.operands[0], models):
+        if axes is None or strides.is_updated(op.operands[0], models):
             continue
         source, result = op.operands[0], op.result
         layout = strided_view.layout(layouts.strided(_type_of(source, types, models)), axes)
@@ -75,15 +71,6 @@ def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef
         result = use.op.result
         type_ = known[result] = strides.viewed(use, type_) or strides.dense(result)
     return type_
-
-
-def _is_updated(value: Value, models: Models) -> bool:
-    """A view that outlives an update of its source would cost the very copy that it saves."""
-    for user, index in islice(value.uses, _USES_TO_CHECK):
-        use = strides.use_at(models, user, index)
-        if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
-            return True
-    return False
 
 
 def _only_reads(use: Use, type_: MemRef) -> bool:

@@ -1,0 +1,187 @@
+"""An elementwise temporary that one `linalg.generic` reads, once per element, is never stored.
+
+The body that computes it moves to the top of the reader's body. Each element gets the same
+operations in the same order, so results keep their bits. Ops are left alone where a later pass
+could round differently once the two bodies are one, and where attributes would be lost.
+"""
+
+from __future__ import annotations
+
+from bufferize.cost.profile import estimated_bytes
+from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Attribute, segments
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import Tensor
+from bufferize.ops import linalg
+from bufferize.ops.control import Exit
+from bufferize.ops.registry import Models
+from bufferize.passes.tensors import strides
+
+_MAX_OPERANDS = 8
+_MAX_BODY = 32
+_MAX_GAP = 16
+_USUAL_ATTRS = frozenset(
+    {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
+)
+_NARROW_FLOATS = ("bf16", "f16", "f8", "f6E", "f4E")
+
+
+def forward_temporaries(ops: list[Op], models: Models) -> None:
+    forwarder = _Forwarder(models)
+    for op in ops:
+        if op.name == "linalg.generic" and op.results and op.parent is not None:
+            for value in dict.fromkeys(op.operands[: -len(op.results)]):
+                if value.op is not None and value.op.name == "linalg.generic":
+                    forwarder.attempt(value.op, op)
+
+
+class _Forwarder:
+    def __init__(self, models: Models) -> None:
+        self.models = models
+        self._sizes: dict[Op, int] = {}
+        """For each op whose body has been looked into, how many ops that has. 0 rules it out."""
+
+    def attempt(self, producer: Op, reader: Op) -> None:
+        if len(producer.results) != 1 or producer.parent is not reader.parent:
+            return
+        maps = self._maps_in_reader(producer, reader)
+        if maps is None or not self._saves_memory(producer, reader):
+            return
+        sizes = self._size(producer), self._size(reader)
+        if all(sizes) and sum(sizes) <= _MAX_BODY:
+            _move_body(producer, reader, maps)
+            self._sizes[reader] = sum(sizes)
+
+    def _maps_in_reader(self, producer: Op, reader: Op) -> list[AffineMap] | None:
+        """How the reader would index the producer's inputs, if it can."""
+        value, first_out = producer.result, len(reader.operands) - len(reader.results)
+        if len(value.uses) > 2 or len(producer.operands) + len(reader.operands) > _MAX_OPERANDS + 2:
+            return None
+        if any(user is not reader or not 0 <= index < first_out for user, index in value.uses):
+            return None
+        theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
+        *inputs, output = producer.attr("indexing_maps")
+        read, *again = (theirs[index] for _, index in value.uses)
+        dims = [dim for dim in read.results if dim != ZERO]
+        if again not in ([], [read]) or min(dims, default=0) < 0 or len(set(dims)) != len(dims):
+            return None
+        if not linalg.is_permutation(output) or any(COMPUTED in x.results for x in inputs):
+            return None
+        if not _reads_once(reader, theirs, dims) or self.models.uses(producer)[-1].reads:
+            return None
+        to_reader = dict(zip(output.results, read.results)) | {ZERO: ZERO}
+        is_indexed = producer.sealed.indexed if producer.sealed else _is_indexed(producer.body)
+        if is_indexed and any(dim != same for dim, same in to_reader.items()):
+            return None
+        maps = [AffineMap(read.dims, tuple([to_reader[dim] for dim in x.results])) for x in inputs]
+        # Each loop needs an operand that gives its bound.
+        others = [x for k, x in enumerate(theirs) if reader.operands[k] is not value]
+        bounded = {dim for x in (*maps, *others) for dim in x.results}
+        return maps if bounded.issuperset(range(read.dims)) else None
+
+    def _saves_memory(self, producer: Op, reader: Op) -> bool:
+        """The producer's inputs then live until the reader, in place of the temporary."""
+        size = estimated_bytes(producer.result.type)
+        inputs = {value for value in producer.operands[:-1] if type(value.type) is Tensor}
+        if any(strides.is_updated(value, self.models) for value in inputs):
+            return False
+        origins = [self._origin(value) for value in inputs]
+        if any(is_slice for _, is_slice in origins) and self._has_a_target(reader):
+            return False  # A stencil could no longer be built where it goes.
+        held = sum(estimated_bytes(x.type) for x, _ in origins if x.op and x.op.operands)
+        if held <= size + size // 8:
+            return True
+        has_room = any(x.type == reader.results[0].type for x in inputs)
+        is_no_larger = has_room or size >= estimated_bytes(reader.results[0].type)
+        return is_no_larger and self._are_adjacent(producer, reader)
+
+    def _origin(self, value: Value) -> tuple[Value, bool]:
+        """What a value is a view of, and whether through a slice."""
+        is_slice = False
+        for _ in range(_MAX_GAP):
+            use = strides.use_at(self.models, value.op, 0) if value.op else None
+            if use is None or not strides.is_view(use):
+                break
+            value, is_slice = use.value, is_slice or use.part is not None
+        return value, is_slice
+
+    def _has_a_target(self, reader: Op) -> bool:
+        users = [user for result in reader.results for user, _ in result.uses]
+        return any(
+            isinstance(self.models.of(user), Exit)
+            or any(use.source is not None for use in self.models.uses(user))
+            for user in users[:_MAX_GAP]
+        )
+
+    def _are_adjacent(self, producer: Op, reader: Op) -> bool:
+        op = producer.next
+        for _ in range(_MAX_GAP):
+            if op is None or op is reader or op.regions or op.sealed:
+                break
+            op = op.next
+        return op is reader
+
+    def _size(self, op: Op) -> int:
+        if op not in self._sizes:
+            self._sizes[op] = 0
+            is_plain = op.sealed is not None and op.sealed.pure and op.handle is op.sealed.origin
+            if is_plain and _USUAL_ATTRS.issuperset(op.source.attribute_names(op.origin)):
+                op.source.open_body(op)
+                inner = op.body.ops
+                self._sizes[op] = len(inner) * all(map(_rounds_alike, inner))
+        return self._sizes[op]
+
+
+def _reads_once(reader: Op, maps: tuple[AffineMap, ...], dims: list[int]) -> bool:
+    """Whether the loops other than `dims` all run once."""
+    single = {
+        dim
+        for value, map_ in zip(reader.operands, maps)
+        if map_.results
+        for dim, size in zip(map_.results, value.shape)
+        if size == 1
+    }
+    return single.union(dims).issuperset(range(maps[0].dims))
+
+
+def _is_indexed(body: Block) -> bool:
+    return any(op.name == "linalg.index" for op in body.ops)
+
+
+def _rounds_alike(op: Op) -> bool:
+    """Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding."""
+    flags = op.attr("fastmath") if op.results else None
+    if flags is not None and not str(flags).endswith("<none>"):
+        return False
+    return not any(str(result.type).startswith(_NARROW_FLOATS) for result in op.results)
+
+
+def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
+    body, count = reader.body, len(reader.results)
+    slots = list(zip(reader.operands, reader.attr("indexing_maps"), body.args))
+    ins, outs = slots[:-count], slots[-count:]
+    for value, map_, old in zip(producer.operands, maps, producer.body.args):
+        known = next((arg for x, same, arg in ins if x is value and same == map_), None)
+        ins += [] if known else [(value, map_, Value(old.type, body))]
+        old.replace_with(known or ins[-1][2])
+    *moving, end = producer.body.ops
+    for value, _, arg in ins:
+        if value is producer.result:
+            arg.replace_with(end.operands[0])
+    ins = [slot for slot in ins if slot[0] is not producer.result]
+
+    # Hosts cannot put arguments in the middle of a block, so the body gets a new one.
+    merged = Block([arg.type for _, _, arg in ins + outs])
+    for (_, _, old), new in zip(ins + outs, merged.args):
+        old.replace_with(new)
+    for op in moving + body.ops:
+        merged.insert(op, None)
+    reader.regions = ()
+    reader.add_region([merged])
+    attrs: dict[str, Attribute | None] = {
+        "indexing_maps": tuple([map_ for _, map_, _ in ins + outs]),
+        "operandSegmentSizes": segments(len(ins), count),
+        "linalg.memoized_indexing_maps": None,
+    }
+    reader.become(reader.name, [value for value, _, _ in ins + outs], attrs)
+    producer.erase()
+    producer.results = []
