@@ -94,8 +94,9 @@ class CallGraph:
 
     def is_internal(self, function: Op) -> bool:
         """Whether all its calls are in sight, so that its signature is ours to choose."""
-        is_hidden = not Function.is_public(function) and not Function.is_declaration(function)
-        return is_hidden and bool(self.callers[function]) and function not in self.address_taken
+        if not self.callers[function] or function in self.address_taken:
+            return False
+        return not Function.is_public(function) and not Function.is_declaration(function)
 
     def callees(self, function: Op) -> list[Op]:
         calls = self.calls[function]
@@ -108,4 +109,5 @@ class CallGraph:
         return self._groups
 
     def is_recursive(self, group: list[Op]) -> bool:
-        return len(group) > 1 or group[0] in self.callees(group[0])
+        function = group[0]
+        return len(group) > 1 or (bool(self.calls[function]) and function in self.callees(function))

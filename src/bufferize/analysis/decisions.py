@@ -74,7 +74,8 @@ class Decisions:
 
     def storage(self, node: Node) -> AliasClass:
         """Equal for any two values that may share a buffer."""
-        return self._storage.find(node.aliases.root())
+        root = node.aliases.root()
+        return self._storage.find(root) if self.facts.exchanges else root
 
     def _has_fixed_writes(self) -> bool:
         if self.memory.loads and self.memory.writers:
@@ -96,14 +97,13 @@ class Decisions:
 
     def _separate_iterations(self) -> None:
         """Hand an iteration only buffers that are the loop's alone, and each only once."""
+        nodes = self.facts.nodes.values()
+        external = {self.storage(node): node for node in nodes if node.external}
         oldest: dict[AliasClass, Node] = {}
-        external: dict[AliasClass, Node] = {}
-        for node in self.facts.nodes.values():
+        for node in nodes if self.facts.exchanges else ():
             storage = self.storage(node)
-            if storage not in oldest or node.point < oldest[storage].point:
+            if node.point < oldest.get(storage, storage.oldest).point:
                 oldest[storage] = node
-            if node.external:
-                external[storage] = node
         for op, hops in self.facts.hops.items():
             for hop in hops:
                 taken: dict[AliasClass, Node] = {}
@@ -111,7 +111,8 @@ class Decisions:
                     if access.targets or access.reason:
                         continue
                     storage = self.storage(access.node)
-                    outer = oldest[storage] if oldest[storage].point < op.start else None
+                    first = oldest.get(storage, storage.oldest)
+                    outer = first if first.point < op.start else None
                     rival = outer or external.get(storage) or taken.get(storage)
                     if rival is None:
                         taken[storage] = access.node
@@ -133,7 +134,9 @@ class Decisions:
 
     def _find_homes(self) -> None:
         for node in self.facts.nodes.values():
-            if node.follows and (node.slot is None or _stays(node.slot)):
+            if node.slot is not None:
+                node.slot.stable = _stays(node.slot)
+            if node.follows and (node.slot is None or node.slot.stable):
                 inputs = node.inputs if node.slot is None else [node.slot.init]
                 home = inputs[0].node.home
                 for access in inputs:
@@ -143,7 +146,7 @@ class Decisions:
                     node.home = home
         for slots in self.facts.slots.values():
             for slot in slots:
-                slot.stable = _stays(slot)
+                slot.stable = slot.stable or _stays(slot)
 
     def summary(self, changes_memory: bool) -> Summary:
         """Only for a scope that is a function."""
@@ -153,28 +156,35 @@ class Decisions:
             for position, arg in enumerate(facts.scope.body.args)
             if type(arg.type) is Tensor
         }
-        reads = frozenset([k for k, node in args.items() if node.is_read])
-        args = {k: node for k, node in args.items() if node.value not in self.thawed}
-        written, frozen = set(), set()
+        reads, writes, frozen = [], [], set()
+        held_by: dict[AliasClass, list[int]] = {}
         for node in facts.nodes.values():
-            if node.aliases.parent is None and node.aliases.writes:
-                written.add(self.storage(node))
             if node.read_only is node:
                 frozen.add(self.storage(node))
-        writable = {k: node for k, node in args.items() if node.read_only is None}
-        return Summary(
-            reads,
-            frozenset([k for k, node in writable.items() if self.storage(node) in written]),
-            self._results(args, frozen),
-            changes_memory,
-        )
-
-    def _results(self, args: dict[int, Node], frozen: set[AliasClass]) -> tuple[Result, ...]:
-        scope = self.facts.scope
-        held_by: dict[AliasClass, set[int]] = {}
+        written = self._written() if facts.exchanges else ()
         for position, node in args.items():
-            held_by.setdefault(self.storage(node), set()).add(position)
-        position_of: dict[object, int] = {node: position for position, node in args.items()}
+            if node.is_read:
+                reads.append(position)
+            if node.value not in self.thawed:
+                storage = self.storage(node)
+                held_by.setdefault(storage, []).append(position)
+                if node.read_only is None and (storage.writes or storage in written):
+                    writes.append(position)
+        results = self._results(args, held_by, frozen)
+        return Summary(frozenset(reads), frozenset(writes), results, changes_memory)
+
+    def _written(self) -> set[AliasClass]:
+        """The storage that is written through another class than the one that stands for it."""
+        exchanged = (init for inits, _ in self.facts.exchanges for init in inits)
+        return {self.storage(init.node) for init in exchanged if init.reason is None}
+
+    def _results(
+        self, args: dict[int, Node], held_by: dict[AliasClass, list[int]], frozen: set[AliasClass]
+    ) -> tuple[Result, ...]:
+        scope = self.facts.scope
+        position_of: dict[object, int] = {
+            node: position for position, node in args.items() if node.value not in self.thawed
+        }
         results: dict[int, Result] = {}
         for end in Function.returns(scope):
             first_in: dict[AliasClass, int] = {}
@@ -196,9 +206,10 @@ class Decisions:
 
 
 def _stays(slot: Slot) -> bool:
-    return bool(slot.steps) and all(
-        access.reason is None and access.node.home is given for _, _, access, given in slot.steps
-    )
+    for _, _, access, given in slot.steps:
+        if access.reason is not None or access.node.home is not given:
+            return False
+    return bool(slot.steps)
 
 
 def join_results(one: Result, other: Result) -> Result:

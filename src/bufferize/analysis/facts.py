@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from bufferize.analysis import kinship
 from bufferize.analysis.classes import AliasClass
-from bufferize.analysis.loops import Kinship, link_loop
+from bufferize.analysis.loops import link_loop
 from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Slot, Summary
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -51,7 +52,6 @@ class Facts:
         """Loop operands that are read if this value is."""
         self.exchanges: list[tuple[list[Access], list[Node]]] = []
         """Initial values whose buffers a loop may hand to any of these results."""
-        self.kinship = Kinship()
         self.loop: Op | None = None
         self.repetition = 0
         """Where the innermost region or block that may run again starts."""
@@ -59,10 +59,7 @@ class Facts:
         self._point = 1
         self.summary_of = summary_of
         self._places = Places()
-        self._jumps: list[Access] = []
         self._walk_regions(scope, read_only_args=False)
-        for access in self._jumps:
-            self.link(access, [self.nodes[target] for target in access.use.targets])
 
     def node(self, value: Value) -> Node:
         node = self.nodes.get(value)
@@ -84,10 +81,12 @@ class Facts:
         access.targets = targets
         for target in targets:
             target.inputs.append(access)
-        for target in targets[1:]:
-            targets[0].aliases.root().merge(target.aliases.root())
+            if target is not targets[0]:
+                targets[0].aliases.root().merge(target.aliases.root())
+        if not access.writes:
+            access.node.views.append(access)
         if targets and targets[0].loop is not None:
-            self.kinship.link(access)
+            kinship.link(access)
 
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:
@@ -107,6 +106,13 @@ class Facts:
                 self._walk_block(block)
                 self.spans[block] = (start, self._point)
             self.repetition = outer
+            for block in blocks if len(blocks) > 1 else ():
+                self._link_jump(block.terminator)
+
+    def _link_jump(self, op: Op) -> None:
+        if isinstance(self.model.get(op), Jump):
+            for access in self.accesses[op]:
+                self.link(access, [self.nodes[target] for target in access.use.targets])
 
     def _walk_block(self, block: Block) -> None:
         op = block.first
@@ -152,10 +158,9 @@ class Facts:
         self.model[op] = model
         summary = self.summary_of(op) if isinstance(model, Call) else None
         uses = self.models.uses(op) if summary is None else _call_uses(op, summary)
-        accesses = self.accesses[op] = [self.access(use) for use in uses]
+        accesses = self.accesses[op] = list(map(self.access, uses))
         if isinstance(model, Jump):
-            self._jumps += accesses
-            return
+            return  # Its targets may come later.
         nodes, writers = self.nodes, 0
         for access in accesses:
             use = access.use
@@ -165,7 +170,7 @@ class Facts:
             if use.targets:
                 self._derive(access)
             elif use.writes and self.loop is not None:
-                self.kinship.note_write(access.node)
+                kinship.disturb(access.node)
             if use.holds:
                 access.span = (access.point, FOREVER, access, HELD)
         if writers > 1 or (writers and op.regions):
@@ -173,18 +178,16 @@ class Facts:
                 if access.writes and access.span is None:
                     access.span = (access.point, op.end, access, OCCUPIED)
         for result in op.results:
-            if type(result.type) is Tensor and result not in nodes:
-                node = self.new_node(result, op.end)
-                if model.is_undefined(op):
-                    node.definition = None
-        if summary is not None:
-            self._note_call_results(op, summary)
-        elif model.is_read_only(op):
-            for result in op.results:
-                if type(result.type) is Tensor:
-                    node = nodes[result]
+            if type(result.type) is Tensor:
+                node = nodes.get(result)
+                if node is None:
+                    node = self.new_node(result, op.end)
+                    node.definition = None if model.is_undefined(op) else node
+                if model.is_read_only(op):
                     node.read_only = node.definition = node.content = node
                     node.external = True
+        if summary is not None:
+            self._note_call_results(op, summary)
 
     def _derive(self, access: Access) -> None:
         """Make or update the nodes of the results that may share the operand's buffer."""
@@ -272,7 +275,7 @@ class Facts:
                 for position in result.siblings:
                     sibling = self.nodes[op.results[position]]
                     node.aliases.root().merge(sibling.aliases.root())
-                    self.kinship.join(node, sibling)
+                    kinship.join(node, sibling)
 
     def _visit_branching(self, op: Op, model: Branching) -> None:
         self.accesses[op] = []

@@ -18,12 +18,11 @@ ACCESS = "bufferization.access"
 def argument_modes(function: Op, options: Options) -> dict[int, Args]:
     """The convention for each tensor argument of a function that has a body."""
     default = options.args if Function.is_public(function) else Args.UPDATE
-    modes = {True: Args.DONATE, False: Args.PRESERVE, None: default}
-    given = function.attr("arg_attrs") or ()
-    return {
-        k: modes[given[k].get(WRITABLE) if given else None]
-        for k in tensor_positions(function.body.args)
-    }
+    modes = dict.fromkeys(tensor_positions(function.body.args), default)
+    for position, attrs in enumerate(function.attr("arg_attrs") or ()):
+        if position in modes and WRITABLE in attrs:
+            modes[position] = Args.DONATE if attrs[WRITABLE] else Args.PRESERVE
+    return modes
 
 
 class Analysis:

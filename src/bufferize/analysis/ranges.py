@@ -39,7 +39,8 @@ class Ranges:
         if definition is None:
             return []
         op = read.op
-        last = op.end if op.regions else op.start + op_writes
+        # A loop reads its initial value as it starts; from then on, its `span` protects that.
+        last = op.end if op.regions and read.span is None else op.start + op_writes
         if last == op.start and len(siblings) > 1:
             for sibling in siblings:
                 if sibling.writes and sibling is not read:

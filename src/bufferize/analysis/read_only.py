@@ -6,6 +6,8 @@ every write of a chain of branches, and in every round of a cycle of blocks.
 
 from __future__ import annotations
 
+from itertools import chain
+
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import Access, Node
 from bufferize.ir.graph import Value
@@ -20,19 +22,9 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     """Mark all views of read-only values. Returns the values to copy where they are defined."""
     roots = [node for node in facts.nodes.values() if node.read_only]
     thawed: dict[Value, Reason] = {}
-    if not roots:
-        return thawed
-    views: dict[Node, list[Access]] = {}
-    updates = []
-    for accesses in facts.accesses.values():
-        for access in accesses:
-            if not access.writes:
-                views.setdefault(access.node, []).append(access)
-            elif access.reads and facts.sharp:
-                updates.append(access)
     for remaining in reversed(range(_ROUNDS)):
-        marked = _mark_views(roots, views)
-        costly = _copied_repeatedly(facts, updates) if remaining and marked else {}
+        marked = _mark_views(roots)
+        costly = _copied_repeatedly(facts) if remaining and marked and facts.sharp else {}
         if not costly:
             break
         for node in marked:
@@ -45,10 +37,10 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     return thawed
 
 
-def _mark_views(roots: list[Node], views: dict[Node, list[Access]]) -> list[Node]:
+def _mark_views(roots: list[Node]) -> list[Node]:
     reached = list(roots)
     for node in reached:
-        for access in views.get(node, ()):
+        for access in node.views:
             for target in access.targets:
                 if target.read_only is None:
                     target.read_only = node.read_only
@@ -56,12 +48,12 @@ def _mark_views(roots: list[Node], views: dict[Node, list[Access]]) -> list[Node
     return reached[len(roots) :]
 
 
-def _copied_repeatedly(facts: Facts, updates: list[Access]) -> dict[Node, Access]:
+def _copied_repeatedly(facts: Facts) -> dict[Node, Access]:
     once: set[Node] = set()
     found: dict[Node, Access] = {}
-    for write in updates:
+    for write in chain.from_iterable(facts.accesses.values()):
         root = write.node.read_only
-        if root is None or write.node.content is root:
+        if root is None or not (write.writes and write.reads) or write.node.content is root:
             continue
         maker = root.value.op
         is_ours = isinstance(facts.model[maker], Constant) if maker else not root.external

@@ -21,6 +21,7 @@ class Node:
     __slots__ = (
         *("value", "point", "place", "definition", "content", "inputs", "follows", "slot"),
         *("is_read", "read_only", "external", "loop", "aliases", "home"),
+        *("views", "kin", "disturbed"),
     )
     aliases: AliasClass
 
@@ -35,6 +36,11 @@ class Node:
         """The value that it is certainly a view of."""
         self.inputs: list[Access] = []
         """The uses that may hand it their buffer."""
+        self.views: list[Access] = []
+        """Its uses that may pass its buffer on without writing it."""
+        self.kin: Node | None = None
+        self.disturbed = False
+        """These two are for `kinship`."""
         self.follows = False
         """Whether its place derives from that of its inputs."""
         self.slot: Slot | None = None

@@ -69,7 +69,8 @@ class Lifted:
                 operands.append(values.get(operand) or self._forward(operand))
             op = Op(names[position], operands, codec, host)
             op.handle, op.inherits = host, True
-            for result in host.results:
+            results = host.results
+            for result in list(results) if len(results) else ():
                 host_type = result.type
                 value = Value(types.get(host_type) or codec.decode_type(host_type), op, result)
                 values[result] = value
@@ -107,7 +108,7 @@ class Lifted:
     def _block(self, host: Any, depth: int) -> Block:
         block = self._blocks[host] = Block()
         block.handle = host
-        for argument in self.codec.arguments_of(host):
+        for argument in list(self.codec.arguments_of(host)):
             value = Value(self.codec.decode_type(argument.type), block, argument)
             self._values[argument] = value
             block.args.append(value)
@@ -124,7 +125,7 @@ class Lifted:
         if last is None:
             return 0
         arguments = self.codec.arguments_of(self.codec.block_of(hosts[first]))
-        local = {argument: k for k, argument in enumerate(arguments)}
+        local = {argument: k for k, argument in enumerate(list(arguments))}
         used = [False] * len(local)
         captures = {}
         argument = None

@@ -30,21 +30,22 @@ def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> li
     return order
 
 
-def components(nodes: Sequence[T], successors: Callable[[T], Iterable[T]]) -> list[list[T]]:
+def components(nodes: Sequence[T], successors: Callable[[T], Sequence[T]]) -> list[list[T]]:
     """The strongly connected components, each after all the others that it reaches."""
-    predecessors: dict[T, list[T]] = {node: [] for node in nodes}
-    for node in nodes:
-        for successor in successors(node):
-            predecessors[successor].append(node)
+    edges = {node: successors(node) for node in nodes}
+    predecessors: dict[T, list[T]] = {}
+    for node, targets in edges.items():
+        for successor in targets:
+            predecessors.setdefault(successor, []).append(node)
     taken: set[T] = set()
     found = []
-    for root in reversed(post_order(nodes, successors)):
+    for root in reversed(post_order(nodes, edges.__getitem__)):
         if root in taken:
             continue
         taken.add(root)
         members = [root]
         for member in members:
-            for predecessor in predecessors[member]:
+            for predecessor in predecessors.get(member, ()):
                 if predecessor not in taken:
                     taken.add(predecessor)
                     members.append(predecessor)

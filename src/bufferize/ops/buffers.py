@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Attribute, Integer, segments
@@ -14,6 +15,7 @@ from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
 from bufferize.ops.reasons import Reason
 
 ALIGNMENT = 64
+alignment_of = cache(Integer)
 
 
 class BufferBuilder(ShapedBuilder):
@@ -26,7 +28,7 @@ class BufferBuilder(ShapedBuilder):
     def aligned(self, type_: MemRef, sizes: Sequence[Value], alignment: int) -> Value:
         attrs: dict[str, Attribute] = {"operandSegmentSizes": segments(len(sizes), 0)}
         if alignment:
-            attrs["alignment"] = Integer(alignment)
+            attrs["alignment"] = alignment_of(alignment)
         return self.value("memref.alloc", sizes, type_, attrs)
 
     def allocate_like(self, buffer: Value, like: MemRef | None = None) -> Value:

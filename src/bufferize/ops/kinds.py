@@ -138,14 +138,11 @@ class DestinationStyle(_Computing):
         return self.overwrites is not True
 
     def describe(self, op: Op) -> Sequence[Use]:
-        destinations = self.destinations(op)
-        reads, lockstep = self.reads_destination(op), self.elementwise
-        uses = {
-            index: Use(op, index, reads, True, destinations[index], lockstep=lockstep)
-            if index in destinations
-            else Use(op, index, True, lockstep=lockstep)
-            for index in tensor_positions(op.operands)
-        }
+        destinations, reads, uses = self.destinations(op), self.reads_destination(op), {}
+        for index in tensor_positions(op.operands):
+            result = destinations.get(index)
+            use = uses[index] = Use(op, index, reads or not result, result is not None, result)
+            use.lockstep = self.elementwise
         if not isinstance(self.overwrites, bool) and destinations:
             for position in self.overwrites:
                 use = uses[_tensor_at(op, position, "DestinationStyle")]

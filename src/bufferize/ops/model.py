@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import Symbol
@@ -90,7 +91,11 @@ class Use:
 
 
 def tensor_positions(values: Sequence[Value]) -> list[int]:
-    return [k for k, value in enumerate(values) if type(value.type) is Tensor]
+    positions = []
+    for position, value in enumerate(values):
+        if type(value.type) is Tensor:
+            positions.append(position)
+    return positions
 
 
 def touches_tensors(op: Op) -> bool:
@@ -131,7 +136,7 @@ class OpModel:
     def expand(self, op: Op) -> None:
         """Optionally, replace `op` by tensor ops that name their destinations."""
 
-    @property
+    @cached_property
     def expands(self) -> bool:
         return type(self).expand is not OpModel.expand
 

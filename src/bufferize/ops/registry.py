@@ -44,6 +44,8 @@ class Models:
         self._extra = extra or {}
         self._by_name = {**BUILT_IN, **self._extra}
         self._allows = allows
+        if allows is None:  # What ends a loop or a branch then need not ask its parent.
+            self._by_name = {"scf.yield": EXIT, "scf.condition": EXIT, **self._by_name}
 
     def restricted(self, allows: Callable[[Op], bool]) -> Models:
         return Models(self._extra, allows)

@@ -13,7 +13,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place, Places, Slice, statics
 from bufferize.ir.symbols import SymbolTables
 from bufferize.ir.types import MemRef, Scalar, Shape, Tensor, Type
-from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.buffers import BufferBuilder, alignment_of
 from bufferize.ops.model import Use
 from bufferize.ops.options import DISGUISED, Layout, Options
 from bufferize.ops.reasons import Cause, Reason
@@ -43,7 +43,7 @@ class Rewriter(BufferBuilder):
 
     __slots__ = (
         *("state", "options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
-        *("folded", "_globals", "_place_maker", "_places"),
+        *("folded", "_plain_types", "_globals", "_place_maker", "_places"),
     )
 
     def __init__(self, root: Op, state: State) -> None:
@@ -64,6 +64,7 @@ class Rewriter(BufferBuilder):
         """Bridges between tensors and buffers, which go unless they are used."""
         self.folded: list[tuple[Value, Value]] = []
         """Scalars and their replacements. That waits to the end, since slices mention scalars."""
+        self._plain_types: dict[Tensor, MemRef] = {}
         self._places: dict[Value, Place] = {}
         self._place_maker = Places()
         self._globals: dict[object, str] = {}
@@ -107,6 +108,14 @@ class Rewriter(BufferBuilder):
 
     def dense_type(self, tensor: Tensor, space: Attribute | None = None) -> MemRef:
         """The type with the identity layout, in the given memory space or the default one."""
+        if space is not None or tensor.encoding is not None:
+            return self._dense_type(tensor, space)
+        type_ = self._plain_types.get(tensor)
+        if type_ is None:
+            type_ = self._plain_types[tensor] = self._dense_type(tensor, None)
+        return type_
+
+    def _dense_type(self, tensor: Tensor, space: Attribute | None) -> MemRef:
         like = self.options.tensor_like
         if like and tensor.encoding == DISGUISED:
             return MemRef((), Scalar(like.buffer_type(str(tensor.element)) or ""), None, DISGUISED)
@@ -172,7 +181,7 @@ class Rewriter(BufferBuilder):
                 "constant": UNIT,
             }
             if self.options.alignment:
-                attrs["alignment"] = Integer(self.options.alignment)
+                attrs["alignment"] = alignment_of(self.options.alignment)
             symbol = Op("memref.global", [], self.anchor.source, self.anchor.origin, attrs)
             name = self._globals[key] = table.insert(symbol)
         return self.get_global(name, type_)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.program import WRITABLE, Analysis, argument_modes
+from bufferize.analysis.program import WRITABLE, Analysis
 from bufferize.analysis.records import Access
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
-from bufferize.ops.model import UNKNOWN_OP, touches_tensors
+from bufferize.ops.model import touches_tensors
 from bufferize.ops.options import Args, Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
@@ -41,7 +41,7 @@ class Job:
         self._expand()
         for function in self.tensor_results:
             if not Function.is_declaration(function):
-                choose_destinations(function, self.models, argument_modes(function, self.options))
+                choose_destinations(function, self.models, self.options)
         analysis = Analysis(self.root, self.models, self.options)
         rewrite(analysis, self.state)
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
@@ -67,7 +67,7 @@ class Job:
             if isinstance(model, Function):
                 results = Function.signature(op).results
                 self.tensor_results[op] = [k for k, x in enumerate(results) if type(x) is Tensor]
-            elif model is not UNKNOWN_OP and model.expands and touches_tensors(op):
+            elif model.expands and touches_tensors(op):
                 model.expand(op)
         remove_unused(ops, models, has_tensor_result)
 

@@ -207,6 +207,8 @@ class Codec:
         return ir.MemRefType.get(sizes_from(type_.shape), element, layout, space)
 
     def encode(self, attribute: Attribute) -> Any:
+        if type(attribute) is Elements:
+            return attribute.handle
         if isinstance(attribute, dict):
             return self.ir.DictAttr.get({k: self.encode(v) for k, v in attribute.items()})
         if type(attribute) is tuple:
@@ -224,14 +226,14 @@ class Codec:
                 return ir.BoolAttr.get(attribute)
             case str():
                 return ir.StringAttr.get(attribute.encode("utf-8", "surrogateescape"))
+            case Symbol():
+                return ir.FlatSymbolRefAttr.get(attribute.name)
             case Integer():
                 return ir.Attribute.parse(f"{attribute.value} : {attribute.type}")
             case Ints(bits=32):
                 return ir.DenseI32ArrayAttr.get(list(attribute.values))
             case Ints():
                 return ir.DenseI64ArrayAttr.get(list(attribute.values))
-            case Symbol():
-                return ir.FlatSymbolRefAttr.get(attribute.name)
             case Unit():
                 return ir.UnitAttr.get()
             case Spelled():
@@ -247,6 +249,6 @@ class Codec:
                     for dim in attribute.results
                 ]
                 return ir.AffineMapAttr.get(ir.AffineMap.get(attribute.dims, 0, results))
-            case AffineMap() | Opaque() | Elements():
+            case AffineMap() | Opaque():
                 return attribute.handle
         return ir.TypeAttr.get(self.encode_type(attribute))

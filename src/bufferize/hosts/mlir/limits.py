@@ -34,7 +34,7 @@ _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def check(data: bytes, name: str) -> None:
-    syntax = _NOT_SYNTAX.sub(b"", data)
+    syntax = _NOT_SYNTAX.sub(b"", data) if b'"' in data or b"//" in data else data
     for is_past_limit, problem in _LIMITS:
         if is_past_limit(syntax):
             raise BufferizeError(problem, _first_place(data, name, is_past_limit))
@@ -110,7 +110,10 @@ def _bad_alias(syntax: bytes) -> tuple[int, str] | None:
 
 def _definitions(syntax: bytes) -> Iterator[tuple[re.Match[bytes], bytes]]:
     """Each with its value, which ends with the line that closes its brackets."""
-    for match, following in pairwise([*_DEFINITION.finditer(syntax), None]):
+    last = max(syntax.rfind(b"#"), syntax.rfind(b"!"))
+    tail = _DEFINITION.match(syntax, max(last, 0))
+    matches = _DEFINITION.finditer(syntax, 0, tail.end() if tail else max(last, 0))
+    for match, following in pairwise([*matches, None]):
         assert match is not None
         limit = following.start() if following else len(syntax)
         end, unclosed = match.end(), 0

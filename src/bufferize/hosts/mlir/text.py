@@ -13,6 +13,7 @@ from bufferize.ir.errors import BufferizeError, Location
 UNNAMED = "-"
 """What MLIR calls a source that is not a file."""
 
+_DESCRIPTORS = "/proc/self/fd"
 _BYTECODE = b"ML\xefR"
 _SHOWN_ELEMENTS = 1
 _UNKNOWN_SYNTAX = ("unregistered", "not found for custom op")
@@ -113,5 +114,10 @@ def serialise(module: Any, *, bytecode: bool = False, **print_flags: Any) -> byt
         stream = io.BytesIO()
         module.operation.write_bytecode(stream)
         return stream.getvalue()
-    text: bytes = module.operation.get_asm(binary=True, assume_verified=True, **print_flags)
-    return text
+    if not os.path.isdir(_DESCRIPTORS) or not hasattr(os, "memfd_create"):
+        return bytes(module.operation.get_asm(binary=True, assume_verified=True, **print_flags))
+    # Given a path, MLIR prints twice as fast: it then does not call Python for every token.
+    with open(os.memfd_create("program"), "rb") as file:
+        path = f"{_DESCRIPTORS}/{file.fileno()}"
+        module.operation.print(file=path, assume_verified=True, **print_flags)
+        return file.read()

@@ -12,7 +12,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, FunctionType, MemRef
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import OWNED, Call, Function
-from bufferize.ops.memref import CLONE, HEAP, Allocation
+from bufferize.ops.memref import CLONE, HEAP, Address, Allocation, Free, Store
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import remove_unreachable_blocks
@@ -102,6 +102,8 @@ class _Deallocation:
         if Function.is_declaration(function):
             self._sign(function, dict.fromkeys(positions, Returned(True)), convention)
             return
+        if not positions and not any(map(self._matters, self.graph.ops[function])):
+            return
         lifetimes = Lifetimes(function, self.models, self._freed_by)
         args = function.body.args
         if lifetimes.unmanaged:
@@ -132,6 +134,13 @@ class _Deallocation:
         returned = {k: self._settle(k, returns, index, convention, flow) for k in positions}
         self._returned[function] = returned
         self._sign(function, returned, convention)
+
+    def _matters(self, op: Op) -> bool:
+        """Whether the op may make a buffer, or take one out of our hands."""
+        model = self.models.named(op.name)
+        return isinstance(model, (Allocation, Free, Call, Address)) or (
+            isinstance(model, Store) and is_tracked(op.operands[0])
+        )
 
     def _freed_by(self, call: Op) -> Iterable[int]:
         callee = self.graph.callee.get(call)

@@ -18,6 +18,8 @@ from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
 from bufferize.passes.validate import broken_promise
 
+_CONTROL = (Exit, Loop, Branching, SharedOutputs, Jump, Call)
+
 
 class BodyRewrite:
     def __init__(self, decisions: Decisions, signatures: Signatures, rewriter: Rewriter) -> None:
@@ -25,6 +27,7 @@ class BodyRewrite:
         self.signatures = signatures
         self.rewriter = rewriter
         self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
+        self._closed: set[Block] = set()
 
     def run(self) -> None:
         scope = self.decisions.facts.scope
@@ -45,6 +48,8 @@ class BodyRewrite:
 
     def _block(self, block: Block) -> None:
         accesses_of, models = self.decisions.facts.accesses, self.decisions.models
+        if self.decisions.facts.models.unrestricted(block.owner).closed:
+            self._closed.add(block)
         for op in block.ops:
             accesses = accesses_of.get(op)
             if accesses is None:
@@ -61,7 +66,9 @@ class BodyRewrite:
         rewriter = self.rewriter
         self._move_before(op)
         late = None
+        uses = []
         for access in accesses:
+            uses.append(access.use)
             buffer = rewriter.buffers.get(access.use.value) or self._to_buffer(access.use.value)
             if access.reason is not None and access not in self.control.copied_in_place:
                 if access.use.relation is PART and not access.writes:
@@ -69,14 +76,14 @@ class BodyRewrite:
                 else:
                     buffer = self._detach(access, buffer)
             op.set_operand(access.use.index, buffer)
-        if isinstance(model, (Loop, Branching, SharedOutputs, Jump, Call, Exit)):
+        if isinstance(model, _CONTROL):
             self._control(op, model)
             return
         if op.regions:
             self._regions(op)
             self._move_before(op)
         late = late or self.decisions.memory.loads.get(op)
-        rewriter.uses = [access.use for access in accesses]
+        rewriter.uses = uses
         following = op.next
         model.rewrite(op, rewriter)
         if not accesses and op.results:
@@ -104,11 +111,11 @@ class BodyRewrite:
             self.signatures.note_return(op)
 
     def _move_before(self, op: Op) -> None:
-        models, outer = self.decisions.facts.models, op
-        while models.unrestricted(outer.block.owner).closed:
-            outer = outer.block.owner
-        self.rewriter.move_before(outer)
-        self.rewriter.anchor = op
+        rewriter, outer, block = self.rewriter, op, op.block
+        while block in self._closed:
+            outer = block.owner
+            block = outer.block
+        rewriter.block, rewriter.before, rewriter.anchor = block, outer, op
 
     def _detach(self, access: Access, buffer: Value) -> Value:
         """A new buffer in place of `buffer`."""

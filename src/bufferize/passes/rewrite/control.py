@@ -141,7 +141,7 @@ class ControlRewrite:
     ) -> None:
         if not inits:
             return
-        first = model.first_init(op)
+        first = len(op.operands) - len(hops[-1].args)
         for hop in hops:
             end, positions = hop.terminator, set(leaving[hop.terminator])
             end.set_operands(_without(end.operands, {hop.first + k for k in positions}))
@@ -171,6 +171,8 @@ def _erase_if_idle(op: Op) -> None:
 
 
 def _without(values: list[Value], positions: set[int]) -> list[Value]:
+    if len(positions) == len(values):
+        return []
     return [value for position, value in enumerate(values) if position not in positions]
 
 

@@ -14,11 +14,11 @@ it is. So they may guess: a destination that turns out to conflict is replaced b
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from bufferize.ir.graph import Op
+from bufferize.analysis.program import argument_modes
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
-from bufferize.ops.options import Args
+from bufferize.ops.control import Call, Structured
+from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.forwarding import forward_temporaries
@@ -30,11 +30,11 @@ from bufferize.passes.tensors.targets import build_in_place
 from bufferize.passes.tensors.views import read_through_views
 
 
-def choose_destinations(function: Op, models: Models, modes: Mapping[int, Args]) -> None:
-    """`modes` has the convention of each tensor argument."""
+def choose_destinations(function: Op, models: Models, options: Options) -> None:
     ops = function.walk()
-    if not any(_has_a_choice(op, models) for op in ops):
+    if not _has_a_choice(ops, models):
         return
+    modes = argument_modes(function, options)
     refill(ops, models)
     forward_temporaries(ops, models)
     read_through_views(ops, models)
@@ -46,13 +46,18 @@ def choose_destinations(function: Op, models: Models, modes: Mapping[int, Args])
     remove_unused(list(survey.uses), models, has_tensor_result)
 
 
-def _has_a_choice(op: Op, models: Models) -> bool:
-    """Whether a destination is unread or may be a fill, or a value is put into one."""
-    if not op.results or type(op.results[0].type) is not Tensor:
-        return False
-    for use in models.uses(op):
-        if use.writes and (use.source is not None or not use.reads):
+def _has_a_choice(ops: list[Op], models: Models) -> bool:
+    """Whether a destination is unread or is an empty or a constant, or a value is put into one."""
+    for op in ops:
+        if not op.results or type(op.results[0].type) is not Tensor:
+            continue
+        if op.regions and any(map(_is_given, op.operands)):
             return True
-        if (use.writes or op.regions) and use.value.op is not None and not use.value.op.operands:
-            return True
+        for use in () if isinstance(models.of(op), (Structured, Call)) else models.uses(op):
+            if use.writes and (use.source is not None or not use.reads or _is_given(use.value)):
+                return True
     return False
+
+
+def _is_given(value: Value) -> bool:
+    return type(value.type) is Tensor and value.op is not None and not value.op.operands
