@@ -21,6 +21,7 @@ def times(left: int | None, right: int | None) -> int | None:
     return None if left is None or right is None else left * right
 
 
+@lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     strides: list[int | None] = []
     running: int | None = 1
@@ -81,16 +82,21 @@ def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
     return tuple(kept)
 
 
-@lru_cache(maxsize=4096)
 def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
-    whole = strided(source)
+    layout = _slice_layout(strided(source), offsets, sizes, steps, shape)
+    return MemRef(shape, source.element, layout, source.space)
+
+
+@lru_cache(maxsize=4096)
+def _slice_layout(
+    whole: Strided, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape
+) -> Strided:
     offset = whole.offset
     for start, stride in zip(offsets, whole.strides):
         shift = times(start, stride)
         offset = None if offset is None or shift is None else offset + shift
     kept = kept_dims(sizes, shape)
-    layout = Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
-    return MemRef(shape, source.element, layout, source.space)
+    return Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
 
 
 def expanded(source: MemRef, groups: Groups, shape: Shape) -> MemRef:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol
@@ -21,9 +21,9 @@ from bufferize.ops.reasons import Cause, Reason
 _INSERTION = Reason(Cause.INSERTION)
 
 
-@cache
-def _constant_name(type_: MemRef) -> str:
-    spelling = "".join(f"{size}x" for size in type_.shape or ()) + str(type_.element)
+@lru_cache(maxsize=256)
+def _constant_name(shape: Shape, element: str) -> str:
+    spelling = "".join(f"{size}x" for size in shape) + element
     return "__constant_" + "".join(filter(str.isalnum, spelling))
 
 
@@ -174,7 +174,7 @@ class Rewriter(BufferBuilder):
         name = self._globals.get(key)
         if name is None or table.lookup(name) is None:
             attrs: dict[str, Attribute] = {
-                "sym_name": _constant_name(type_),
+                "sym_name": _constant_name(type_.shape or (), str(type_.element)),
                 "sym_visibility": "private",
                 "type": type_,
                 "initial_value": contents,

@@ -20,6 +20,7 @@ from bufferize.passes.recycle import recycle_buffers
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.rotate import rotate_buffers
 from bufferize.passes.tensors import choose_destinations
+from bufferize.passes.tensors.folded import FoldedBodies
 
 _ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
 _ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
@@ -35,13 +36,14 @@ class Job:
         self.state = State(options)
         self.tensor_results: dict[Op, list[int]] = {}
         """For each function, which of its results were tensors."""
+        self._folded = FoldedBodies()
 
     def to_buffers(self) -> None:
         """The first half: the program is on memrefs, and nothing is freed yet."""
         self._expand()
         for function in self.tensor_results:
             if not Function.is_declaration(function):
-                choose_destinations(function, self.models, self.options)
+                choose_destinations(function, self.models, self.options, self._folded)
         analysis = Analysis(self.root, self.models, self.options)
         rewrite(analysis, self.state)
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
@@ -51,6 +53,7 @@ class Job:
         """The second half: every buffer is freed, or serves again."""
         graph = deallocate(self.root, self.models, self._convention)
         recycle_buffers(graph, self.models)
+        self._folded.unfold()
         return graph
 
     def run_reference(self) -> None:

@@ -213,7 +213,7 @@ class Codec:
             return self.ir.DictAttr.get({k: self.encode(v) for k, v in attribute.items()})
         if type(attribute) is tuple:
             items: tuple[Any, ...] = attribute
-            return self.ir.ArrayAttr.get([self.encode(item) for item in items])
+            return self.ir.ArrayAttr.get(list(map(self.encode, items)))
         host = self._host_attributes.get(attribute)
         if host is None:
             host = self._host_attributes[attribute] = self._new_host_attribute(attribute)

@@ -21,6 +21,7 @@ from bufferize.ops.control import Call, Structured
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
+from bufferize.passes.tensors.folded import FoldedBodies
 from bufferize.passes.tensors.forwarding import forward_temporaries
 from bufferize.passes.tensors.refill import refill
 from bufferize.passes.tensors.reuse import assign_destinations
@@ -30,13 +31,17 @@ from bufferize.passes.tensors.targets import build_in_place
 from bufferize.passes.tensors.views import read_through_views
 
 
-def choose_destinations(function: Op, models: Models, options: Options) -> None:
+def choose_destinations(
+    function: Op, models: Models, options: Options, folded: FoldedBodies
+) -> None:
     ops = function.walk()
     if not _has_a_choice(ops, models):
         return
     modes = argument_modes(function, options)
-    refill(ops, models)
-    forward_temporaries(ops, models)
+    opened = refill(ops, models) + forward_temporaries(ops, models)
+    for op in opened:
+        if op.parent is not None and op.regions:
+            folded.fold(op)
     read_through_views(ops, models)
     survey = Survey(function, models, modes)
     if schedule(survey):

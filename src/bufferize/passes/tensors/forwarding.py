@@ -25,13 +25,15 @@ _USUAL_ATTRS = frozenset(
 _NARROW_FLOATS = ("bf16", "f16", "f8", "f6E", "f4E")
 
 
-def forward_temporaries(ops: list[Op], models: Models) -> None:
+def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
+    """Returns the ops whose bodies were opened."""
     forwarder = _Forwarder(models)
     for op in ops:
         if op.name == "linalg.generic" and op.results and op.parent is not None:
             for value in dict.fromkeys(op.operands[: -len(op.results)]):
                 if value.op is not None and value.op.name == "linalg.generic":
                     forwarder.attempt(value.op, op)
+    return forwarder.opened
 
 
 class _Forwarder:
@@ -39,6 +41,7 @@ class _Forwarder:
         self.models = models
         self._sizes: dict[Op, int] = {}
         """For each op whose body has been looked into, how many ops that has. 0 rules it out."""
+        self.opened: list[Op] = []
 
     def attempt(self, producer: Op, reader: Op) -> None:
         if len(producer.results) != 1 or producer.parent is not reader.parent:
@@ -126,6 +129,7 @@ class _Forwarder:
             is_plain = op.sealed is not None and op.sealed.pure and op.handle is op.sealed.origin
             if is_plain and _USUAL_ATTRS.issuperset(op.source.attribute_names(op.origin)):
                 op.source.open_body(op)
+                self.opened.append(op)
                 inner = op.body.ops
                 self._sizes[op] = len(inner) * all(map(_rounds_alike, inner))
         return self._sizes[op]
@@ -149,10 +153,10 @@ def _is_indexed(body: Block) -> bool:
 
 def _rounds_alike(op: Op) -> bool:
     """Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding."""
-    flags = op.attr("fastmath") if op.results else None
-    if flags is not None and not str(flags).endswith("<none>"):
-        return False
-    return not any(str(result.type).startswith(_NARROW_FLOATS) for result in op.results)
+    if not op.results:
+        return True
+    is_exact = str(op.attr("fastmath") or "<none>").endswith("<none>")
+    return is_exact and not str(op.results[0].type).startswith(_NARROW_FLOATS)
 
 
 def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:

@@ -12,7 +12,9 @@ from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
 
 
-def refill(ops: list[Op], models: Models) -> None:
+def refill(ops: list[Op], models: Models) -> list[Op]:
+    """Returns the new ops."""
+    made = []
     for op in ops:
         if len(op.results) != 1 or not _is_cheap(op, models):
             continue
@@ -21,9 +23,12 @@ def refill(ops: list[Op], models: Models) -> None:
         is_private = len(uses) == 1 and uses[0][0].parent is op.parent and bool(op.operands)
         for user, index in () if is_private else uses:
             if _updates(user, index, models):
-                user.set_operand(index, _again(op, user, models))
+                again = _again(op, user, models)
+                user.set_operand(index, again)
+                made += [again.op] if again.op and again is not value else []
         if not value.uses:
             op.erase()
+    return made
 
 
 def _is_cheap(op: Op, models: Models) -> bool:
