@@ -80,7 +80,7 @@ def pairwise_conflicts(decisions, options):
                 for r in ranges
             ),
         )
-        if access.reason is None or access.use.pinned and not access.writes:
+        if access.reason is None or (access.use.pinned and not access.writes):
             accepted.append(access)
             unite([access.node, *access.targets])
 
