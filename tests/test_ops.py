@@ -192,3 +192,30 @@ def test_a_function_that_only_a_users_op_names_preserves_its_arguments():
     outcome = support.measure("\n".join(callable_), M[0], 1, 9, entry="poke")
     assert outcome.returned[0].tolist() == [0, 9, 2, 3]
     assert outcome.arguments[0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("trips", [1, 2, 3])
+def test_buffers_that_change_places_through_a_jump_inside_a_loop(trips):
+    text = """
+    !t = tensor<4xf32>
+    func.func @main(%a: !t, %n: index, %v: f32) -> (!t, !t, !t) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %b = tensor.splat %v : !t
+      %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%x = %b, %y = %a) -> (!t, !t) {
+        %new = tensor.insert %v into %x[%i] : !t
+        %swapped:2 = scf.execute_region -> (!t, !t) {
+          cf.br ^next(%y, %new : !t, !t)
+        ^next(%p: !t, %q: !t):
+          scf.yield %p, %q : !t, !t
+        }
+        scf.yield %swapped#0, %swapped#1 : !t, !t
+      }
+      return %r#0, %r#1, %a : !t, !t, !t
+    }"""
+    x, y = [9] * 4, M[0].tolist()
+    for i in range(trips):
+        x[i] = 9
+        x, y = y, x
+    results = support.execute(text, M[0], trips, 9, args="update")
+    assert [result.tolist() for result in results] == [x, y, M[0].tolist()]
