@@ -147,7 +147,8 @@ class Benchmarks:
             for table, units in ((interfaces, self.units), (slow, self.units // 50)):
                 files = [self.shape(name, count) for count in (units, 10 * units)]
                 for measure in table.values():
-                    small, large = map(measure, files)
+                    small = measure(files[0])
+                    large = small and measure(files[1])
                     row.append(f"{ratio(large, small)} / {ratio(large, small, 'megabytes')}")
             yield row
 

@@ -23,6 +23,10 @@ from bufferize.passes.one_shot import prepare
 T = "tensor<8xf32>"
 
 
+def writes_of(facts, op):
+    return [access for access in facts.accesses[op] if access.writes]
+
+
 def analyses(text, **options):
     module = support.parse(text)
     root, models = hosts.lift(module).root, Models()
@@ -43,7 +47,7 @@ def pairwise_conflicts(decisions, options):
     for read in accesses:
         if read.reads:
             found = Ranges(facts).of(
-                read, facts.accesses[read.op], read.op in decisions.memory.writers
+                read, writes_of(facts, read.op), read.op in decisions.memory.writers
             )
             protected.setdefault(read.node, []).extend(found)
     sets = {node: {node} for node in facts.nodes.values()}
@@ -175,7 +179,7 @@ def test_ranges_hold_every_write_on_a_path_from_a_definition_to_its_read():
                 maker = read.node.value.op
                 if not read.use.reads or read.node.definition is not read.node or maker is None:
                     continue
-                ranges = Ranges(facts).of(read, facts.accesses[read.op], False)
+                ranges = Ranges(facts).of(read, writes_of(facts, read.op), False)
                 for write in writes:
                     if write.op is maker or isinstance(facts.model[write.op], Loop):
                         continue

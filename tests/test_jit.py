@@ -1,5 +1,13 @@
 """The runner: what it can pass, what it measures, and which faults it notices."""
 
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import execute_buffers, measure, parse
@@ -154,3 +162,23 @@ def test_an_endless_loop_is_stopped():
 def test_what_cannot_run_says_why(text, inputs, reason):
     with pytest.raises(CannotRun, match=reason):
         Executable(parse(text)).call("main", inputs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore SIGIO")
+def test_the_worker_ends_when_its_client_is_killed():
+    script = """
+import os, signal, support
+from bufferize.hosts.mlir import jit
+program = support.parse("func.func @main() { return } func.func @spin() { cf.br ^a ^a: cf.br ^a }")
+executable = jit.Executable(program)
+executable.call("main", [])
+print(*[worker._process.pid for worker in jit._workers.values()], flush=True)
+signal.alarm(1)
+executable.call("spin", [], timeout=100)"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True
+    )
+    assert done.returncode == -signal.SIGALRM
+    with contextlib.suppress(ProcessLookupError):
+        worker = os.pidfd_open(int(done.stdout))
+        assert select.select([worker], [], [], 30)[0] == [worker]

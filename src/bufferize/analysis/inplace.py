@@ -58,9 +58,10 @@ class Decider:
         facts, writers = self.facts, self.memory.writers
         ranges = Ranges(facts)
         for op, accesses in facts.accesses.items():
+            writes = [x for x in accesses if x.writes][-2:] if len(accesses) > 1 else ()
             for access in accesses:
                 if access.reads:
-                    found = ranges.of(access, accesses, op in writers)
+                    found = ranges.of(access, writes, op in writers)
                     aliases = access.node.aliases.root()
                     for entry in found:
                         aliases.add_range(entry)

@@ -140,7 +140,9 @@ def _link_unwritten(
         slot.init.reads = True
         facts.link(slot.init, [slot.arg, *leaving[:1]])
     for (hop, position, access), arg in zip(group.moves, members):
-        facts.link(access, [arg, *(results[value] for value in hop.results[position:][:1])])
+        facts.link(
+            access, [arg, *(results[value] for value in hop.results[position : position + 1])]
+        )
     # With no iteration, a result is its initial value.
     for slot, result in zip(slots[1:], leaving[1:]):
         facts.link(slot.init, [*slot.init.targets, result])

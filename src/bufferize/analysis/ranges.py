@@ -33,18 +33,18 @@ class Ranges:
         self.facts = facts
         self._covered: dict[Node, set[Block]] = {}
 
-    def of(self, read: Access, siblings: Sequence[Access], op_writes: bool) -> list[Range]:
-        """`op_writes`: the op writes memory other than through its tensor operands."""
+    def of(self, read: Access, writes: Sequence[Access], op_writes: bool) -> list[Range]:
+        """`writes`: the op's last two. `op_writes`: it also writes memory in some other way."""
         definition = read.node.definition
         if definition is None:
             return []
         op = read.op
         # A loop reads its initial value as it starts; from then on, its `span` protects that.
         last = op.end if op.regions and read.span is None else op.start + op_writes
-        if last == op.start and len(siblings) > 1:
-            for sibling in siblings:
-                if sibling.writes and sibling is not read:
-                    last = sibling.point
+        if last == op.start:
+            for write in writes:
+                if write is not read:
+                    last = write.point
         block = op.parent
         home = definition.value.block if definition.point else self.facts.scope.body
         if block is home:

@@ -25,8 +25,8 @@ def _base(value: Value, models: Models) -> Value:
 
 def _rotate(op: Op, model: Loop, models: Models) -> None:
     hops, carried, first = model.hops(op), list(model.carried(op)), model.first_init(op)
-    end = hops[-1].terminator
-    bases = [_base(value, models) for value in hops[-1].values]
+    end, yielded = hops[-1].terminator, hops[-1].values
+    bases = [_base(value, models) for value in yielded]
     # Anything else, such as the result of a branch, might be the old buffer in disguise.
     if any(
         type(x.type) is MemRef and x.op is not None and not _is_new(x.op, models) for x in bases
@@ -40,7 +40,7 @@ def _rotate(op: Op, model: Loop, models: Models) -> None:
     for position, (arg, new) in enumerate(zip(carried, bases)):
         is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
         maker = new.op
-        is_alike = hops[-1].values[position].type == arg.type == new.type
+        is_alike = yielded[position].type == arg.type == new.type
         if is_free and is_alike and maker and maker.parent is end.block and not maker.operands:
             spares.append((position, maker, old[arg]))
     if spares:

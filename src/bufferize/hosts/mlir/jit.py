@@ -18,7 +18,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, load, package_of
-from bufferize.hosts.mlir.jit_call import Call, Code, Outcome
+from bufferize.hosts.mlir.jit_call import COMPILE_LIMIT_S, Call, Code, Outcome
 from bufferize.hosts.mlir.jit_signature import CannotRun, Slot, signatures
 
 TO_LOOPS = (
@@ -134,6 +134,8 @@ class _Worker:
             answer: Outcome | CannotRun = self._connection.recv()
         except (EOFError, ConnectionError):
             status = self._process.wait()
+            if status == -signal.SIGALRM:
+                raise CannotRun(f"LLVM does not compile it in {COMPILE_LIMIT_S} s") from None
             raise CannotRun(f"the compiler died with status {status}{self._last_words()}") from None
         if isinstance(answer, CannotRun):
             return CannotRun(f"{answer}{self._last_words()}")

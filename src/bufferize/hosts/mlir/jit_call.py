@@ -10,6 +10,8 @@ from bufferize.hosts.mlir.jit_heap import Heap
 from bufferize.hosts.mlir.jit_memref import Descriptor, lend_buffer
 from bufferize.hosts.mlir.jit_signature import Array, Signature, Slot
 
+COMPILE_LIMIT_S = 600
+
 
 @dataclass(frozen=True, slots=True)
 class Code:

@@ -6,18 +6,19 @@ the program's initial globals, and may crash without losing the compiled code.
 
 import contextlib
 import ctypes
+import fcntl
 import functools
 import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from bufferize.hosts.mlir import jit_memref
-from bufferize.hosts.mlir.jit_call import Call, Code, Outcome, perform
+from bufferize.hosts.mlir.jit_call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
 from bufferize.hosts.mlir.jit_compile import Compiler
 from bufferize.hosts.mlir.jit_heap import Heap
 from bufferize.hosts.mlir.jit_signature import CannotRun
@@ -45,11 +46,14 @@ class Server:
         self._compile = functools.lru_cache(maxsize=2)(Compiler(package, addresses).compile)
 
     def answer(self, code: Code, call: Call) -> Outcome | CannotRun:
+        signal.alarm(COMPILE_LIMIT_S)
         try:
             compiled = self._compile(code)
+            entry = compiled.lookup(call.function)
         except CannotRun as refusal:
             return refusal
-        entry = compiled.lookup(call.function)
+        finally:
+            signal.alarm(0)
         if not entry:
             return CannotRun("it calls a function that neither it nor the C library defines")
         reader, self._answers = Pipe(duplex=False)
@@ -95,6 +99,18 @@ def _describe_exit(status: int, call: Call) -> str:
     return f"exits with status {status}"
 
 
+@contextlib.contextmanager
+def _dying_with(client: Connection) -> Iterator[None]:
+    """Native code does not notice a killed client, so the closing socket sends us all SIGIO."""
+    flags = fcntl.fcntl(client, fcntl.F_GETFL)
+    fcntl.fcntl(client, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(client, fcntl.F_SETFL, flags | os.O_ASYNC)
+    if client.poll():
+        raise EOFError
+    yield
+    fcntl.fcntl(client, fcntl.F_SETFL, flags)
+
+
 def main(package: str, descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -102,7 +118,10 @@ def main(package: str, descriptor: int) -> None:
     server, client = Server(package), Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            client.send(server.answer(*client.recv()))
+            request = client.recv()
+            with _dying_with(client):
+                answer = server.answer(*request)
+            client.send(answer)
     os._exit(0)
 
 

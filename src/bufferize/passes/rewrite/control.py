@@ -82,7 +82,7 @@ class ControlRewrite:
                 self._convert_operand(op, slot.init.use.index, arg.memref)
             for hop, position in kept.get(slot, ()):
                 leaving[hop.terminator][position] = slot
-                for value in (hop.args[position], *hop.results[position:][:1]):
+                for value in (hop.args[position], *hop.results[position : position + 1]):
                     self._stay(value, init)
         for hop in hops:
             self.rewrite_block(hop.terminator.block)
@@ -132,7 +132,7 @@ class ControlRewrite:
             if type(arg.type) is Tensor:
                 rewriter.retype(arg, buffer.memref)
             self._convert_operand(end, access.use.index, arg.memref)
-            for result in hop.results[position:][:1]:
+            for result in hop.results[position : position + 1]:
                 rewriter.retype(result, arg.memref)
 
     @staticmethod

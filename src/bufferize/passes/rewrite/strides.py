@@ -34,7 +34,7 @@ def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
         for hop in facts.hops[op]:
             for access in facts.accesses.get(hop.terminator, ()):
                 k = access.use.index - hop.first
-                targets = [facts.nodes[value] for value in (hop.args[k], *hop.results[k:][:1])]
+                targets = [facts.nodes[value] for value in (hop.args[k], *hop.results[k : k + 1])]
                 flows.setdefault(access.node, []).extend(targets if access.reason is None else ())
     found: set[Node] = set()
     while pending:
