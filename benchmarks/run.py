@@ -111,7 +111,7 @@ class Benchmarks:
     def passes(self) -> Table:
         """Seconds for `bufferize-opt` with one pass, and for xDSL, on the shape `fan_out`."""
         yield ["Pass", "Ours", "Upstream", "Ratio"]
-        file = self.shape("fan_out", self.units)
+        file = self.shape("fan_out", self.units // 5)
         inputs = dict.fromkeys(ON_TENSORS, file) | dict.fromkeys(ON_BUFFERS, self.on_buffers(file))
         for passes, source in (inputs | {"transform-interpreter": self.scripted(file)}).items():
             theirs = job("upstream_command", source, f"builtin.module({passes})")
@@ -177,7 +177,7 @@ class Benchmarks:
             file = self.shape("updates", units)
             for name, kind in zip(series, ("upstream_library", "library")):
                 points = series[name]
-                if (not points or points[-1][1] < 5) and (cost := job(kind, file, USUAL)):
+                if (not points or points[-1][1] < 1) and (cost := job(kind, file, USUAL)):
                     points.append((units, cost.seconds))
         return plot.svg("Compile time for a chain of updates to one tensor", series)
 

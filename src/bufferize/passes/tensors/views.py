@@ -28,7 +28,7 @@ def read_through_views(ops: list[Op], models: Models) -> None:
         layout = strided_view.layout(layouts.strided(_type_of(source, types, models)), axes)
         type_ = MemRef(result.shape, result.tensor.element, layout)
         is_small = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
-        accepts = _only_reads if is_small else _reads_in_order
+        accepts = _reads_from_cache if is_small else _reads_in_order
         if strides.survives(result, type_, models, accepts):
             view = strided_view.build(Builder.ahead_of(op), source, axes, result)
             result.replace_with(view)
@@ -77,6 +77,15 @@ def _only_reads(use: Use, type_: MemRef) -> bool:
     op = use.op
     is_linalg = op.name.startswith("linalg.") and (op.sealed is not None or bool(op.regions))
     return not use.writes and (is_linalg or op.name in _ANY_LAYOUT)
+
+
+def _reads_from_cache(use: Use, type_: MemRef) -> bool:
+    """A tile is vectorized along its rows, so there the order matters even in the cache."""
+    maker = use.value.op
+    is_tile = maker is not None and maker.name == "tensor.extract_slice"
+    is_in_loop = use.op.block.owner.name.startswith(("scf.", "affine."))
+    has_rows = all(step in (0, 1) for step in layouts.strided(type_).strides[-1:])
+    return _only_reads(use, type_) and (has_rows or not (is_tile and is_in_loop))
 
 
 def _reads_in_order(use: Use, type_: MemRef) -> bool:
