@@ -191,3 +191,26 @@ def test_bodies_stay_apart_if_a_rounding_or_an_attribute_could_be_lost(flags, at
     module = support.bufferized(main(body + unary("%b", "%a", "arith.addf %in, %in"), "%b"))
     assert support.count(module, "linalg.generic") == generics
     np.testing.assert_array_equal(support.execute_buffers(module, X)[0], 2 * X * X)
+
+
+def test_tiles_of_transposed_weights_keep_contiguous_rows():
+    text = """
+    !m = tensor<4x4xf32>
+    !t = tensor<4x2xf32>
+    func.func @main(%x: !m, %w: !m) -> !m {
+      %e = tensor.empty() : !m
+      %wt = linalg.transpose ins(%w : !m) outs(%e : !m) permutation = [1, 0]
+      %r = scf.forall (%j) = (0) to (4) step (2) shared_outs(%out = %x) -> !m {
+        %b = tensor.extract_slice %wt[0, %j] [4, 2] [1, 1] : !m to !t
+        %c = tensor.extract_slice %out[0, %j] [4, 2] [1, 1] : !m to !t
+        %p = linalg.matmul ins(%x, %b : !m, !t) outs(%c : !t) -> !t
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %p into %out[0, %j] [4, 2] [1, 1] : !t into !m
+        }
+      }
+      return %r : !m
+    }"""
+    x, w = X[:16].reshape(4, 4), X[16:32].reshape(4, 4)
+    module = support.bufferized(text)
+    np.testing.assert_array_equal(support.execute_buffers(module, x, w)[0], x + x @ w.T)
+    assert support.count(module, "linalg.transpose") == 1
