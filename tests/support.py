@@ -6,6 +6,13 @@ from mlir import ir
 from bufferize.hosts.mlir.jit import Executable, copy_module
 from bufferize.hosts.mlir.jit_signature import signatures
 
+CONFLICT = """
+func.func @main(%t: tensor<4xf32>, %x: f32) -> (tensor<4xf32>, f32) {
+  %i = arith.constant 1 : index
+  %u = tensor.insert %x into %t[%i] : tensor<4xf32>
+  %old = tensor.extract %t[%i] : tensor<4xf32>
+  return %u, %old : tensor<4xf32>, f32
+}"""
 HOST = "mlir"
 """Where `bufferized` does its work. See conftest.py."""
 _CONTEXT = ir.Context()

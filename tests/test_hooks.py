@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import support
+from support import CONFLICT
 
 from bufferize import BufferizeError, plugins
 from bufferize.api import editing
@@ -30,13 +31,6 @@ from bufferize.passes.empty_placement import insertion_point
 BOUNDARIES = "one-shot-bufferize{bufferize-function-boundaries}"
 WHOLE = "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}"
 FREE = "ownership-based-buffer-deallocation"
-CONFLICT = """
-func.func @main(%t: tensor<4xf32>, %x: f32) -> (tensor<4xf32>, f32) {
-  %i = arith.constant 1 : index
-  %u = tensor.insert %x into %t[%i] : tensor<4xf32>
-  %old = tensor.extract %t[%i] : tensor<4xf32>
-  return %u, %old : tensor<4xf32>, f32
-}"""
 CONSTANT = """
 func.func @main(%i: index) -> f32 {
   %c = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import support
+from support import CONFLICT
 
 from bufferize import BufferizeError
 from bufferize.opt import UsageError, run_pipeline
@@ -20,13 +21,6 @@ func.func @main(%a: tensor<4x4xf32>, %b: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %z = linalg.fill ins(%zero : f32) outs(%e : tensor<4x4xf32>) -> tensor<4x4xf32>
   %m = linalg.matmul ins(%a, %b : tensor<4x4xf32>, tensor<4x4xf32>) outs(%z : tensor<4x4xf32>) -> tensor<4x4xf32>
   return %m : tensor<4x4xf32>
-}"""
-CONFLICT = """
-func.func @main(%t: tensor<4xf32>, %x: f32) -> (tensor<4xf32>, f32) {
-  %i = arith.constant 1 : index
-  %u = tensor.insert %x into %t[%i] : tensor<4xf32>
-  %old = tensor.extract %t[%i] : tensor<4xf32>
-  return %u, %old : tensor<4xf32>, f32
 }"""
 UNKNOWN = """
 func.func @main() -> tensor<4xf32> {
