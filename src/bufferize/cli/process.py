@@ -9,6 +9,7 @@ from __future__ import annotations
 import fcntl
 import gc
 import os
+import select
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -147,6 +148,15 @@ def _report(name: str, error: BaseException) -> int:
     return 1
 
 
+def _read_to_end(pipe: int) -> bytes:
+    """Wakes now and then, since Python misses a signal that comes just before it blocks."""
+    chunks: list[bytes] = []
+    while not chunks or chunks[-1]:
+        if select.select([pipe], [], [], 0.2)[0]:
+            chunks.append(os.read(pipe, 1 << 16))
+    return b"".join(chunks)
+
+
 def _watch(name: str, child: int, from_child: int) -> int:
     stops: list[int] = []
 
@@ -157,8 +167,7 @@ def _watch(name: str, child: int, from_child: int) -> int:
 
     signal.signal(signal.SIGALRM, stop)
     _on_stop(stop)
-    with open(from_child, "rb") as pipe:
-        last_words = os.fsdecode(pipe.read().rpartition(b"\0")[2])
+    last_words = os.fsdecode(_read_to_end(from_child).rpartition(b"\0")[2])
     # Once the child is collected, its number may be another process's.
     signal.pthread_sigmask(signal.SIG_BLOCK, (*_STOP_SIGNALS, signal.SIGALRM))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
