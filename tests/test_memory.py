@@ -17,6 +17,12 @@ def run(text, *inputs, **options):
     return support.measure(module, *inputs), support.count(module, "memref.copy")
 
 
+def small_integers(*shapes):
+    """Floats whose products add up exactly, in any order."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(-3, 4, shape).astype(np.float32) for shape in shapes]
+
+
 def binary(result, name, left, right, out="%e", type_=T):
     return f"{result} = linalg.{name} ins({left}, {right} : {type_}, {type_}) outs({out} : {type_}) -> {type_}\n"
 
@@ -33,10 +39,7 @@ def main(body, result, type_=T, more=""):
 
 
 def test_shared_fills_are_refilled_and_transposed_weights_are_views():
-    rng = np.random.default_rng(0)
-    x, w1, w2 = (
-        rng.integers(-3, 4, shape).astype(np.float32) for shape in ((8, 16), (16, 16), (16, 16))
-    )
+    x, w1, w2 = small_integers((8, 32), (32, 32), (32, 32))
     outcome, copies = run((EXAMPLES / "mlp.mlir").read_text(), x, w1, w2)
     np.testing.assert_array_equal(outcome.returned[0], np.maximum(x @ w1.T, 0) @ w2.T)
     assert (copies, outcome.peak_bytes) == (0, 2 * x.nbytes)
@@ -193,24 +196,47 @@ def test_bodies_stay_apart_if_a_rounding_or_an_attribute_could_be_lost(flags, at
     np.testing.assert_array_equal(support.execute_buffers(module, X)[0], 2 * X * X)
 
 
-def test_tiles_of_transposed_weights_keep_contiguous_rows():
-    text = """
+@pytest.mark.parametrize("depth", [4, 32, 4096])
+def test_tiles_of_transposed_weights_keep_contiguous_rows(depth):
+    text = f"""
+    !x = tensor<4x{depth}xf32>
+    !w = tensor<{depth}x4xf32>
+    !b = tensor<{depth}x2xf32>
     !m = tensor<4x4xf32>
     !t = tensor<4x2xf32>
-    func.func @main(%x: !m, %w: !m) -> !m {
-      %e = tensor.empty() : !m
-      %wt = linalg.transpose ins(%w : !m) outs(%e : !m) permutation = [1, 0]
-      %r = scf.forall (%j) = (0) to (4) step (2) shared_outs(%out = %x) -> !m {
-        %b = tensor.extract_slice %wt[0, %j] [4, 2] [1, 1] : !m to !t
+    func.func @main(%x: !x, %w: !x, %start: !m) -> !m {{
+      %e = tensor.empty() : !w
+      %wt = linalg.transpose ins(%w : !x) outs(%e : !w) permutation = [1, 0]
+      %r = scf.forall (%j) = (0) to (4) step (2) shared_outs(%out = %start) -> !m {{
+        %b = tensor.extract_slice %wt[0, %j] [{depth}, 2] [1, 1] : !w to !b
         %c = tensor.extract_slice %out[0, %j] [4, 2] [1, 1] : !m to !t
-        %p = linalg.matmul ins(%x, %b : !m, !t) outs(%c : !t) -> !t
-        scf.forall.in_parallel {
+        %p = linalg.matmul ins(%x, %b : !x, !b) outs(%c : !t) -> !t
+        scf.forall.in_parallel {{
           tensor.parallel_insert_slice %p into %out[0, %j] [4, 2] [1, 1] : !t into !m
-        }
-      }
+        }}
+      }}
       return %r : !m
-    }"""
-    x, w = X[:16].reshape(4, 4), X[16:32].reshape(4, 4)
+    }}"""
+    x, w, start = small_integers((4, depth), (4, depth), (4, 4))
     module = support.bufferized(text)
-    np.testing.assert_array_equal(support.execute_buffers(module, x, w)[0], x + x @ w.T)
+    np.testing.assert_array_equal(support.execute_buffers(module, x, w, start)[0], start + x @ w.T)
     assert support.count(module, "linalg.transpose") == 1
+
+
+@pytest.mark.parametrize(("rows", "depth", "stored"), [(8, 16, 1), (8, 32, 0), (1, 16, 0)])
+def test_a_short_contraction_that_rereads_transposed_weights_stores_them(rows, depth, stored):
+    text = f"""
+    !x = tensor<{rows}x{depth}xf32>
+    !w = tensor<24x{depth}xf32>
+    !wt = tensor<{depth}x24xf32>
+    !y = tensor<{rows}x24xf32>
+    func.func @main(%x: !x, %w: !w, %start: !y) -> !y {{
+      %e = tensor.empty() : !wt
+      %wt = linalg.transpose ins(%w : !w) outs(%e : !wt) permutation = [1, 0]
+      %y = linalg.matmul ins(%x, %wt : !x, !wt) outs(%start : !y) -> !y
+      return %y : !y
+    }}"""
+    x, w, start = small_integers((rows, depth), (24, depth), (rows, 24))
+    module = support.bufferized(text)
+    np.testing.assert_array_equal(support.execute_buffers(module, x, w, start)[0], start + x @ w.T)
+    assert support.count(module, "linalg.transpose") == stored

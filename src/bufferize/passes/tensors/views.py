@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir import layouts
 from bufferize.ir.attributes import COMPUTED, ZERO
@@ -9,13 +11,12 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops import linalg, strided_view
-from bufferize.ops.model import Use
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
+from bufferize.passes.tensors.access_order import is_no_slower
 
 _CACHE_BYTES = 32 << 10
-"""What fits the smallest data cache, where the order of accesses hardly matters."""
-_ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
+"""What fits the smallest data cache."""
 
 
 def read_through_views(ops: list[Op], models: Models) -> None:
@@ -27,9 +28,8 @@ def read_through_views(ops: list[Op], models: Models) -> None:
         source, result = op.operands[0], op.result
         layout = strided_view.layout(layouts.strided(_type_of(source, types, models)), axes)
         type_ = MemRef(result.shape, result.tensor.element, layout)
-        is_small = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
-        accepts = _reads_from_cache if is_small else _reads_in_order
-        if strides.survives(result, type_, models, accepts):
+        is_cached = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
+        if strides.survives(result, type_, models, partial(is_no_slower, models, is_cached)):
             view = strided_view.build(Builder.ahead_of(op), source, axes, result)
             result.replace_with(view)
             op.erase()
@@ -71,33 +71,3 @@ def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef
         result = use.op.result
         type_ = known[result] = strides.viewed(use, type_) or strides.dense(result)
     return type_
-
-
-def _only_reads(use: Use, type_: MemRef) -> bool:
-    op = use.op
-    is_linalg = op.name.startswith("linalg.") and (op.sealed is not None or bool(op.regions))
-    return not use.writes and (is_linalg or op.name in _ANY_LAYOUT)
-
-
-def _reads_from_cache(use: Use, type_: MemRef) -> bool:
-    """A tile is vectorized along its rows, so there the order matters even in the cache."""
-    maker = use.value.op
-    is_tile = maker is not None and maker.name == "tensor.extract_slice"
-    is_in_loop = use.op.block.owner.name.startswith(("scf.", "affine."))
-    has_rows = all(step in (0, 1) for step in layouts.strided(type_).strides[-1:])
-    return _only_reads(use, type_) and (has_rows or not (is_tile and is_in_loop))
-
-
-def _reads_in_order(use: Use, type_: MemRef) -> bool:
-    """An op that reads each element many times has to walk along memory in its innermost loop."""
-    op = use.op
-    if not _only_reads(use, type_):
-        return False
-    maps = op.attr("indexing_maps") or linalg.indexing_maps(op)
-    if op.name in _ANY_LAYOUT or maps is None:
-        return op.name in _ANY_LAYOUT
-    read = maps[use.index]
-    if len(set(read.results) - {ZERO}) == read.dims:
-        return True
-    steps = dict(zip(read.results, layouts.strided(type_).strides))
-    return COMPUTED not in steps and steps.get(read.dims - 1, 0) in (0, 1)

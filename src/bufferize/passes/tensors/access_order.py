@@ -1,0 +1,72 @@
+"""Tells whether an op reads a strided view as fast as it would read a dense buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from bufferize.ir import layouts
+from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap
+from bufferize.ir.graph import Op
+from bufferize.ir.types import MemRef, Shape
+from bufferize.ops import linalg
+from bufferize.ops.model import Use
+from bufferize.ops.registry import Models
+
+_ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
+_UNROLLED = 16
+"""LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
+
+
+def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bool:
+    """`is_cached`: the whole buffer stays in the cache, so that only vectorization matters."""
+    op = use.op
+    if use.writes or op.name in _ANY_LAYOUT:
+        return not use.writes
+    if models.of(op) is not linalg.STRUCTURED:
+        return False
+    steps = layouts.strided(type_).strides
+    has_rows = all(step in (0, 1) for step in steps[-1:])
+    if not has_rows and _is_tile(use, models):
+        return False
+    maps = op.attr("indexing_maps") or linalg.indexing_maps(op)
+    if maps is None:
+        return is_cached
+    read = maps[use.index]
+    if len(set(read.results) - {ZERO}) == read.dims:
+        return True  # Storing it would read each element in the same way.
+    if not has_rows and _vectorizes_rows(_trip_counts(op, maps), read):
+        return False
+    return is_cached or _walks_along_memory(read, steps)
+
+
+def _is_tile(use: Use, models: Models) -> bool:
+    """A program is tiled so that the rows of its tiles can become vectors."""
+    maker = use.value.op
+    is_slice = maker is not None and maker.name == "tensor.extract_slice"
+    return is_slice and models.of(use.op.block.owner).repeats
+
+
+def _trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
+    known = {
+        dim: size
+        for value, map_ in zip(op.operands, maps)
+        if map_.results
+        for dim, size in zip(map_.results, value.shape)
+        if size is not None
+    }
+    return [known.get(dim) for dim in range(maps[0].dims)]
+
+
+def _vectorizes_rows(trips: list[int | None], read: AffineMap) -> bool:
+    """Whether only short loops lie inside the one along a row, and each row is read again."""
+    along_row = read.results[-1]
+    inner = trips[along_row + 1 :]
+    is_reread = any(count != 1 for dim, count in enumerate(trips) if dim not in read.results)
+    is_short = None not in inner and prod(count or 0 for count in inner) <= _UNROLLED
+    return along_row >= 0 and bool(inner) and is_short and is_reread
+
+
+def _walks_along_memory(read: AffineMap, steps: Shape) -> bool:
+    by_loop = dict(zip(read.results, steps))
+    return COMPUTED not in by_loop and by_loop.get(read.dims - 1, 0) in (0, 1)
