@@ -37,6 +37,8 @@ def editing(target: Any, verified: bool = False) -> Iterator[Op]:
         host = hosts.lift(target, verified)
         yield host.root
         host.write_back()
+        if was_collecting:  # A command leaves it to the end of its process.
+            host.dismantle()
     finally:
         sys.setrecursionlimit(limit)
         if was_collecting:
@@ -111,6 +113,7 @@ def run(
         hints = options.args is Args.PRESERVE and not out_params
         report = capture(job, graph, plans, hints, figures)
         on_stage("writing back")
+        del job, graph, plans  # So that the graph is freed before collections start again.
     return report
 
 

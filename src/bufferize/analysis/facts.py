@@ -88,6 +88,15 @@ class Facts:
         if targets and targets[0].loop is not None:
             kinship.link(access)
 
+    def dismantle(self) -> None:
+        """Cut the cycles among the records, which frees them without the garbage collector."""
+        for node in self.nodes.values():
+            del node.definition, node.content, node.home, node.read_only
+            del node.inputs, node.views, node.aliases, node.slot
+        for accesses in self.accesses.values():
+            for access in accesses:
+                access.span = None
+
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:
             blocks = order.reachable(region)

@@ -50,6 +50,12 @@ class Analysis:
             if self.graph.ops[module]:
                 self._decide(module)
 
+    def dismantle(self) -> None:
+        """Free the decisions now, so that later passes have their memory."""
+        for decisions in self.decisions.values():
+            decisions.facts.dismantle()
+        self.decisions.clear()
+
     def crosses_boundary(self, function: Op) -> bool:
         """Whether the function's signature is bufferized too."""
         return isinstance(self.models.of(function), Function)
@@ -71,6 +77,8 @@ class Analysis:
         )
         if options.copy_before_write or is_skipped:
             policy = policy or copy_before_write
+        if scope in self.decisions:  # From an earlier round of a recursion.
+            self.decisions[scope].facts.dismantle()
         decisions = self.decisions[scope] = Decisions(
             *(scope, self.models, options, self.summary_of),
             read_only_args=read_only,

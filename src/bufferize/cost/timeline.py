@@ -66,6 +66,7 @@ class Timeline:
         self._cycles: list[tuple[int, int, list[Value]]] = []
         self._returned: list[tuple[int, Value]] = []
         self._scan_regions(function, 1)
+        del self._timelines  # It is going to refer to this one.
         self._extend_wanderers()
         self.result_bytes = self._measure_results()
         """By position, the most that a result keeps allocated: it may be a view of more."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from bufferize.ir.graph import Op
+if TYPE_CHECKING:
+    from bufferize.hosts.lifting import Lifted
 
 MAX_NESTING = 200
 """The deepest nest of regions that is accepted."""
@@ -12,16 +13,7 @@ MAX_LOCATIONS = 128
 """How many parts of one location are looked at. Shared parts can make them exponentially many."""
 
 
-class Host(Protocol):
-    """One lift of one op, with all that it holds."""
-
-    root: Op
-
-    def write_back(self) -> None:
-        """Make the host's IR equal to the graph. The graph is of no further use."""
-
-
-def lift(target: Any, verified: bool = False) -> Host:
+def lift(target: Any, verified: bool = False) -> Lifted:
     """Lift a module or an op of any supported framework, which stays unchanged.
 
     MLIR's are verified first. xDSL's are not: its verifier rejects some valid programs.

@@ -27,7 +27,7 @@ class Reader(Source, Protocol):
 
 
 class Lifted:
-    """The graph of one op, and what write-back has to know about how it was."""
+    """The graph of one op, and what write-back has to know about how it was. Hosts subclass it."""
 
     def __init__(self, codec: Reader, root: Any) -> None:
         self.codec = codec
@@ -48,6 +48,16 @@ class Lifted:
             block.changed = False
         self.root = self.ops[0]
         codec.open_body = self._open_body
+
+    def write_back(self) -> None:
+        """Make the host's IR equal to the graph. The graph is of no further use."""
+        raise NotImplementedError
+
+    def dismantle(self) -> None:
+        """Free the graph, which is all cycles, without the garbage collector."""
+        for op in self.root.walk() + self.ops:
+            op.dismantle()
+        del self.codec.open_body, self.ops, self.blocks, self._values, self._blocks
 
     def _open_body(self, op: Op) -> None:
         assert op.sealed is not None and op.sealed.origin is op.origin

@@ -411,6 +411,17 @@ class Op:
         block.changed = True
         self.parent = self.previous = self.next = None
 
+    def dismantle(self) -> None:
+        """Cut all links. That frees a graph much sooner than the garbage collector does."""
+        for region in self.regions:
+            for block in region:
+                block.args.clear()
+            region.clear()
+        self.operands.clear()
+        self.results.clear()
+        self.regions = self.successors = ()
+        self.parent = self.previous = self.next = self.sealed = self.memo = self.note = None
+
     def erase(self) -> None:
         """Remove the op and all that it holds. Its results must lose their users too."""
         for op in (self, *self.walk()) if self.regions else (self,):

@@ -46,5 +46,7 @@ def one_shot_bufferize(
     models, state = restrict(models, options), State(options)
     with as_tensors(root, options.tensor_like):
         prepare(root, models, options)
-        rewrite(Analysis(root, models, options, policy), state)
+        analysis = Analysis(root, models, options, policy)
+        rewrite(analysis, state)
+        analysis.dismantle()
     return state

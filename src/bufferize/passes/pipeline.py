@@ -47,6 +47,7 @@ class Job:
         analysis = Analysis(self.root, self.models, self.options)
         rewrite(analysis, self.state)
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
+        analysis.dismantle()
         rotate_buffers(loops, self.models)
 
     def free_buffers(self) -> CallGraph:

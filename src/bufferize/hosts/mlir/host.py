@@ -10,18 +10,17 @@ from bufferize.hosts.mlir.codec import Codec
 from bufferize.hosts.mlir.write import Writer
 
 
-class MlirHost:
+class MlirHost(Lifted):
+    codec: Codec
+
     def __init__(self, operation: Any, verified: bool = False) -> None:
-        self._codec = Codec(bindings.load(bindings.package_of(operation)))
-        self._operation = operation
         if not verified:
             verify(operation, "correct the input, which is not valid MLIR")
-        self._lifted = Lifted(self._codec, operation)
-        self.root = self._lifted.root
+        super().__init__(Codec(bindings.load(bindings.package_of(operation))), operation)
 
     def write_back(self) -> None:
-        with self._operation.context, self._operation.location:
-            Writer(self._lifted, self._codec).write()
+        with self.root.origin.context, self.root.origin.location:
+            Writer(self, self.codec).write()
 
 
 def verify(operation: Any, remedy: str) -> None:

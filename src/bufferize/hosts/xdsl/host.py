@@ -9,11 +9,11 @@ from bufferize.hosts.xdsl.codec import Codec
 from bufferize.hosts.xdsl.write import Writer
 
 
-class XdslHost:
+class XdslHost(Lifted):
+    codec: Codec
+
     def __init__(self, operation: Operation) -> None:
-        self._codec = Codec()
-        self._lifted = Lifted(self._codec, operation)
-        self.root = self._lifted.root
+        super().__init__(Codec(), operation)
 
     def write_back(self) -> None:
-        Writer(self._lifted, self._codec).write()
+        Writer(self, self.codec).write()

@@ -47,6 +47,12 @@ class Flow:
     def own(self, base: Value, flag: Flag) -> Flag:
         return False if base in self.lifetimes.unmanaged else flag
 
+    def apply_deferred(self) -> None:
+        """Ends the walk."""
+        for change in self.deferred:
+            change()
+        self.deferred.clear()
+
     def _mark(self) -> tuple[int, int]:
         return len(self.journal), len(self.deferred)
 

@@ -127,8 +127,7 @@ class _Deallocation:
                     handed.flag, handed.borrows = True, {}
 
         flow.region(function.regions[0], [], leave)
-        for change in flow.deferred:
-            change()
+        flow.apply_deferred()
         returns = {end: exits[end] for end in Function.returns(function)} if positions else {}
         index = {arg: k for k, arg in enumerate(args)} if positions else {}
         returned = {k: self._settle(k, returns, index, convention, flow) for k in positions}

@@ -36,6 +36,7 @@ class BodyRewrite:
             self.rewriter.move_before(first)
             self._thaw(arg)
         self._regions(scope)
+        del self.control  # It refers back to this, and would keep all decisions alive.
 
     def _thaw(self, value: Value) -> None:
         if reason := self.decisions.thawed.get(value):

@@ -46,6 +46,8 @@ def _schedule(block: Block, survey: Survey) -> bool:
         return False
     _link(tasks, survey)
     order = _Lazy(readers).order(tasks)
+    for task in tasks:
+        task.users.clear()  # Without cycles, the tasks are freed at once.
     if _peak(order, readers)[0] >= original * _WORTHWHILE:
         return False
     for task in order:
