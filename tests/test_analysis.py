@@ -111,6 +111,8 @@ def long_program(seed):
             ]
         )
         names.append(f"%v{k}")
+        if seed % 2 and rng.random() < 0.5:
+            lines.append(f"cf.br ^b{k}\n^b{k}:")
     body = "\n".join(lines)
     return f"func.func @main(%t: {T}, %f: f32, %i: index, %c: i1) -> {T} {{\n{body}\nreturn {names[-1]} : {T}\n}}"
 
@@ -189,6 +191,34 @@ def test_ranges_hold_every_write_on_a_path_from_a_definition_to_its_read():
                         checked += 1
                         assert any(low <= write.point <= high for low, high, *_ in ranges), text
     assert checked > 500
+
+
+@pytest.mark.parametrize("slices", [1, 12])
+def test_a_read_of_one_slice_does_not_speak_for_other_reads_in_later_blocks(slices):
+    whole = "tensor<16xf32>"
+    reads = "\n".join(
+        f"%s{k} = tensor.extract_slice %a[{k}] [1] [1] : {whole} to tensor<1xf32>\n"
+        f"%x{k} = tensor.extract %s{k}[%c0] : tensor<1xf32>\n"
+        f"%sum{k + 1} = arith.addf %sum{k}, %x{k} : f32"
+        for k in range(slices)
+    )
+    text = f"""
+    func.func @main(%x: {whole}, %piece: tensor<2xf32>, %sum0: f32) -> (f32, f32, f32) {{
+      %c0 = arith.constant 0 : index
+      %last = arith.constant 15 : index
+      %a = arith.addf %x, %x : {whole}
+      cf.br ^write
+    ^write:
+      %w = tensor.insert_slice %piece into %a[14] [2] [1] : tensor<2xf32> into {whole}
+      %new = tensor.extract %w[%last] : {whole}
+      cf.br ^read
+    ^read:
+      {reads}
+      %old = tensor.extract %a[%last] : {whole}
+      return %new, %old, %sum{slices} : f32, f32, f32
+    }}"""
+    results = support.execute(text, list(range(16)), [-1, -2], 0)
+    assert results == [-2, 30, 2 * sum(range(slices))]
 
 
 def shared_writes(module):

@@ -241,7 +241,7 @@ class Facts:
         owner, twins = whole.block.owner, [whole]
         model = self.models.of(owner)
         if whole.op is None and isinstance(model, SharedOutputs):
-            twins.append(owner.operands[whole.block.args.index(whole) - len(whole.block.args)])
+            twins.append(owner.operands[whole.position - len(whole.block.args)])
         return all(
             size == known or any(is_size_of(size, twin, axis) for twin in twins)
             for axis, (size, known) in enumerate(zip(part.sizes, whole.shape))
@@ -268,7 +268,7 @@ class Facts:
             ((user, index),) = use.targets[0].uses
             if user.parent is not use.op.parent or user.regions:
                 break
-            following = next((x for x in self.models.uses(user) if x.index == index), None)
+            following = self.models.use_at(user, index)
             if following is None or following.source is None or not following.targets:
                 break
             found.append(use := following)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import CARRIED, READ, Access, Node, Range
-from bufferize.ir.graph import Block
+from bufferize.ir.graph import Block, Op
+
+_EXACT_READERS = 8
+"""Per value, how many different reads are followed back through the blocks on their own."""
 
 
 def propagate_reads(facts: Facts) -> None:
@@ -29,9 +32,13 @@ def propagate_reads(facts: Facts) -> None:
 
 
 class Ranges:
+    """Reads that touch the same elements of one value protect each stretch on the way only once."""
+
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self._covered: dict[Node, set[Block]] = {}
+        self._entered: set[tuple[Node, Hashable, Op]] = set()
+        """The ops with regions to whose start such a read has been protected."""
+        self._covered: dict[Node, dict[Hashable, set[Block]]] = {}
 
     def of(self, read: Access, writes: Sequence[Access], op_writes: bool) -> list[Range]:
         """`writes`: the op's last two. `op_writes`: it also writes memory in some other way."""
@@ -54,9 +61,12 @@ class Ranges:
     def _across_blocks(self, read: Access, definition: Node, home: Block, last: int) -> list[Range]:
         facts, block = self.facts, read.op.block
         found: list[Range] = []
-        nest = []
-        while block.region is not home.region and block.owner is not facts.scope:
+        nest, is_known = [], False
+        while not is_known and block.region is not home.region and block.owner is not facts.scope:
             nest.append(block)
+            entry = (read.node, _touched(read), block.owner)
+            is_known = entry in self._entered
+            self._entered.add(entry)
             block = block.owner.block
         for depth in reversed(range(len(nest))):
             owner = nest[depth].owner
@@ -70,7 +80,9 @@ class Ranges:
                 inner.region[0], facts.spans[inner.region[0]][0], inner, last, read
             )
             last = inner.owner.start + 1
-        return found + self._back_to(home, definition.point, block, last, read)
+        if not is_known:
+            found += self._back_to(home, definition.point, block, last, read)
+        return found
 
     def _back_to(
         self, home: Block, first: int, block: Block, last: int, read: Access
@@ -79,8 +91,10 @@ class Ranges:
         if block is home:
             return [(first, last, read, READ)]
         facts = self.facts
-        # Without a part to ignore, one read of a value protects a block as well as another.
-        covered = set() if read.ignores else self._covered.setdefault(read.node, set())
+        readers, touched, kind = self._covered.setdefault(read.node, {}), _touched(read), READ
+        if touched not in readers and len(readers) >= _EXACT_READERS:
+            touched, kind = None, CARRIED  # It allows no write at all, so it serves any read.
+        covered = readers.setdefault(touched, set())
         found = [(facts.spans[block][0], last, read, READ)]
         pending = list(facts.predecessors.get(block, ()))
         while pending:
@@ -90,8 +104,13 @@ class Ranges:
             covered.add(earlier)
             start, end = facts.spans[earlier]
             if earlier is home:
-                found.append((first, end, read, READ))
+                found.append((first, end, read, kind))
             else:
-                found.append((start, end, read, CARRIED if earlier in facts.cyclic else READ))
+                found.append((start, end, read, CARRIED if earlier in facts.cyclic else kind))
                 pending += facts.predecessors[earlier]
         return found
+
+
+def _touched(read: Access) -> Hashable:
+    """Equal for two reads of one value only if the same writes are harmless to both."""
+    return read if read.ignores else read.place

@@ -7,6 +7,7 @@ regions. The regions of a branch follow each other, and a loop body stands once.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import estimated_bytes, live_bytes
@@ -15,7 +16,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
 from bufferize.ops.arith import Select
-from bufferize.ops.control import OWNED, Branching, Call, Function, Jump, Loop, Return
+from bufferize.ops.control import OWNED, Call, Function, Jump, Loop, Return, Routing
 from bufferize.ops.memref import Allocation, BufferView, Free
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
@@ -114,7 +115,7 @@ class Timeline:
             if type(op.note) is Reason:
                 self.copies.append((op, runs))
 
-    def _flow(self, sources: list[Value], targets: list[Value]) -> None:
+    def _flow(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
         for source, target in zip(sources, targets):
             if type(target.type) is MemRef:
                 self._sources.setdefault(target, []).append(self.base(source))
@@ -123,22 +124,17 @@ class Timeline:
         op.start, inner = self._step(), model.runs(op)
         self._scan_regions(op, None if runs is None or inner is None else runs * inner)
         op.end = self._step()
-        if isinstance(model, Branching):
-            for end in model.exits(op):
-                self._flow(end.operands, op.results)
-        elif isinstance(model, Loop):
-            self._flow(op.operands[model.first_init(op) :], model.carried(op))
-            for hop in model.hops(op):
-                self._flow(hop.values, hop.args)
-                self._flow(hop.args, hop.results)
+        for flow in model.flows(op) if isinstance(model, Routing) else ():
+            self._flow(*flow)
+        if isinstance(model, Loop):
             self._cycles.append((op.start, op.end, model.carried(op)))
 
     def _scan_flow(self, op: Op, model: OpModel, runs: int | None) -> None:
         if isinstance(model, Select):
             self._flow(op.operands[1:], op.results * 2)
         elif isinstance(model, Jump):
-            for target, first in model.edges(op):
-                self._flow(op.operands[first:], target.args)
+            for flow in model.flows(op):
+                self._flow(*flow)
         elif isinstance(model, Call):
             self._scan_call(op, runs)
         else:
@@ -159,6 +155,7 @@ class Timeline:
             self.calls.append((op, self._timelines.of[callee], runs))
             sizes = self._timelines.of[callee].result_bytes
         marks = Function.annotations(callee, "res_attrs", len(op.results)) if callee else []
+        lenders = list(op.operands)
         for position, result in enumerate(op.results):
             if type(result.type) is MemRef:
                 owned = marks[position].get(OWNED) if marks else True
@@ -166,9 +163,9 @@ class Timeline:
                     self.buffers[result] = buffer = Buffer(op, result, self._step(), runs)
                     buffer.size = sizes.get(position) or buffer.size
                 if owned is not True:
-                    self._flow(
-                        [*op.operands, *op.results], [result] * (len(op.operands) + position)
-                    )
+                    self._flow(lenders, [result] * len(lenders))
+                    lenders = []  # This result stands for them from now on.
+                lenders.append(result)
 
     def _extend_wanderers(self) -> None:
         """A buffer lives until the last point at which it may be freed or returned."""

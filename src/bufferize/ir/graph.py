@@ -41,7 +41,8 @@ class Source(Protocol):
 
 
 class Value:
-    __slots__ = ("handle", "owner", "type", "uses")
+    __slots__ = ("_position", "handle", "owner", "type", "uses")
+    _position: int
 
     def __init__(self, type_: Type, owner: Op | Block, handle: Any = None) -> None:
         self.type = type_
@@ -59,6 +60,18 @@ class Value:
     def block(self) -> Block:
         owner = self.owner
         return owner if isinstance(owner, Block) else owner.block
+
+    @property
+    def position(self) -> int:
+        """Among the results of its op, or the arguments of its block. Amortised constant time."""
+        owner = self.owner
+        siblings = owner.args if isinstance(owner, Block) else owner.results
+        guess = getattr(self, "_position", 0)
+        if siblings[guess : guess + 1] != [self]:
+            for position, sibling in enumerate(siblings):
+                sibling._position = position
+            return self._position
+        return guess
 
     @property
     def tensor(self) -> Tensor:

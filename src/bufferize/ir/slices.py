@@ -121,6 +121,8 @@ class Place:
         """Whether the two provably have no element in common."""
         if self.within is None or other.within is None:
             return False
+        if self.frame == other.frame and any(map(_avoids, self.box, other.box)):
+            return True
         boxes = {place.frame: place.box for place in [*self.ancestry()][::-1] if place.box}
         return any(
             place.frame in boxes and any(map(_avoids, boxes[place.frame], place.box))

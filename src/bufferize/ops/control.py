@@ -10,8 +10,21 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import FunctionType, Tensor
 from bufferize.ops.model import UNKNOWN, OpModel, Use, tensor_positions
 
+Flow = tuple[Sequence[Value], Sequence[Value]]
+"""Values, and those that they may become, position by position."""
+
 OWNED = "bufferize.owned"
 """On a memref result: whether the caller has to free it."""
+
+
+class Routing(OpModel):
+    """An op that hands values on to block arguments or to its results."""
+
+    def flows(self, op: Op) -> list[Flow]:
+        raise NotImplementedError
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return ()
 
 
 class Exit(OpModel):
@@ -29,14 +42,11 @@ class Exit(OpModel):
 EXIT = Exit()
 
 
-class Structured(OpModel):
+class Structured(Routing):
     """An op whose regions hand values to each other and to its results."""
 
     pure = True
     parallel = False
-
-    def changes(self, op: Op) -> Sequence[Hashable]:
-        return ()
 
 
 class Branching(Structured):
@@ -51,6 +61,9 @@ class Branching(Structured):
         """The terminators that leave the op."""
         ends = [block.terminator for block in op.blocks()]
         return [end for end in ends if not end.successors and len(end.operands) == len(op.results)]
+
+    def flows(self, op: Op) -> list[Flow]:
+        return [(end.operands, op.results) for end in self.exits(op)]
 
 
 class Hop(NamedTuple):
@@ -93,6 +106,12 @@ class Loop(Structured):
         """One for each region, in the order in which they run. The last leads back to the first."""
         return [Hop(op.body.terminator, 0, self.carried(op), op.results)]
 
+    def flows(self, op: Op) -> list[Flow]:
+        found: list[Flow] = [(op.operands[self.first_init(op) :], self.carried(op))]
+        for hop in self.hops(op):
+            found += [(hop.values, hop.args), (hop.args, hop.results)]
+        return found
+
     def may_skip(self, op: Op) -> bool:
         """Whether the initial values can become the results with no region run."""
         return not self.trip_count(op)
@@ -104,6 +123,8 @@ class Loop(Structured):
 class SharedOutputs(OpModel):
     """A parallel loop whose iterations each insert into the tensors that are its last operands."""
 
+    pure = True
+
     def shared(self, op: Op) -> list[Value]:
         return op.body.args[len(op.body.args) - len(op.results) :]
 
@@ -114,8 +135,6 @@ class SharedOutputs(OpModel):
     def drop_outputs(self, op: Op) -> None:
         raise NotImplementedError
 
-    pure = True
-
 
 class Edge(NamedTuple):
     """The operands from `first` on become the arguments of `target`."""
@@ -124,7 +143,7 @@ class Edge(NamedTuple):
     first: int
 
 
-class Jump(OpModel):
+class Jump(Routing):
     """A terminator with successors, whose last operands are their arguments, in order.
 
     segments: given the number of arguments of each successor, the attributes that record those.
@@ -153,8 +172,9 @@ class Jump(OpModel):
             if type(arg.type) is Tensor
         ]
 
-    def changes(self, op: Op) -> Sequence[Hashable]:
-        return ()
+    def flows(self, op: Op) -> list[Flow]:
+        edges = self.edges(op)
+        return [(op.operands[first : first + len(to.args)], to.args) for to, first in edges]
 
 
 class Function(OpModel):

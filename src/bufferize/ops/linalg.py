@@ -49,7 +49,7 @@ def forwarded_input(op: Op) -> int | None:
         position = op.sealed.forwards
     elif op.regions and op.body.first is op.body.last and len(op.body.terminator.operands) == 1:
         yielded = op.body.terminator.operands[0]
-        position = op.body.args.index(yielded) if yielded.owner is op.body else None
+        position = yielded.position if yielded.owner is op.body else None
     else:
         return None
     return None if position == len(op.operands) - 1 else position

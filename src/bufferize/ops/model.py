@@ -30,6 +30,7 @@ class Relation(Enum):
 
 
 SAME, RESHAPED, PART, UNKNOWN = Relation
+_FULLY_LINKED = 8
 _NO_VALUE = Value(INDEX, Block())
 
 
@@ -88,6 +89,14 @@ class Use:
         memo = self.op.memo
         self.op.set_operand(self.index, value)
         self.op.memo, self.value = memo, value
+
+
+def use_at(uses: Sequence[Use], index: int) -> Use | None:
+    """Among the uses of one op, that of an operand. It passes over scalar operands only."""
+    position = min(index, len(uses) - 1)
+    while position >= 0 and uses[position].index > index:
+        position -= 1
+    return uses[position] if position >= 0 and uses[position].index == index else None
 
 
 def tensor_positions(values: Sequence[Value]) -> list[int]:
@@ -176,8 +185,9 @@ class Unknown(OpModel):
         uses = super().describe(op)
         inner = [arg for block in op.blocks() for arg in block.args]
         shared = [value for value in (*op.results, *inner) if type(value.type) is Tensor]
-        for use in uses:
-            use.targets, use.relation = shared, UNKNOWN
+        for position, use in enumerate(uses):
+            # Targets of one use share a buffer, so one of them can stand for all.
+            use.targets, use.relation = shared if position < _FULLY_LINKED else shared[:1], UNKNOWN
         return uses
 
     def is_read_only(self, op: Op) -> bool:

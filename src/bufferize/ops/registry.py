@@ -21,7 +21,7 @@ from bufferize.ops import (
     vector,
 )
 from bufferize.ops.control import EXIT, Structured
-from bufferize.ops.model import UNKNOWN_OP, OpModel, Use
+from bufferize.ops.model import UNKNOWN_OP, OpModel, Use, use_at
 
 _DIALECTS = (
     *(arith, bufferization, cf, func, linalg, memref),
@@ -91,6 +91,16 @@ class Models:
             memo = op.memo = (self, self.of(op).describe(op))
         uses: Sequence[Use] = memo[1]
         return uses
+
+    def use_at(self, op: Op, index: int) -> Use | None:
+        """None unless that operand is a tensor."""
+        return use_at(self.uses(op), index)
+
+    def outside_closed(self, op: Op) -> Op:
+        """The op, or the nearest one around it, before which new ops may be put."""
+        while self.unrestricted(op.block.owner).closed:
+            op = op.block.owner
+        return op
 
     def is_pure(self, op: Op) -> bool:
         """Whether the op and all that it holds have no effect but their results."""

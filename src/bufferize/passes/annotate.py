@@ -85,9 +85,7 @@ def annotate_conflicts(analysis: Analysis) -> None:
 def _spelled(definition: Site) -> str:
     value = definition.value
     assert value is not None
-    if value.op is not None:
-        return f"result {value.op.results.index(value)}"
-    return f"bbArg {value.block.args.index(value)}"
+    return f"{'result' if value.op else 'bbArg'} {value.position}"
 
 
 def annotate_alias_sets(analysis: Analysis, name_of: Callable[[Value], str] | None = None) -> None:

@@ -96,10 +96,7 @@ def _memory_spaces(decisions: Decisions) -> dict[Node, Attribute]:
 
 
 def _copy_operand(access: Access, models: Models, space: Attribute | None) -> None:
-    op = outer = access.op
-    while models.of(outer.block.owner).closed:
-        outer = outer.block.owner
-    index = access.use.index
+    op, outer, index = access.op, models.outside_closed(access.op), access.use.index
     builder = TensorBuilder(outer.block, outer, op)
     op.set_operand(index, _allocate(builder, op.operands[index], access, space))
 

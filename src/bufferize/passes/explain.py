@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bufferize.analysis.program import WRITABLE
 from bufferize.ir.errors import Location, Message
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.graph import Op
 from bufferize.ops.reasons import Cause, Reason, Site
 
 
@@ -94,7 +94,6 @@ class Explainer:
 
     def __init__(self) -> None:
         self._explained: dict[Reason, Explanation] = {}
-        self._positions: dict[Block, dict[Value, int]] = {}
         self._locations: dict[Op, tuple[Location, ...]] = {}
 
     def explain(self, reason: Reason) -> Explanation:
@@ -129,12 +128,10 @@ class Explainer:
 
     def _argument(self, site: Site) -> int | None:
         """The position of the site's value, if that is an argument of a function."""
-        if site.value is None or not isinstance(block := site.value.owner, Block):
+        value, op = site.value, site.op
+        if value is None or value.op is not None or op.attr("function_type") is None:
             return None
-        if block not in self._positions:
-            is_entry = site.op.attr("function_type") is not None and block is site.op.body
-            self._positions[block] = {x: k for k, x in enumerate(block.args if is_entry else ())}
-        return self._positions[block].get(site.value)
+        return value.position if value.block is op.body else None
 
     def _note(self, role: str, site: Site) -> Note:
         position = self._argument(site)

@@ -100,7 +100,7 @@ def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int
             for leaf in [x for k in wanted[function] for x in buffers.leaves(k)]:
                 call = leaf.op
                 if call in graph.callee and graph.is_internal(callee := graph.callee[call]):
-                    wanted.setdefault(callee, set()).add(call.results.index(leaf))
+                    wanted.setdefault(callee, set()).add(leaf.position)
     return wanted
 
 
@@ -115,7 +115,7 @@ def _sizes_for_callers(reach: Reach, position: int, type_: MemRef) -> list[Size]
     axes = [axis for axis, size in enumerate(type_.shape) if size is None]
     entry = reach.function.body
     if buffer.owner is entry:
-        return [_dimension(entry.args.index(buffer), axis) for axis in axes]
+        return [_dimension(buffer.position, axis) for axis in axes]
     if buffer.op is None or buffer not in reach.allocations or not reach.is_ours(buffer):
         return None
     extents = allocated_sizes(buffer.op)
@@ -138,12 +138,12 @@ def _from_arguments(size: Extent, entry: Block) -> Size | None:
         number = size if isinstance(size, int) else size.constant or 0
         return lambda at, arguments: number
     if size.owner is entry:
-        position = entry.args.index(size)
+        position = size.position
         return lambda at, arguments: arguments[position]
     if size.op is not None and size.op.name == "memref.dim":
         buffer, axis = uncast(size.op.operands[0]), size.op.operands[1].constant
         if buffer.owner is entry and axis is not None:
-            return _dimension(entry.args.index(buffer), axis)
+            return _dimension(buffer.position, axis)
     return None
 
 

@@ -38,11 +38,8 @@ class Reach:
         self.models = program.models
         self.ops = function.walk()
         self.lifetimes = Lifetimes(function, self.models, lambda call: ())
-        self.base = base = self.lifetimes.base
-        self.sources = {
-            target: [base(value) for value in values]
-            for target, values in self.lifetimes.sources.items()
-        }
+        self.base = self.lifetimes.base
+        self.sources = dict(self.lifetimes.sources)
         """For each base that is no allocation, the bases whose buffer it may be."""
         self.allocations: dict[Value, Allocation] = {}
         self.frees: dict[Value, list[Op]] = {}

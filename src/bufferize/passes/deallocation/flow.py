@@ -90,7 +90,8 @@ class Flow:
             if op in makers:
                 moved = self._make(op, makers[op], scope, dying.get(op, []))
                 views, flags = self.lifetimes.views, self.ledger.flags
-                admit([x for x in op.results if x in flags and x not in views], op)
+                made = [x for x in op.results if x in flags and x not in views]
+                admit([*made, self._lenders[op][0]] if op in self._lenders else made, op)
                 for base in moved:
                     candidates += scope.remove(base)
             if op in dying:
@@ -388,13 +389,7 @@ class Flow:
             for join, one in zip(joins, handed):
                 if join is not None:
                     join.absorb(one, op)
-        pool, lenders = self._lenders.get(op, (None, {}))
         flags = self._enter(results, joins)
-        for result in filter(is_tracked, results):
-            borrows = self.ledger.borrows[result]
-            self.ledger.borrows[result] = [
-                x for y in borrows for x in (lenders if y is pool else [y])
-            ]
         # The op returns a flag for each argument that has one, whether or not the result needs it.
         added = [
             flag if isinstance(flag, Value) else Value(I1, op)

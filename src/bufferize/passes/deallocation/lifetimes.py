@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Tensor
-from bufferize.ops.control import Branching, Call, Jump, Loop
+from bufferize.ops.control import Branching, Call, Loop, Routing
 from bufferize.ops.memref import Address, BufferOp, BufferView, Free, Store, exposes
 from bufferize.ops.model import OpModel
 from bufferize.ops.registry import Models
@@ -34,11 +34,11 @@ class Lifetimes:
         """Bases that the program frees itself, or that escape."""
         self._freed_by = freed_by
         self.sources: dict[Value, list[Value]] = {}
-        """For a base that is no allocation, the values whose buffer it may be."""
+        """For a base that is no allocation, the bases whose buffer it may be."""
         self._scan_regions(function)
         pending = list(self.unmanaged)
         while pending:
-            for source in map(self.base, self.sources.get(pending.pop(), ())):
+            for source in self.sources.get(pending.pop(), ()):
                 if source not in self.unmanaged:
                     self.unmanaged.add(source)
                     pending.append(source)
@@ -121,41 +121,27 @@ class Lifetimes:
                 self.unmanaged.add(self.base(op.operands[0]))
         elif isinstance(model, Free):
             self.unmanaged.update(self.base(value) for value in op.operands if is_tracked(value))
-        elif isinstance(model, Loop):
-            self._scan_loop(op, model)
-        elif isinstance(model, Branching):
-            self._scan_branching(op, model)
-        elif isinstance(model, Jump):
-            for target, first in model.edges(op):
-                self._flow(op.operands[first:], target.args)
+        elif isinstance(model, Routing):
+            self._scan_routing(op, model)
         else:
             if isinstance(model, Call):
                 freed = (op.operands[model.leading + k] for k in self._freed_by(op))
                 self.unmanaged.update(map(self.base, freed))
+            bases = [self.base(value) for value in op.operands if is_tracked(value)]
+            self.sources.update(dict.fromkeys(filter(is_tracked, op.results), bases))
+
+    def _scan_routing(self, op: Op, model: Routing) -> None:
+        for flow in model.flows(op):
+            for source, target in zip(*flow):
+                if is_tracked(target):
+                    self.sources.setdefault(target, []).append(self.base(source))
+        if isinstance(model, Branching):
             for result in filter(is_tracked, op.results):
-                self.sources[result] = list(filter(is_tracked, op.operands))
-
-    def _flow(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:
-        for source, target in zip(sources, targets):
-            if is_tracked(target):
-                self.sources.setdefault(target, []).append(source)
-
-    def _scan_branching(self, op: Op, model: Branching) -> None:
-        exits = model.exits(op)
-        for position, result in enumerate(op.results):
-            if is_tracked(result):
-                bases = {self.base(end.operands[position]) for end in exits}
-                self.sources[result] = list(bases)
-                if len(bases) == 1 and (base := bases.pop()).block.owner is not op:
-                    self.views[result] = base
-
-    def _scan_loop(self, op: Op, model: Loop) -> None:
-        inits, hops = op.operands[model.first_init(op) :], model.hops(op)
-        self._flow(inits, model.carried(op))
-        for hop in hops:
-            self._flow(hop.values, hop.args)
-            self._flow(hop.args, hop.results)
-        if len(hops) == 1:
+                bases = self.sources[result] = list(dict.fromkeys(self.sources.get(result, ())))
+                if len(bases) == 1 and bases[0].block.owner is not op:
+                    self.views[result] = bases[0]
+        elif isinstance(model, Loop) and len(hops := model.hops(op)) == 1:
+            inits = op.operands[model.first_init(op) :]
             for init, value, arg, result in zip(inits, hops[0].values, hops[0].args, op.results):
                 if is_tracked(arg) and self.base(value) is arg:
                     self.views[result] = self.base(init)

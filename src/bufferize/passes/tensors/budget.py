@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from bufferize.cost.profile import Profile, live_bytes
 from bufferize.ir.graph import Op
 from bufferize.ops.model import Use
-from bufferize.passes.tensors.strides import use_at
 from bufferize.passes.tensors.survey import STEP, Content, Kind, Survey
 
 _MAX_PIECES = 128
@@ -104,7 +103,7 @@ class Budget:
         value = insertion.targets[0]
         while len(value.uses) == 1 and len(pieces) < _MAX_PIECES:
             ((user, index),) = value.uses
-            use = use_at(self.survey.models, user, index)
+            use = self.survey.models.use_at(user, index)
             if use is None or use.source is None or not use.targets:
                 break
             content, value = self.survey.content[user.operands[use.source]], use.targets[0]

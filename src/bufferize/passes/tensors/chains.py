@@ -6,6 +6,7 @@ Such a chain can be cut at an unread destination, and go on in another buffer fr
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from bufferize.ir import layouts
@@ -15,7 +16,7 @@ from bufferize.ir.types import MemRef, is_static
 from bufferize.ops import linalg
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
-from bufferize.ops.model import RESHAPED, SAME, Use
+from bufferize.ops.model import RESHAPED, SAME, Use, use_at
 from bufferize.ops.tensor import groups_of
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.motion import Motion
@@ -44,6 +45,7 @@ class Chains:
         self.motion = motion
         self.settled: set[Use] = set()
         """Destinations in chains that have been moved."""
+        self._shared: dict[Op, dict[Value, Use]] = {}
 
     def anchor(self, cut: Cut) -> Op:
         """The op before which the place has to exist."""
@@ -58,7 +60,7 @@ class Chains:
 
     def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
         survey = self.survey
-        block = user.block.owner.block if self.models.of(user.block.owner).closed else user.block
+        block = self.models.outside_closed(user).block
         reshapes: tuple[Op, ...] = ()
         links: tuple[tuple[Use, Value], ...] = ()
         contents: tuple[Content, ...] = ()
@@ -66,7 +68,7 @@ class Chains:
             maker, content = value.op, survey.content.get(value)
             if maker is None or maker.parent is not block or content is None:
                 return
-            use = next((x for x in survey.uses.get(maker, ()) if value in x.targets), None)
+            use = self._sharing(maker).get(value)
             if use is None or not self._can_move(value, user, type_):
                 return
             user = maker
@@ -94,6 +96,24 @@ class Chains:
             else:
                 return
 
+    def _sharing(self, op: Op) -> dict[Value, Use]:
+        """For each result, the first use whose buffer it may share."""
+        if op not in self._shared:
+            uses = reversed(self.survey.uses.get(op, ()))
+            self._shared[op] = {result: use for use in uses for result in use.targets}
+        return self._shared[op]
+
+    @cached_property
+    def _needing_dense(self) -> set[Op]:
+        """The ops that would copy a strided buffer, and all around them."""
+        found: set[Op] = set()
+        for start in self.survey.uses:
+            op = start if start.name in _NEED_DENSE else None
+            while op is not None and op not in found:
+                found.add(op)
+                op = op.parent_op
+        return found
+
     def _can_move(self, value: Value, user: Op, type_: MemRef) -> bool:
         """Whether the uses of a value outside its chain can do with the place's layout."""
         if len(value.uses) == 1:
@@ -115,8 +135,7 @@ class Chains:
             return False
         model = self.models.of(use.op)
         if isinstance(model, (Loop, SharedOutputs)):
-            inner = use.op.walk()
-            return type_.layout is None or not any(op.name in _NEED_DENSE for op in inner)
+            return type_.layout is None or use.op not in self._needing_dense
         return not use.op.name.startswith("vector.") or layouts.strided(type_).strides[-1:] == (1,)
 
     def commit(self, cut: Cut, place: Value, anchor: Op) -> None:
@@ -133,8 +152,8 @@ class Chains:
             empty = cut.use.value
             for user, index in list(empty.uses):
                 user.set_operand(index, place)
-                for use in survey.uses.get(user, ()):
-                    use.value = user.operands[use.index]
+                if known := use_at(survey.uses.get(user, ()), index):
+                    known.value = place
         for use, value in ((cut.use, place), *cut.links):
             if use is not cut.use:
                 use.redirect(value)

@@ -15,7 +15,7 @@ class FoldedBodies:
         *inner, end = body.ops
         captures = {x: x for user in (*inner, end) for x in user.operands if x.block is not body}
         only = end.operands[0] if not inner and len(end.operands) == 1 else None
-        forwards = body.args.index(only) if only is not None and only.owner is body else None
+        forwards = only.position if only is not None and only.owner is body else None
         used = [bool(arg.uses) for arg in body.args]
         is_indexed = any(other.name == "linalg.index" for other in inner)
         op.regions = ()

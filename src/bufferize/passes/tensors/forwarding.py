@@ -101,7 +101,7 @@ class _Forwarder:
         """What a value is a view of, and whether through a slice."""
         is_slice = False
         for _ in range(_MAX_GAP):
-            use = strides.use_at(self.models, value.op, 0) if value.op else None
+            use = self.models.use_at(value.op, 0) if value.op else None
             if use is None or not strides.is_view(use):
                 break
             value, is_slice = use.value, is_slice or use.part is not None

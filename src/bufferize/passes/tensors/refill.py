@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
+
 from bufferize.ir.attributes import Elements
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor, is_static
@@ -14,7 +16,7 @@ from bufferize.ops.registry import Models
 
 def refill(ops: list[Op], models: Models) -> list[Op]:
     """Returns the new ops."""
-    made = []
+    made, updated = [], cache(partial(_updated_operands, models))
     for op in ops:
         if len(op.results) != 1 or not _is_cheap(op, models):
             continue
@@ -22,7 +24,7 @@ def refill(ops: list[Op], models: Models) -> list[Op]:
         uses = list(value.uses)
         is_private = len(uses) == 1 and uses[0][0].parent is op.parent and bool(op.operands)
         for user, index in () if is_private else uses:
-            if _updates(user, index, models):
+            if index in updated(user):
                 again = _again(op, user, models)
                 user.set_operand(index, again)
                 made += [again.op] if again.op and again is not value else []
@@ -50,21 +52,19 @@ def _is_cheap(op: Op, models: Models) -> bool:
     return is_smaller and linalg.forwarded_input(op) == 0
 
 
-def _updates(user: Op, index: int, models: Models) -> bool:
+def _updated_operands(models: Models, user: Op) -> set[int]:
     model = models.of(user)
     if isinstance(model, Loop):
-        position = index - model.first_init(user)
-        return model.hops(user)[-1].values[position] is not model.carried(user)[position]
-    return any(
-        use.index == index and use.reads and use.writes and not use.pinned
-        for use in models.uses(user)
-    )
+        pairs = enumerate(
+            zip(model.hops(user)[-1].values, model.carried(user)), model.first_init(user)
+        )
+        return {index for index, (new, old) in pairs if new is not old}
+    return {use.index for use in models.uses(user) if use.reads and use.writes and not use.pinned}
 
 
 def _again(op: Op, user: Op, models: Models) -> Value:
-    builder = TensorBuilder(user.block, user, op)
-    while models.of(builder.block.owner).closed:
-        builder.before, builder.block = builder.block.owner, builder.block.owner.block
+    outer = models.outside_closed(user)
+    builder = TensorBuilder(outer.block, outer, op)
     type_ = op.result.tensor
     if not op.operands:
         scalar = builder.value(op.name, (), type_.element, {"value": op.attr("value").splat})

@@ -51,6 +51,4 @@ def _give_own_buffer(survey: Survey, use: Use) -> None:
 
 
 def _builder(survey: Survey, user: Op) -> TensorBuilder:
-    while survey.models.of(user.block.owner).closed:
-        user = user.block.owner
-    return TensorBuilder.ahead_of(user)
+    return TensorBuilder.ahead_of(survey.models.outside_closed(user))

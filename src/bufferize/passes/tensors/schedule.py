@@ -13,6 +13,8 @@ from bufferize.passes.tensors.survey import Content, Kind, Survey
 
 _MIN_OPS = 6
 _WORTHWHILE = 0.98
+_MAX_HEIGHT = 16
+"""A block looks at all that it holds, so one that holds a deeper nest keeps its order."""
 
 
 class Task:
@@ -33,11 +35,17 @@ class Task:
 
 def schedule(survey: Survey) -> bool:
     """Returns whether anything moved."""
-    return any([_schedule(block, survey) for block in survey.blocks])  # noqa: C419
+    heights: dict[Op, int] = {}
+    moved = False
+    for block in survey.blocks:
+        ops = block.ops
+        height = max([heights[op] for op in ops if op in heights], default=0)
+        heights[block.owner] = max(heights.get(block.owner, 0), height + 1)
+        moved |= height <= _MAX_HEIGHT and _schedule(block, ops, survey)
+    return moved
 
 
-def _schedule(block: Block, survey: Survey) -> bool:
-    ops = block.ops
+def _schedule(block: Block, ops: list[Op], survey: Survey) -> bool:
     if len(ops) < _MIN_OPS or sum(op in survey.uses for op in ops) < _MIN_OPS:
         return False
     tasks, readers = _tasks(ops, survey)

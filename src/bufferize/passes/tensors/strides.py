@@ -22,17 +22,10 @@ def dense(value: Value) -> MemRef:
     return MemRef(value.tensor.shape, value.tensor.element)
 
 
-def use_at(models: Models, user: Op, index: int) -> Use | None:
-    for use in models.uses(user):
-        if use.index == index:
-            return use
-    return None
-
-
 def is_updated(value: Value, models: Models) -> bool:
     """Whether reading the value later than the program does may cost a copy."""
     for user, index in islice(value.uses, _USES_TO_CHECK):
-        use = use_at(models, user, index)
+        use = models.use_at(user, index)
         if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
             return True
     return False
@@ -71,7 +64,7 @@ def survives(
     pending = [(value, type_)]
     for value, type_ in pending:
         for user, index in value.uses:
-            use = use_at(models, user, index)
+            use = models.use_at(user, index)
             if use is None or len(pending) > _MAX_VIEWS:
                 return False
             if user is apart_from:

@@ -63,6 +63,7 @@ class Survey:
         self.uses: dict[Op, Sequence[Use]] = {}
         """For the ops on tensors. An op comes after those that it holds."""
         self.blocks: list[Block] = []
+        """Each after those that it holds."""
         self.open: dict[Use, None] = {}
         """Unread destinations that are ours to choose."""
         self.confined: set[Content] = set()
@@ -213,7 +214,7 @@ class Survey:
         if isinstance(model, (Call, Loop, SharedOutputs)):
             sources = [use.value for use in uses]
         elif isinstance(model, Branching):
-            sources = [end.operands[op.results.index(result)] for end in model.exits(op)]
+            sources = [end.operands[result.position] for end in model.exits(op)]
         is_named = any(self.content[source].kind is Kind.NAMED for source in sources)
         return Kind.NAMED if is_named else Kind.FREE
 

@@ -86,7 +86,7 @@ class _Targets:
         model = self.models.of(branch) if branch else None
         if branch and isinstance(model, Branching) and branch.parent is consumer.parent:
             for end in model.exits(branch) if len(value.uses) == 1 and not model.closed else ():
-                self._move_into(end.operands[branch.results.index(value)], end, place)
+                self._move_into(end.operands[value.position], end, place)
             return
         last_read = self.survey.last_read(self.survey.content[place], consumer)
         type_ = strides.dense(place)
@@ -169,5 +169,5 @@ class _Targets:
     def _picks(self, value: Value, place: Value, part: Slice | None) -> bool:
         if part is None or value.op is None:
             return value is place
-        use = strides.use_at(self.models, value.op, 0)
+        use = self.models.use_at(value.op, 0)
         return use is not None and use.value is place and use.part == part

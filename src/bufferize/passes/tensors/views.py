@@ -61,7 +61,7 @@ def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef
     """The likely type of a value's buffer: dense, but for the views that lead to it."""
     views = []
     while value not in known and value.op is not None:
-        use = strides.use_at(models, value.op, 0)
+        use = models.use_at(value.op, 0)
         if use is None or not strides.is_view(use):
             break
         views.append(use)
