@@ -66,14 +66,14 @@ def live_buffers(n: int) -> Lines:
 @shape
 def nests(n: int) -> Lines:
     """Nests of loops and slices, 25 deep."""
-    depth, body = 25, []
+    depth, body = 25, ["%c8 = arith.constant 8 : index"]  # So that a run ends for a small %i.
     count = max(n // depth, 1)
     for nest in range(count):
         outer, types = f"%t{nest}", [f"tensor<{64 - level}xf32>" for level in range(depth + 1)]
         for k in range(depth):
             name = f"%t{nest + 1}" if k == 0 else f"%r{k}"
             body.append(
-                f"{name} = scf.for %j{k} = %c0 to %i step %c1 iter_args(%a{k} = {outer})"
+                f"{name} = scf.for %j{k} = %c0 to %i step %c8 iter_args(%a{k} = {outer})"
                 f" -> {types[k]} {{\n%s{k} = tensor.extract_slice %a{k}[1] [{63 - k}] [1]"
                 f" : {types[k]} to {types[k + 1]}"
             )

@@ -240,3 +240,18 @@ def test_a_short_contraction_that_rereads_transposed_weights_stores_them(rows, d
     module = support.bufferized(text)
     np.testing.assert_array_equal(support.execute_buffers(module, x, w, start)[0], start + x @ w.T)
     assert support.count(module, "linalg.transpose") == stored
+
+
+@pytest.mark.parametrize("count", [2, 32])
+def test_slices_of_a_fill_are_all_updated_in_place_before_any_is_put_back(count):
+    piece, size = f"tensor<{64 // count}xf32>", 64 // count
+    parts = [f"[{k * size}] [{size}] [1]" for k in range(count)]
+    body = f"%w0 = linalg.fill ins(%zero : f32) outs(%e : {T}) -> {T}\n"
+    for k, part in enumerate(parts):
+        body += f"%s{k} = tensor.extract_slice %w0{part} : {T} to {piece}\n"
+        body += f"%u{k} = tensor.insert %f into %s{k}[%c1] : {piece}\n"
+    for k, part in enumerate(parts):
+        body += f"%w{k + 1} = tensor.insert_slice %u{k} into %w{k}{part} : {piece} into {T}\n"
+    outcome, copies = run(main(body, f"%w{count}", more=", %f: f32"), X, 5)
+    np.testing.assert_array_equal(outcome.returned[0], 5 * (X % size == 1))
+    assert (copies, outcome.peak_bytes) == (0, BYTES)

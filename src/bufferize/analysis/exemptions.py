@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range
+from itertools import islice
+
+from bufferize.analysis.records import CARRIED, HELD, LOOK_AHEAD, READ, Access, Range
 
 
 def is_harmless(protected: Range, write: Access, sharp: bool) -> bool:
@@ -45,9 +47,11 @@ def _puts_back(read: Access, write: Access, sharp: bool) -> bool:
 
 def _is_overwritten_anyway(read: Access, write: Access, sharp: bool) -> bool:
     """The read is an insertion's destination, and the write stays within what is inserted."""
-    if sharp:
-        return any(part.covers(write.place) for part in read.ignores)
-    keys = [part.key for part in read.ignores]
+    ignored = read.ignores
+    if not ignored:
+        return False
     # Upstream follows the written operand back, and so misses an insertion into the same part.
-    written = write.node.place if write.targets else write.place
-    return any(place.key in keys for place in written.ancestry())
+    written = write.node.place if write.targets and not sharp else write.place
+    if any(place.key in ignored for place in written.ancestry()):
+        return True
+    return sharp and any(part.covers(written) for part in islice(ignored.values(), LOOK_AHEAD + 1))

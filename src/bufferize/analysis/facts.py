@@ -10,7 +10,16 @@ from collections.abc import Callable, Sequence
 from bufferize.analysis import kinship
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.loops import link_loop
-from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Slot, Summary
+from bufferize.analysis.records import (
+    FOREVER,
+    HELD,
+    LOOK_AHEAD,
+    OCCUPIED,
+    Access,
+    Node,
+    Slot,
+    Summary,
+)
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Place, Places, Slice
@@ -20,8 +29,6 @@ from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, Sh
 from bufferize.ops.model import PART, RESHAPED, SAME, UNKNOWN, UNKNOWN_OP, OpModel, Use
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import is_size_of
-
-_LOOK_AHEAD = 8
 
 
 class Facts:
@@ -255,7 +262,8 @@ class Facts:
         if use.reads:
             access.place = access.inserted
             later = self._later_insertions(use)
-            access.ignores = [access.inserted, *(self._inserted(next_, whole) for next_ in later)]
+            parts = [access.inserted, *(self._inserted(next_, whole) for next_ in later)]
+            access.ignores = {part.key: part for part in parts}
 
     def _later_insertions(self, use: Use) -> list[Use]:
         """Insertions that overwrite parts of what `use` leaves, before anything reads those."""
@@ -264,7 +272,9 @@ class Facts:
             siblings = [other for step in steps for other in self.models.uses(step)]
             return [other for other in siblings if other.value is use.value and other.writes]
         found: list[Use] = []
-        while self.sharp and len(found) < _LOOK_AHEAD and len(use.targets[0].uses) == 1:
+        # Only the first of a row can have a destination with other uses, so this stays linear.
+        limit = FOREVER if len(use.value.uses) > 1 else LOOK_AHEAD
+        while self.sharp and len(found) < limit and len(use.targets[0].uses) == 1:
             ((user, index),) = use.targets[0].uses
             if user.parent is not use.op.parent or user.regions:
                 break

@@ -27,7 +27,11 @@ from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
 
-_HARMLESS_PAIRS = 256
+_RESERVE = 1 << 15
+"""Harmless pairs that a function may look at, beyond what its merges earn."""
+_EARNED = 8
+"""By a merge, for each entry of the smaller class."""
+_GAVE_UP = "assumed, since too many parts of the buffer are in use to compare them all"
 
 
 class Decider:
@@ -38,6 +42,7 @@ class Decider:
         self.memory = memory
         self.options = options
         self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
+        self._budget = _RESERVE
 
     def run(self) -> None:
         self._protect_reads()
@@ -118,13 +123,15 @@ class Decider:
         if self._refused and (first, second) in self._refused:
             return self._refused[first, second]
         sharp = self.facts.sharp
-        budget = _HARMLESS_PAIRS + 8 * min(first.size, second.size)
+        self._budget += _EARNED * min(first.size, second.size)
         for protected, write in _new_pairs(access, first, second):
-            budget -= 1
-            if budget < 0 or not is_harmless(protected, write, sharp):
-                read = protected[2]
+            is_harmful = not is_harmless(protected, write, sharp)
+            if not is_harmful and self._budget:
+                self._budget -= 1
+            else:
+                read, detail = protected[2], "" if is_harmful else _GAVE_UP
                 definition = Site.defining((read.node.definition or read.node).value)
-                reason = Reason(Cause.CONFLICT, "", definition, _site(write), _site(read))
+                reason = Reason(Cause.CONFLICT, detail, definition, _site(write), _site(read))
                 if write is not access and protected is not access.span:
                     self._refused[first, second] = reason
                 return reason

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from bufferize.ir.graph import Op, Value
@@ -13,6 +13,8 @@ from bufferize.ops.reasons import Reason
 
 if TYPE_CHECKING:
     from bufferize.analysis.classes import AliasClass
+
+_NO_PLACES: Final[Mapping[Hashable, Place]] = {}
 
 
 class Node:
@@ -78,8 +80,8 @@ class Access:
         self.inserted: Place | None = None
         self.source: Node | None = None
         """For an insertion, the value that goes to `inserted`."""
-        self.ignores: Sequence[Place] = ()
-        """Parts that it does not read, because they are about to be overwritten."""
+        self.ignores: Mapping[Hashable, Place] = _NO_PLACES
+        """By key, the parts that it does not read, because they are about to be overwritten."""
         self.fence = fence
         """A buffer that it writes must not come from before this point."""
         self.span: Range | None = None
@@ -92,6 +94,9 @@ class Access:
         """Whether a new buffer has to start as a copy."""
         return self.reads and self.node.definition is not None
 
+
+LOOK_AHEAD: Final = 8
+"""How many of the insertions that follow one are compared in detail."""
 
 READ: Final = 0
 CARRIED: Final = 1

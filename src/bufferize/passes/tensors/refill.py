@@ -12,6 +12,7 @@ from bufferize.ops.arith import Constant
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
+from bufferize.passes.tensors.strides import is_updated
 
 
 def refill(ops: list[Op], models: Models) -> list[Op]:
@@ -23,8 +24,9 @@ def refill(ops: list[Op], models: Models) -> list[Op]:
         value = op.result
         uses = list(value.uses)
         is_private = len(uses) == 1 and uses[0][0].parent is op.parent and bool(op.operands)
+        heir = None if is_private else _puts_slices_back(value, models)
         for user, index in () if is_private else uses:
-            if index in updated(user):
+            if index in updated(user) and user is not heir:
                 again = _again(op, user, models)
                 user.set_operand(index, again)
                 made += [again.op] if again.op and again is not value else []
@@ -50,6 +52,14 @@ def _is_cheap(op: Op, models: Models) -> bool:
     source = op.operands[0].type
     is_smaller = not isinstance(source, Tensor) or len(source.shape or ()) < len(op.result.shape)
     return is_smaller and linalg.forwarded_input(op) == 0
+
+
+def _puts_slices_back(value: Value, models: Models) -> Op | None:
+    """An insertion into a value whose slices are updated. All of that can stay in one buffer."""
+    uses = [use for user, index in value.uses if (use := models.use_at(user, index)) and use.part]
+    is_sliced = any(is_updated(x, models) for use in uses if not use.writes for x in use.targets)
+    insertions = (use.op for use in uses if use.writes and use.op.parent is value.block)
+    return next(insertions, None) if is_sliced else None
 
 
 def _updated_operands(models: Models, user: Op) -> set[int]:
