@@ -3,8 +3,9 @@
 import numpy as np
 from mlir import ir
 
-from bufferize.hosts.mlir.jit import Executable, copy_module
-from bufferize.hosts.mlir.jit_signature import signatures
+from bufferize.hosts.mlir.jit import Executable
+from bufferize.hosts.mlir.jit.signature import signatures
+from bufferize.hosts.mlir.tree import copy_module
 
 CONFLICT = """
 func.func @main(%t: tensor<4xf32>, %x: f32) -> (tensor<4xf32>, f32) {

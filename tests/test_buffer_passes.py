@@ -7,12 +7,12 @@ from support import count, measure, parse
 from bufferize.api import editing
 from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
+from bufferize.passes.buffers.equivalent_results import drop_equivalent_results
+from bufferize.passes.buffers.hoisting import hoist_buffers, hoist_from_loops
+from bufferize.passes.buffers.liveness import optimize_allocation_liveness
+from bufferize.passes.buffers.out_params import results_to_out_params
+from bufferize.passes.buffers.stack import promote_to_stack
 from bufferize.passes.deallocation import deallocate
-from bufferize.passes.equivalent_results import drop_equivalent_results
-from bufferize.passes.hoisting import hoist_buffers, hoist_from_loops
-from bufferize.passes.liveness import optimize_allocation_liveness
-from bufferize.passes.out_params import results_to_out_params
-from bufferize.passes.stack import promote_to_stack
 
 
 def after(program, *passes, models=None, **options):

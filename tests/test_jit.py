@@ -13,7 +13,7 @@ import pytest
 from support import execute_buffers, measure, parse
 
 from bufferize.hosts.mlir.jit import Executable
-from bufferize.hosts.mlir.jit_signature import CannotRun, signatures
+from bufferize.hosts.mlir.jit.signature import CannotRun, signatures
 
 M = "memref<4xf32>"
 ALLOC = f"%m = memref.alloc() {{alignment = 64}} : {M}"
@@ -172,7 +172,7 @@ from bufferize.hosts.mlir import jit
 program = support.parse("func.func @main() { return } func.func @spin() { cf.br ^a ^a: cf.br ^a }")
 executable = jit.Executable(program)
 executable.call("main", [])
-print(*[worker._process.pid for worker in jit._workers.values()], flush=True)
+print(*[worker._process.pid for worker in jit.client._workers.values()], flush=True)
 signal.alarm(1)
 executable.call("spin", [], timeout=100)"""
     done = subprocess.run(

@@ -11,7 +11,7 @@ import support
 from mlir import ir, passmanager
 
 import bufferize
-from bufferize.cli import opt_session
+from bufferize.cli.opt import session
 from bufferize.hosts.mlir import passes
 from bufferize.opt import add_passes, run_pass, run_pipeline
 from bufferize.opt.catalogue import PASSES
@@ -39,7 +39,7 @@ def opt(tmp_path, capfd):
     def run(text, *words):
         path = tmp_path / "in.mlir"
         path.write_text(text)
-        return opt_session.run([str(path), *words]), *capfd.readouterr()
+        return session.run([str(path), *words]), *capfd.readouterr()
 
     return run
 
@@ -181,9 +181,7 @@ def test_bytecode_goes_out_and_in(opt, tmp_path):
     first, second = str(tmp_path / "a.bc"), tmp_path / "b.mlir"
     opt(PROGRAM, "--emit-bytecode", "-o", first)
     assert Path(first).read_bytes().startswith(b"ML\xefR")
-    opt_session.run(
-        [first, f"--one-shot-bufferize={WHOLE}", "-mlir-print-op-generic", f"-o={second}"]
-    )
+    session.run([first, f"--one-shot-bufferize={WHOLE}", "-mlir-print-op-generic", f"-o={second}"])
     assert '"memref.copy"' in second.read_text()
     assert_right(second.read_text())
 

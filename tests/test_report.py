@@ -11,7 +11,7 @@ from command import CONFLICT, updating
 from generator.program import Program, Recipe
 
 import bufferize
-from bufferize.hosts.mlir.jit_signature import signatures
+from bufferize.hosts.mlir.jit.signature import signatures
 from bufferize.ir.errors import Location
 from bufferize.report.model import Caveat, Figure
 

@@ -8,8 +8,7 @@ import support
 
 from bufferize.analysis import decisions, facts, memory, ranges
 from bufferize.ir import layouts
-from bufferize.ops import builders, scf, vector
-from bufferize.passes.deallocation import scope
+from bufferize.ops import builders, flags, scf, vector
 
 T = "tensor<4xf32>"
 X = np.array([1, 2, 3, 4], np.float32)
@@ -184,7 +183,7 @@ RULES = {
         }}""",
         (1, 2, False),
         [[2, 2, 2, 2]],
-        (scope.FlagBuilder, "free", lambda *_: None),
+        (flags.FlagBuilder, "free", lambda *_: None),
     ),
     "arithmetic is never reordered": Case(
         f"""

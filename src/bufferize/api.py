@@ -98,7 +98,7 @@ def run(
         on_stage("deciding what works in place")
         job.to_buffers()
         if out_params:
-            from bufferize.passes.out_params import return_through_arguments
+            from bufferize.passes.buffers.out_params import return_through_arguments
 
             return_through_arguments(job)
         plans = []

@@ -11,7 +11,7 @@ import numpy as np
 import support
 
 from bufferize.hosts.mlir.jit import Executable
-from bufferize.hosts.mlir.jit_signature import signatures
+from bufferize.hosts.mlir.jit.signature import signatures
 from generator.program import Program
 
 

@@ -1,1 +1,1 @@
-"""Facts and decisions, each with its reason. Nothing here changes the graph or names an op."""
+"""Facts and decisions, each with its reason. Nothing here changes the graph."""

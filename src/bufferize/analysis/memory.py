@@ -15,7 +15,7 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place
 from bufferize.ops.control import Call
-from bufferize.ops.memref import Allocation, BufferView
+from bufferize.ops.memref import Allocation
 from bufferize.ops.model import Use
 from bufferize.ops.registry import Models
 
@@ -25,9 +25,7 @@ _ANYWHERE = object()
 
 
 def _origin(models: Models, buffer: Hashable) -> Hashable:
-    while isinstance(buffer, Value) and buffer.op and isinstance(models.of(buffer.op), BufferView):
-        buffer = buffer.op.operands[0]
-    return buffer
+    return models.viewed(buffer) if isinstance(buffer, Value) else buffer
 
 
 class Memory:

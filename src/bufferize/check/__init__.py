@@ -6,7 +6,7 @@ from bufferize import api
 from bufferize.check.comparison import compare
 from bufferize.check.inputs import GivenInputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
-from bufferize.hosts.mlir.jit import copy_module
+from bufferize.hosts.mlir.tree import copy_module
 
 __all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
 

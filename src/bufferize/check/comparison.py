@@ -8,8 +8,8 @@ import numpy as np
 from bufferize.check.inputs import GivenInputs, Inputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.hosts.mlir.jit import Executable
-from bufferize.hosts.mlir.jit_call import Outcome
-from bufferize.hosts.mlir.jit_signature import Array, CannotRun, Signature, signatures
+from bufferize.hosts.mlir.jit.call import Outcome
+from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Signature, signatures
 
 # Bytes for fresh memory. They read as huge, NaN or -1, hugely negative, and zero. An element of
 # the reference that changes with them is undefined. The candidate never gets the first.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bufferize.hosts.mlir.jit_signature import Array, CannotRun, Slot
+from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Slot
 
 GivenInputs = Mapping[Any, Any] | str | os.PathLike[str] | None
 Sizes = int | Sequence[int] | None

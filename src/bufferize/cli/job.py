@@ -9,8 +9,8 @@ from typing import Any
 
 from bufferize import api
 from bufferize.cli import files, process, progress, reading
-from bufferize.hosts.mlir import host, text
-from bufferize.ir.errors import BufferizeError, Location
+from bufferize.hosts.mlir import host, text, tree
+from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.report.model import Report
 
 _RUN_OPTIONS = (
@@ -25,7 +25,7 @@ def run(options: Namespace) -> int:
         with progress.showing("bufferize") as on_stage:
             outputs, messages = _produce(options, name, on_stage)
     except BufferizeError as error:
-        raise error.renamed(text.UNNAMED, name) from None
+        raise error.renamed(UNNAMED, name) from None
     if outputs:
         files.write_all(outputs)
     for message in messages:
@@ -39,7 +39,7 @@ def _produce(
     """The contents of each output, and what goes to stderr. A failed check has no outputs."""
     on_stage("reading")
     module, source = _load(options, name)
-    original = _snapshot(module) if options.check else None
+    original = tree.copy_module(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.explain or options.report)
     report = api.run(module, **settings, verified=True, figures=figures, on_stage=on_stage)
@@ -90,12 +90,6 @@ def _messages(options: Namespace, report: Report) -> list[str]:
 def _rendered(report: Report, path: str, name: str) -> bytes:
     is_json = path.lower().endswith(".json")
     return (report.to_json() if is_json else report.to_html(os.path.basename(name))).encode()
-
-
-def _snapshot(module: Any) -> Any:
-    from bufferize.hosts.mlir.jit import copy_module
-
-    return copy_module(module)
 
 
 def _check(options: Namespace, original: Any, result: Any) -> object:

@@ -16,14 +16,13 @@ from bufferize.ir.types import INDEX, Scalar, Type
 class Reader(Source, Protocol):
     types: dict[Any, Type]
     """What `decode_type` has returned so far."""
+    walk: Callable[[Any], list[Any]]
+    """An op and all that it holds, each before its own nested ops."""
     name_of: Callable[[Any], str]
     block_of: Callable[[Any], Any]
     arguments_of: Callable[[Any], Iterable[Any]]
 
     def decode_type(self, host: Any) -> Type: ...
-
-    def walk(self, root: Any) -> list[Any]:
-        """The op and all that it holds, each before its own nested ops."""
 
 
 class Lifted:

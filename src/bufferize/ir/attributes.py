@@ -136,6 +136,10 @@ Attribute: TypeAlias = (
 )
 
 
+integer = cache(Integer)
+"""`Integer`, for the few numbers that come again and again."""
+
+
 @cache
 def segments(*sizes: int) -> Ints:
     """The value of `operandSegmentSizes`."""

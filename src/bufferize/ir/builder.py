@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Literal, Self
 
 from bufferize.ir.attributes import Attribute, Integer
 from bufferize.ir.graph import Block, Op, Value
@@ -11,6 +11,7 @@ from bufferize.ir.types import I1, INDEX, Type
 
 Extent = int | Value
 """A size, offset or stride: static, or given by a value."""
+_PREDICATES = {"eq": Integer(0), "ult": Integer(6), "ule": Integer(7)}
 
 
 class Builder:
@@ -79,6 +80,10 @@ class Builder:
 
     def index(self, extent: Extent) -> Value:
         return self.integer(extent) if isinstance(extent, int) else extent
+
+    def compare(self, predicate: Literal["eq", "ult", "ule"], left: Value, right: Extent) -> Value:
+        attrs = {"predicate": _PREDICATES[predicate]}
+        return self.value("arith.cmpi", (left, self.index(right)), I1, attrs)
 
     def add(self, left: Extent, right: Extent) -> Extent:
         if isinstance(left, int) and isinstance(right, int):

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+UNNAMED = "-"
+"""What MLIR calls a source that is not a file."""
+
 
 class Location(NamedTuple):
     file: str

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import Attribute, Integer, segments
+from bufferize.ir.attributes import Attribute, integer, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, dynamics, statics
@@ -15,7 +14,6 @@ from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
 from bufferize.ops.reasons import Reason
 
 ALIGNMENT = 64
-alignment_of = cache(Integer)
 
 
 class BufferBuilder(ShapedBuilder):
@@ -28,7 +26,7 @@ class BufferBuilder(ShapedBuilder):
     def aligned(self, type_: MemRef, sizes: Sequence[Value], alignment: int) -> Value:
         attrs: dict[str, Attribute] = {"operandSegmentSizes": segments(len(sizes), 0)}
         if alignment:
-            attrs["alignment"] = alignment_of(alignment)
+            attrs["alignment"] = integer(alignment)
         return self.value("memref.alloc", sizes, type_, attrs)
 
     def allocate_like(self, buffer: Value, like: MemRef | None = None) -> Value:
@@ -123,6 +121,10 @@ class BufferBuilder(ShapedBuilder):
         base = buffer.memref._replace(shape=(), layout=None)
         indices = [INDEX] * (1 + 2 * len(buffer.shape))
         return self.op("memref.extract_strided_metadata", (buffer,), (base, *indices))
+
+    def address(self, buffer: Value) -> Value:
+        """Of the allocation, whatever the offset of the view."""
+        return self.value("memref.extract_aligned_pointer_as_index", (buffer,), INDEX)
 
     def geometry(self, buffer: Value) -> tuple[Value, Extent, list[Extent]]:
         """A buffer to reinterpret, with the offset and the strides of `buffer` in it."""

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 
-from bufferize.ir.attributes import AffineMap, Attribute, Integer, Ints, Spelled, segments
+from bufferize.ir.attributes import AffineMap, Attribute, Integer, Ints, Spelled, integer, segments
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.layouts import Groups
@@ -34,11 +33,8 @@ def loop_indices(builder: Builder, rank: int) -> list[Value]:
     return [builder.value("linalg.index", (), INDEX, {"dim": Integer(k)}) for k in range(rank)]
 
 
-_integer = cache(Integer)
-
-
 def reassociation(groups: Groups) -> Attribute:
-    return tuple([tuple(map(_integer, group)) for group in groups])
+    return tuple([tuple(map(integer, group)) for group in groups])
 
 
 def expansion_attrs(groups: Groups, sizes: Sequence[Extent]) -> dict[str, Attribute]:

@@ -36,27 +36,36 @@ def _only_result(op: Op, kind: str) -> Value:
     return op.results[0]
 
 
-class _Computing(OpModel):
-    """An op that computes tensors, and on memrefs writes buffers instead."""
+class _Renamed(OpModel):
+    """An op that goes on under another name on memrefs, or is handed to a function of the user."""
 
-    becomes: str | None = None
-    _rewrite: Rewrite | None = None
+    def __init__(self, pure: bool, becomes: str | None, rewrite: Rewrite | None) -> None:
+        self.pure = pure
+        self.becomes = becomes
+        self._rewrite = rewrite
 
-    def is_pure(self, op: Op) -> bool:
-        # It may keep its name on memrefs, where its writes are all that it does.
-        return self.pure and bool(tensor_positions(op.results))
-
-    def _finish(self, op: Op, rewriter: Rewriter) -> None:
-        """The op's tensor results are bound."""
-        if op.results:
-            op.set_results([result for result in op.results if type(result.type) is not Tensor])
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         if self.becomes:
             op.become(self.becomes)
         if self._rewrite:
             self._rewrite(op, rewriter)
 
 
-class Reader(OpModel):
+class _Computing(_Renamed):
+    """An op that computes tensors, and on memrefs writes buffers instead."""
+
+    def is_pure(self, op: Op) -> bool:
+        # It may keep its name on memrefs, where its writes are all that it does.
+        return self.pure and bool(tensor_positions(op.results))
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        """Subclasses bind the tensor results first."""
+        if op.results:
+            op.set_results([result for result in op.results if type(result.type) is not Tensor])
+        super().rewrite(op, rewriter)
+
+
+class Reader(_Renamed):
     """Reads its tensors and returns none. The keywords are those of `DestinationStyle`."""
 
     def __init__(
@@ -67,23 +76,15 @@ class Reader(OpModel):
         *,
         rewrite: Rewrite | None = None,
     ) -> None:
-        self.becomes = becomes
-        self._rewrite = rewrite
+        super().__init__(pure, becomes, rewrite)
         self.contents = contents
         """False if it looks at shapes only."""
-        self.pure = pure
 
     def describe(self, op: Op) -> Sequence[Use]:
         for result in op.results:
             if type(result.type) is Tensor:
                 raise misfit(op, "Reader", "it returns a tensor")
         return [Use(op, index, self.contents) for index in tensor_positions(op.operands)]
-
-    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        if self.becomes:
-            op.become(self.becomes)
-        if self._rewrite:
-            self._rewrite(op, rewriter)
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         return () if self.pure else super().changes(op)
@@ -110,12 +111,10 @@ class DestinationStyle(_Computing):
         becomes: str | None = None,
         rewrite: Rewrite | None = None,
     ) -> None:
+        super().__init__(pure, becomes, rewrite)
         self.outs = outs
         self.overwrites = overwrites
         self.elementwise = elementwise
-        self.pure = pure
-        self.becomes = becomes
-        self._rewrite = rewrite
 
     def destinations(self, op: Op) -> dict[int, Value]:
         """For the position of each destination, its result."""
@@ -156,7 +155,7 @@ class DestinationStyle(_Computing):
         for use in rewriter.uses:
             for result in use.targets:
                 rewriter.bind(result, op.operands[use.index])
-        self._finish(op, rewriter)
+        super().rewrite(op, rewriter)
 
 
 class View(OpModel):
@@ -254,11 +253,9 @@ class Allocating(_Computing):
         becomes: str | None = None,
         rewrite: Rewrite | None = None,
     ) -> None:
+        super().__init__(pure, becomes, rewrite)
         self.sizes = sizes
         self.at = at
-        self.pure = pure
-        self.becomes = becomes
-        self._rewrite = rewrite
 
     def _default_sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
         like = {x.type.shape: x for x in reversed(op.operands) if isinstance(x.type, MemRef)}
@@ -285,7 +282,7 @@ class Allocating(_Computing):
             del sizes[:count]
         at = len(op.operands) if self.at is None else self.at
         op.set_operands([*op.operands[:at], *buffers, *op.operands[at:]])
-        self._finish(op, rewriter)
+        super().rewrite(op, rewriter)
 
 
 class Composite(OpModel):

@@ -82,6 +82,12 @@ class Address(BufferOp):
     """Turns a buffer into a number, through which it may be used unseen."""
 
 
+def uncast(buffer: Value) -> Value:
+    while buffer.op is not None and buffer.op.name == "memref.cast":
+        buffer = buffer.op.operands[0]
+    return buffer
+
+
 def exposes(address: Op) -> bool:
     """Whether the address of a buffer, or its distance to another, is not only compared."""
     users = [user for user, _ in address.result.uses]

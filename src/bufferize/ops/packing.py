@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import AffineMap, Integer
+from bufferize.ir.attributes import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import has_strides
 from bufferize.ir.slices import mixed
-from bufferize.ir.types import I1, INDEX, is_static
+from bufferize.ir.types import INDEX, is_static
 from bufferize.ops.builders import loop_indices, read_element
 from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.model import OpModel
 from bufferize.ops.rewriter import Rewriter
-
-_UNSIGNED_LESS = Integer(6)
 
 
 class Tiling:
@@ -73,10 +71,7 @@ def _pack(op: Op, rewriter: Rewriter) -> None:
                     inside.add(inside.multiply(outer, tiling.tiles[dim]), inner[0])
                 )
             if inner and border is not None:
-                attrs = {"predicate": _UNSIGNED_LESS}
-                conditions.append(
-                    inside.value("arith.cmpi", (outer, inside.index(size)), I1, attrs)
-                )
+                conditions.append(inside.compare("ult", outer, size))
                 choice = (conditions[-1], outer, inside.integer(0))
                 outer = inside.value("arith.select", choice, INDEX)
             indices.append(outer)

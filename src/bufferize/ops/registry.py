@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from bufferize.ir.graph import Op
+from bufferize.ir.graph import Op, Value
 from bufferize.ops import (
     arith,
     bufferization,
@@ -95,6 +95,12 @@ class Models:
     def use_at(self, op: Op, index: int) -> Use | None:
         """None unless that operand is a tensor."""
         return use_at(self.uses(op), index)
+
+    def viewed(self, buffer: Value) -> Value:
+        """The buffer that this one is a view of, through any number of views."""
+        while buffer.op is not None and isinstance(self.of(buffer.op), memref.BufferView):
+            buffer = buffer.op.operands[0]
+        return buffer
 
     def outside_closed(self, op: Op) -> Op:
         """The op, or the nearest one around it, before which new ops may be put."""

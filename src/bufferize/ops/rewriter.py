@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol
+from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol, integer
 from bufferize.ir.builder import Extent
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place, Places, Slice, statics
 from bufferize.ir.symbols import SymbolTables
 from bufferize.ir.types import MemRef, Scalar, Shape, Tensor, Type
-from bufferize.ops.buffers import BufferBuilder, alignment_of
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.model import Use
 from bufferize.ops.options import DISGUISED, Layout, Options
 from bufferize.ops.reasons import Cause, Reason
@@ -181,7 +181,7 @@ class Rewriter(BufferBuilder):
                 "constant": UNIT,
             }
             if self.options.alignment:
-                attrs["alignment"] = alignment_of(self.options.alignment)
+                attrs["alignment"] = integer(self.options.alignment)
             symbol = Op("memref.global", [], self.anchor.source, self.anchor.origin, attrs)
             name = self._globals[key] = table.insert(symbol)
         return self.get_global(name, type_)

@@ -95,6 +95,6 @@ def _read(pipeline: str, root: str, context: Any) -> list[Step]:
 
 
 def _run(steps: list[Step], operation: Any, environment: Environment) -> list[Message]:
-    host.verify(operation, "correct the input, which is not valid MLIR")
+    host.verify(operation)
     Runner(environment).run(steps, [operation])
     return environment.messages

@@ -159,12 +159,12 @@ _ALL = (
     Pass(
         "drop-equivalent-buffer-results",
         "Drop the results that are always an argument",
-        _imported("equivalent_results", "drop_equivalent_results"),
+        _imported("buffers.equivalent_results", "drop_equivalent_results"),
     ),
     Pass(
         "buffer-results-to-out-params",
         "Turn memref results into arguments",
-        _imported("out_params", "results_to_out_params"),
+        _imported("buffers.out_params", "results_to_out_params"),
         (
             Option("add-result-attr", False, "mark the new arguments with bufferize.result"),
             Option("hoist-dynamic-allocs", False, "callers allocate results of dynamic size"),
@@ -175,19 +175,19 @@ _ALL = (
     Pass(
         "buffer-hoisting",
         "Move allocations up, out of branches",
-        _imported("hoisting", "hoist_buffers"),
+        _imported("buffers.hoisting", "hoist_buffers"),
         anchor=FUNCTION,
     ),
     Pass(
         "buffer-loop-hoisting",
         "Move allocations out of loops",
-        _imported("hoisting", "hoist_from_loops"),
+        _imported("buffers.hoisting", "hoist_from_loops"),
         anchor=FUNCTION,
     ),
     Pass(
         "promote-buffers-to-stack",
         "Put small buffers on the stack",
-        _imported("stack", "promote_to_stack"),
+        _imported("buffers.stack", "promote_to_stack"),
         (
             Option("max-alloc-size-in-bytes", 1024, "the largest buffer to promote"),
             Option("max-rank-of-allocated-memref", 1, "the highest rank of a dynamic one"),
@@ -206,7 +206,7 @@ _ALL = (
     Pass(
         "optimize-allocation-liveness",
         "Move each free up to the buffer's last use",
-        _imported("liveness", "optimize_allocation_liveness"),
+        _imported("buffers.liveness", "optimize_allocation_liveness"),
         anchor=FUNCTION,
     ),
     # It follows most scripts, and is among MLIR's test passes, which the bindings lack.

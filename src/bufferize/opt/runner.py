@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from bufferize import api
-from bufferize.hosts.mlir import diagnostics, host, passes
+from bufferize.hosts.mlir import diagnostics, host, passes, tree
 from bufferize.ir.graph import Op
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
@@ -70,7 +70,7 @@ def under(root: AnyOp, path: Path, children: Callable[[AnyOp], Iterable[AnyOp]])
     """The ops that a step with this path runs on, in the graph or in the host."""
     found = [root]
     for name in path:
-        names = passes.ISOLATED if name == ANY else (name,)
+        names = tree.ISOLATED if name == ANY else (name,)
         found = [child for op in found for child in children(op) if child.name in names]
     return found
 
@@ -115,10 +115,10 @@ class Runner:
         """Apply `change` to each target's graph, which may be part of that of its module."""
         scopes: dict[Any, set[Any]] = {}
         for target in targets:
-            scope = passes.table_around(target) if with_module else target
+            scope = tree.table_around(target) if with_module else target
             scopes.setdefault(scope, set()).add(target)
         for scope, members in scopes.items():
-            self.environment.name_of = passes.value_names(scope)
+            self.environment.name_of = tree.value_names(scope)
             with api.editing(scope, verified=True) as root:
                 ops = [root] if members == {scope} else [root, *root.walk()]
                 for op in [op for op in ops if op.origin in members]:
@@ -138,5 +138,5 @@ class Runner:
             return
         from bufferize.opt import transform
 
-        for op in under(target, steps[0].path, passes.children):
+        for op in under(target, steps[0].path, tree.children):
             transform.run(steps[0]._replace(path=()), op, self)

@@ -77,7 +77,7 @@ def _find(
 
 
 def _refusal(function: Op, demand: str, path: list[Op], models: Models) -> BufferizeError:
-    from bufferize.passes.explain import describe
+    from bufferize.analysis.explanations import describe
 
     culprit, *calls = path
     name = function.attr("sym_name")

@@ -13,12 +13,12 @@ from bufferize.ops.options import Args, Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.ops.rewriter import State
+from bufferize.passes.buffers.recycle import recycle_buffers
+from bufferize.passes.buffers.rotate import rotate_buffers
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.deallocation import Convention, deallocate
 from bufferize.passes.one_shot import prepare, restrict
-from bufferize.passes.recycle import recycle_buffers
 from bufferize.passes.rewrite import rewrite
-from bufferize.passes.rotate import rotate_buffers
 from bufferize.passes.tensors import choose_destinations
 from bufferize.passes.tensors.folded import FoldedBodies
 

@@ -7,12 +7,12 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Exit
 from bufferize.ops.memref import BufferOp, BufferView, Free
 from bufferize.ops.reasons import Reason
-from bufferize.passes.explain import Explainer
 from bufferize.passes.pipeline import Job
 from bufferize.report.figures import Figures, total
 from bufferize.report.hints import may_have_hint, update_hint

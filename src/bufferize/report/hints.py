@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from bufferize.analysis.explanations import Explainer
 from bufferize.cost.profile import estimated_bytes
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.reasons import Cause, Reason
-from bufferize.passes.explain import Explainer
 from bufferize.report.figures import total
 from bufferize.report.model import Copy
 

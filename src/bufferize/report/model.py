@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from bufferize.analysis.explanations import Note
 from bufferize.cost.profile import ASSUMED_SIZE, live_bytes
 from bufferize.ir.errors import Location, Message
-from bufferize.passes.explain import Note
 
 
 class Caveat(StrEnum):

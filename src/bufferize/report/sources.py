@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from bufferize.ir.errors import Location
+from bufferize.ir.errors import UNNAMED, Location
 from bufferize.report.model import Input
 
 # A location is the program's own claim, and a report is made to be passed on: it quotes source
@@ -13,8 +13,6 @@ from bufferize.report.model import Input
 _SUFFIXES = (".mlir", ".py")
 _LARGEST_FILE = 256 << 20
 _WIDTH = 160
-_UNNAMED = "-"
-"""What MLIR calls a source that is not a file."""
 
 
 def printable(text: str) -> str:
@@ -32,7 +30,7 @@ class Sources:
             self._lines[given.name] = given.text.split("\n")
 
     def named(self, location: Location) -> Location:
-        if self._given is not None and location.file == _UNNAMED:
+        if self._given is not None and location.file == UNNAMED:
             return location._replace(file=self._given.name)
         return location
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from bufferize.hosts import MAX_LOCATIONS
-from bufferize.ir.errors import BufferizeError, Location, Message
+from bufferize.ir.errors import BufferizeError, Location
 
 DEFAULT_PACKAGE = "mlir"
 _ESCAPE = re.compile(rb"\\(\\|..)")
@@ -27,6 +27,11 @@ def load(package: str, module: str = "ir") -> Any:
             f"cannot import MLIR's bindings from '{package}' ({error}); install them, or name"
             " another package with --mlir"
         ) from None
+
+
+def ir_of(host_object: object) -> Any:
+    """The module `ir` of the build that an object came from."""
+    return load(package_of(host_object))
 
 
 def register_own_dialects(context: Any) -> None:
@@ -59,6 +64,10 @@ def source_locations(location: Any) -> list[Location]:
     return found
 
 
+def place_of(location: Any) -> Location | None:
+    return next(iter(source_locations(location)), None)
+
+
 def _file_name(location: Any) -> str:
     """The bindings abort on a name that is not UTF-8, but the printer escapes its bytes."""
     text = str(location)
@@ -76,21 +85,3 @@ def _is_a(location: Any, kind: str, class_name: str) -> bool:
     # LLVM 22 has a predicate per kind of location; later builds have a class per kind.
     predicate = getattr(location, f"is_a_{kind}", None)
     return bool(predicate()) if predicate else type(location).__name__ == class_name
-
-
-def as_error(failure: Any, remedy: str, fallback: Location | None = None) -> BufferizeError:
-    """Turn an `MLIRError` into ours."""
-
-    def place(diagnostic: Any) -> Location | None:
-        return next(iter(source_locations(diagnostic.location)), fallback)
-
-    if not failure.error_diagnostics:
-        return BufferizeError(f"{failure.message}; {remedy}", fallback)
-    first = failure.error_diagnostics[0]
-    notes = [
-        Message("note", place(note), note.message)
-        for note in first.notes
-        if not note.message.startswith("see current operation")
-    ]
-    text = first.message.partition("\n")[0].rstrip(".")
-    return BufferizeError(f"{text}; {remedy}", place(first), notes)

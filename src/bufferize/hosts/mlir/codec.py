@@ -7,6 +7,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import load, package_of, source_locations
 from bufferize.hosts.shapes import shape_from, sizes_from
 from bufferize.ir.attributes import (
@@ -36,23 +37,13 @@ class Codec:
         self.name_of: Callable[[Any], str] = attrgetter("name")
         self.block_of: Callable[[Any], Any] = attrgetter("block")
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("arguments")
+        self.walk: Callable[[Any], list[Any]] = tree.walk
         self.open_body: Callable[[Op], None]
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
         self._attributes: dict[Any, Attribute] = {}
         self._host_attributes: dict[Any, Any] = {}
-
-    def walk(self, root: Any) -> list[Any]:
-        found: list[Any] = []
-        append, advance = found.append, self.ir.WalkResult.ADVANCE
-
-        def visit(op: Any) -> Any:
-            append(op)
-            return advance
-
-        root.walk(visit, self.ir.WalkOrder.PRE_ORDER)
-        return found
 
     def attribute_names(self, origin: Any) -> Collection[str]:
         names: list[str] = origin.attributes.keys()

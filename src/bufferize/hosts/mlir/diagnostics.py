@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bufferize.hosts.mlir.bindings import source_locations
-from bufferize.ir.errors import BufferizeError, Message
+from bufferize.hosts.mlir.bindings import place_of
+from bufferize.ir.errors import BufferizeError, Location, Message
+
+INVALID_INPUT = "correct the input, which is not valid MLIR"
 
 
 def messages_of(diagnostic: Any) -> list[Message]:
     """The diagnostic, and then its notes."""
     return [
-        Message(x.severity.name.lower(), next(iter(source_locations(x.location)), None), x.message)
+        Message(x.severity.name.lower(), place_of(x.location), x.message)
         for x in (diagnostic, *diagnostic.notes)
         if not x.message.startswith("see current operation")
     ]
@@ -22,6 +24,16 @@ def messages_of(diagnostic: Any) -> list[Message]:
 def error_of(messages: list[Message]) -> BufferizeError:
     first, *others = messages
     return BufferizeError(first.text, first.location, others)
+
+
+def as_error(failure: Any, remedy: str, fallback: Location | None = None) -> BufferizeError:
+    """Turn an `MLIRError` into ours."""
+    if not failure.error_diagnostics:
+        return BufferizeError(f"{failure.message}; {remedy}", fallback)
+    messages = messages_of(failure.error_diagnostics[0])
+    first, *notes = (x._replace(location=x.location or fallback) for x in messages)
+    text = first.text.partition("\n")[0].rstrip(".")
+    return BufferizeError(f"{text}; {remedy}", first.location, notes)
 
 
 @contextmanager

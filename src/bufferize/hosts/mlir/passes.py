@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from bufferize.hosts.mlir import bindings, diagnostics
+from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.ir.errors import BufferizeError, Message
-from bufferize.ir.graph import Value
-from bufferize.ir.symbols import TABLE_OPS
-
-ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
-"""The usual ops that use no value from outside. The bindings cannot tell that of an op."""
 
 _MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
-
-
-def ir_of(host_object: Any) -> Any:
-    return bindings.load(bindings.package_of(host_object))
 
 
 def _manager(pipeline: str, context: Any) -> Any:
@@ -88,41 +79,3 @@ def add_function(manager: Any, name: str, function: Callable[[Any], None]) -> No
             running.signal_pass_failure()
 
     manager.add(run_as_pass, name, name)
-
-
-def walk(operation: Any) -> list[Any]:
-    """The op and all that it holds, each before its own nested ops."""
-    ir, found = ir_of(operation), []
-
-    def visit(op: Any) -> Any:
-        found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found
-
-
-def children(operation: Any) -> Iterator[Any]:
-    for region in operation.regions:
-        for block in region.blocks:
-            for op in block.operations:
-                yield op.operation
-
-
-def table_around(operation: Any) -> Any:
-    """The nearest symbol table that is or holds the op, or else the op."""
-    op = operation
-    while op is not None and op.name not in TABLE_OPS:
-        op = op.parent
-    return operation if op is None else op
-
-
-def value_names(operation: Any) -> Callable[[Value], str]:
-    """Gives the names under which values that were lifted from the op are printed."""
-    state = cache(lambda: ir_of(operation).AsmState(operation))
-    return lambda value: str(value.handle.get_name(state()))
-
-
-def is_written(module: Any) -> bool:
-    """False for the module that the parser puts around loose ops, which it places at line 0."""
-    return all(place.line for place in bindings.source_locations(module.location))

@@ -7,11 +7,9 @@ import io
 import os
 from typing import Any
 
-from bufferize.hosts.mlir import bindings, limits
-from bufferize.ir.errors import BufferizeError, Location
-
-UNNAMED = "-"
-"""What MLIR calls a source that is not a file."""
+from bufferize.hosts.mlir import bindings, diagnostics, limits
+from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 
 _DESCRIPTORS = "/proc/self/fd"
 _BYTECODE = b"ML\xefR"
@@ -41,11 +39,11 @@ def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
     if data.startswith(codecs.BOM_UTF8):
         data, path = data.removeprefix(codecs.BOM_UTF8), None
     limits.check(data, name)
-    return _parse(data, name, context, path, "correct the input, which is not valid MLIR")
+    return _parse(data, name, context, path, diagnostics.INVALID_INPUT)
 
 
 def _parse(data: bytes, name: str, context: Any, path: str | None, remedy: str) -> Any:
-    ir = bindings.load(bindings.package_of(context))
+    ir = ir_of(context)
     try:
         # Only a file gives its name to the locations. The bindings take only Unicode names.
         if path and path != UNNAMED and path.isprintable() and os.path.isfile(path):
@@ -66,7 +64,7 @@ def _refusal(failure: Any, name: str, remedy: str) -> BufferizeError:
     for note in first.notes if first else ():
         if note.message.startswith("in bytecode version"):
             remedy = f"{remedy} ({note.message})"
-    error, *notes = bindings.as_error(failure, remedy, Location(name)).messages
+    error, *notes = diagnostics.as_error(failure, remedy, Location(name)).messages
     elsewhere = [note for note in notes if note.location != error.location]
     return BufferizeError(error.text, error.location, elsewhere)
 
@@ -97,7 +95,7 @@ def check_limits(module: Any, name: str) -> None:
 
 
 def is_empty(module: Any) -> bool:
-    ir = bindings.load(bindings.package_of(module))
+    ir = ir_of(module)
     seen = []
 
     def visit(op: Any) -> Any:

@@ -42,24 +42,13 @@ class Codec:
         self.name_of: Callable[[Any], str] = classes.name_of
         self.block_of: Callable[[Any], Any] = attrgetter("parent")
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("args")
+        self.walk: Callable[[Any], list[Any]] = _walk
         self.open_body: Callable[[Op], None]
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._attributes: dict[int, tuple[Any, Attribute]] = {}
         """By identity: hashing costs more than decoding. Each entry keeps its key alive."""
         self._host_attributes: dict[Any, Any] = {}
-
-    def walk(self, root: Operation) -> list[Any]:
-        found = []
-        pending = [root]
-        while pending:
-            op = pending.pop()
-            found.append(op)
-            if op.next_op is not None and op is not root:
-                pending.append(op.next_op)
-            for region in reversed(op.regions):
-                pending += [x.first_op for x in reversed(region.blocks) if x.first_op is not None]
-        return found
 
     def attribute_names(self, origin: Operation) -> Collection[str]:
         return [*origin.properties, *origin.attributes]
@@ -240,6 +229,19 @@ class Codec:
             case AffineMap():
                 return attribute.handle
         return self.encode_type(attribute)
+
+
+def _walk(root: Operation) -> list[Any]:
+    found = []
+    pending = [root]
+    while pending:
+        op = pending.pop()
+        found.append(op)
+        if op.next_op is not None and op is not root:
+            pending.append(op.next_op)
+        for region in reversed(op.regions):
+            pending += [x.first_op for x in reversed(region.blocks) if x.first_op is not None]
+    return found
 
 
 def _map_result(expression: affine.AffineExpr) -> int:

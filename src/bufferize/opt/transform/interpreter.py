@@ -6,7 +6,8 @@ import os
 import tempfile
 from typing import Any
 
-from bufferize.hosts.mlir import detours, passes, text
+from bufferize.hosts.mlir import passes, text
+from bufferize.hosts.mlir.transform import detours
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.opt.options import Option, read_settings
 from bufferize.opt.pipeline import Step

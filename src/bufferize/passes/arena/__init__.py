@@ -24,8 +24,8 @@ from bufferize.ops.options import Args
 from bufferize.passes.arena.frames import Frame, PlacedBuffer, by_space
 from bufferize.passes.arena.functions import FunctionPlanner
 from bufferize.passes.arena.slots import Slot
-from bufferize.passes.interfaces import add_arguments, entry_points
-from bufferize.passes.reach import Program
+from bufferize.passes.buffers.interfaces import add_arguments, entry_points
+from bufferize.passes.buffers.reach import Program
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import Integer
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op
-from bufferize.ir.types import I1, static_bytes
+from bufferize.ir.types import static_bytes
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.storage import alignment_of, allocate_bytes, become_view
 
-_UNSIGNED_AT_MOST = {"predicate": Integer(7)}
 _ADDRESSABLE = 1 << 48
 
 
@@ -20,7 +18,7 @@ def reserve_largest(allocation: Op, bound: int) -> None:
     for size in allocation.operands:
         limits.append(bound if size.constant is None else max(size.constant, 0))
         if size.constant is None:
-            fits = at.value("arith.cmpi", (size, at.integer(bound)), I1, _UNSIGNED_AT_MOST)
+            fits = at.compare("ule", size, bound)
             at.op("cf.assert", (fits,), (), {"msg": f"a size exceeds the arena's bound of {bound}"})
     shape = tuple([limits.pop(0) if size is None else size for size in allocation.result.shape])
     largest = static_bytes(type_._replace(shape=shape)) or 0

@@ -19,8 +19,8 @@ from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.slots import Clock, Slot, slots_of
 from bufferize.passes.arena.storage import allocate_bytes, bytes_type, size_of
 from bufferize.passes.arena.turns import Turns
-from bufferize.passes.interfaces import add_arguments, pass_arguments
-from bufferize.passes.reach import Program, Reach, is_dense
+from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
+from bufferize.passes.buffers.reach import Program, Reach, is_dense
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job

@@ -8,7 +8,7 @@ from bufferize.ir.types import INDEX
 from bufferize.ops.scf import Grid
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.storage import allocate_bytes
-from bufferize.passes.reach import Reach
+from bufferize.passes.buffers.reach import Reach
 
 
 def homes(reach: Reach) -> dict[Block, Op | None]:

@@ -14,7 +14,7 @@ from bufferize.passes.arena.requests import busiest, round_up
 from bufferize.passes.arena.slots import Clock, Slot
 from bufferize.passes.arena.storage import allocate_bytes, become_view
 from bufferize.passes.arena.turns import MOST_HOLDERS, first_not_held
-from bufferize.passes.reach import Reach
+from bufferize.passes.buffers.reach import Reach
 
 _GAIN = 2
 """A pool is live from its first member to its last, so it has to be this much smaller."""

@@ -14,7 +14,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import Branching
 from bufferize.passes.arena.requests import Request
 from bufferize.passes.arena.storage import alignment_of, size_of
-from bufferize.passes.reach import Reach
+from bufferize.passes.buffers.reach import Reach
 
 
 @dataclass(eq=False)

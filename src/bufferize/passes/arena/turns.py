@@ -7,17 +7,15 @@ the first that no holder points into.
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import I1, INDEX, MemRef
+from bufferize.ir.types import INDEX, MemRef
+from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.passes.arena.storage import size_of
-from bufferize.passes.deallocation.scope import Flag, FlagBuilder
-from bufferize.passes.reach import Reach
+from bufferize.passes.buffers.reach import Reach
 
 MOST_HOLDERS = 16
 """The code that picks a buffer grows with the square of their number."""
 _STEPS_PER_OP = 64
-_UNSIGNED_BELOW = {"predicate": Integer(6)}
 
 
 class Turns:
@@ -77,17 +75,12 @@ class Turns:
 def first_not_held(ahead_of: Op, buffers: list[Value], holders: list[Value], size: int) -> Value:
     """Picks at run time. There is one buffer more than holders, and each has `size` bytes."""
     at = FlagBuilder(ahead_of.block, ahead_of, ahead_of, [])
-    held, choice = [_address(at, holder) for holder in holders], buffers[-1]
+    held, choice = [at.address(holder) for holder in holders], buffers[-1]
     for buffer in buffers[-2::-1]:
-        start = _address(at, buffer)
+        start = at.address(buffer)
         is_held: Flag = False
         for address in held:
             distance = at.value("arith.subi", (address, start), INDEX)
-            is_within = at.value("arith.cmpi", (distance, at.integer(size)), I1, _UNSIGNED_BELOW)
-            is_held = at.either(is_held, is_within)
+            is_held = at.either(is_held, at.compare("ult", distance, size))
         choice = at.value("arith.select", (at.flag(is_held), choice, buffer), choice.type)
     return choice
-
-
-def _address(at: FlagBuilder, buffer: Value) -> Value:
-    return at.value("memref.extract_aligned_pointer_as_index", (buffer,), INDEX)

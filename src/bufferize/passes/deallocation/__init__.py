@@ -5,8 +5,8 @@ buffer, and is known statically or by one `i1`. A value that may point into anot
 borrows from it and keeps it alive. Pointers are compared only when a borrower outlives the block
 of its owner. Buffers that the program frees itself, or lets escape, are left alone.
 
-    lifetimes   which values are views of which, and where each is used last
     scope       the owners of one block, and how they are freed or handed over
+    joins       what is known of a value at which control flow merges
     flow        the walk over branches, loops and blocks
     functions   what returns do, and what callers learn
 """

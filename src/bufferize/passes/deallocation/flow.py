@@ -15,11 +15,12 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
 from bufferize.ops.arith import Select
 from bufferize.ops.control import Branching, Call, Hop, Jump, Loop
+from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import HEAP, Allocation, Reallocation
 from bufferize.ops.model import OpModel
+from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.deallocation.joins import Join
-from bufferize.passes.deallocation.lifetimes import Lifetimes, is_tracked
-from bufferize.passes.deallocation.scope import Flag, FlagBuilder, Handed, Ledger, Scope, same_kind
+from bufferize.passes.deallocation.scope import Handed, Ledger, Scope, same_kind
 
 Leave = Callable[[Op, Collection[Value]], None]
 """Given a terminator that leaves the region, and the bases that end there."""

@@ -12,14 +12,15 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, FunctionType, MemRef
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import OWNED, Call, Function
+from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.memref import CLONE, HEAP, Address, Allocation, Free, Store
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
+from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.dead_code import remove_unreachable_blocks
 from bufferize.passes.deallocation.flow import Flow
 from bufferize.passes.deallocation.joins import Join
-from bufferize.passes.deallocation.lifetimes import Lifetimes, is_tracked
-from bufferize.passes.deallocation.scope import FlagBuilder, Handed
+from bufferize.passes.deallocation.scope import Handed
 
 _OWN_BUFFER = Reason(Cause.RESULT)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1
+from bufferize.ops.flags import Flag
 from bufferize.ops.memref import Allocation
-from bufferize.passes.deallocation.scope import Flag, Handed, same_kind
+from bufferize.passes.deallocation.scope import Handed, same_kind
 
 
 class Join:

@@ -9,11 +9,11 @@ from bufferize.ir.attributes import AffineMap, Attribute, Opaque
 from bufferize.ir.graph import Op
 from bufferize.ir.types import FunctionType, MemRef, Strided, Tensor, Type
 from bufferize.ops.control import Call, Function
+from bufferize.ops.memref import uncast
 from bufferize.ops.model import tensor_positions
 from bufferize.ops.options import Layout
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
-from bufferize.passes.interfaces import uncast
 from bufferize.passes.rewrite.strides import strided_nodes
 from bufferize.passes.validate import refuse_sparse
 

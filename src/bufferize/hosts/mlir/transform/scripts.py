@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from bufferize.hosts.mlir import diagnostics, passes
+from bufferize.hosts.mlir import diagnostics, tree
+from bufferize.hosts.mlir.bindings import ir_of
 
 REMARK = "transform.debug.emit_param_as_remark"
 ANY_OP = "!transform.any_op"
@@ -40,8 +41,8 @@ def add_sequence(near: Any, arguments: Sequence[str], results: Sequence[str], *b
         "}}",
     )
     with diagnostics.collecting(near.context, []):  # It may consume a handle for no visible reason.
-        holder = passes.ir_of(near).Module.parse("\n".join(lines))
-    passes.table_around(near).regions[0].blocks[0].append(next(passes.children(holder.operation)))
+        holder = ir_of(near).Module.parse("\n".join(lines))
+    tree.table_around(near).regions[0].blocks[0].append(next(tree.children(holder.operation)))
     return name
 
 
@@ -49,7 +50,7 @@ def call(
     sequence: str, operands: Sequence[Any], types: Sequence[Any], before: Any, note: Any = None
 ) -> Any:
     """Without a note, undoing the call hands the users of its first result to its first operand."""
-    ir = passes.ir_of(before)
+    ir = ir_of(before)
     attrs = {
         "target": ir.FlatSymbolRefAttr.get(sequence),
         "failure_propagation_mode": ir.Attribute.parse("1 : i32"),
@@ -66,7 +67,7 @@ def attributes(op: Any) -> dict[str, Any]:
 
 def rebuild(op: Any, name: str, attrs: dict[str, Any], regions: int = 0) -> Any:
     """Replace the op by one with the same operands and results, and as many of its regions."""
-    ir, types = passes.ir_of(op), [result.type for result in op.results]
+    ir, types = ir_of(op), [result.type for result in op.results]
     new = ir.Operation.create(
         name, types, list(op.operands), attrs, None, regions, op.location, ir.InsertionPoint(op)
     ).operation
@@ -90,7 +91,7 @@ def undo(op: Any) -> None:
     elif len(op.regions):
         kept = {name: value for name, value in attributes(op).items() if name != ADDED}
         rebuild(op, op.name, kept, len(op.regions) - 1)
-    elif isinstance(note, passes.ir_of(op).DictAttr):
+    elif isinstance(note, ir_of(op).DictAttr):
         rebuild(op, note["name"].value, {entry.name: entry.attr for entry in note["attrs"]})
     else:
         replace(op, [op.operands[0]] * len(op.results))

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from bufferize.hosts.mlir import bindings, passes, scripts
-from bufferize.hosts.mlir.scripts import ADDED, ANY_OP
+from bufferize.hosts.mlir import bindings, tree
+from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.hosts.mlir.transform import scripts
+from bufferize.hosts.mlir.transform.scripts import ADDED, ANY_OP
 from bufferize.ir.errors import BufferizeError
 
 NAME = "transform.alternatives"
@@ -20,7 +22,7 @@ SCOPE = "bufferize_scope"
 
 
 def redirect(op: Any) -> None:
-    ir, scope, mark = passes.ir_of(op), op.operands[0], scripts.new_name("scope")
+    ir, scope, mark = ir_of(op), op.operands[0], scripts.new_name("scope")
     op.operands[0] = scripts.call(_entering(op, mark), [scope], [scope.type], op).result
     count, attrs = len(op.regions), {**scripts.attributes(op), ADDED: ir.UnitAttr.get()}
     op = scripts.rebuild(op, NAME, attrs, count + 1)
@@ -68,7 +70,7 @@ def _yield_marked(mark: str, handle: str) -> list[str]:
 
 
 def _add_failing_region(op: Any) -> None:
-    ir, handle = passes.ir_of(op), op.operands[0].type
+    ir, handle = ir_of(op), op.operands[0].type
     types = [result.type for result in op.results]
     spelled = ", ".join(map(str, types))
     values = ", ".join(f"%r{k}" for k in range(len(types)))
@@ -99,9 +101,9 @@ class Snapshots:
         self._saved: dict[str, list[Any]] = {}
 
     def save(self, mark: str) -> None:
-        ir = passes.ir_of(self.root)
+        ir = ir_of(self.root)
         saved: list[Any] = []
-        for op in passes.walk(self.root):
+        for op in tree.walk(self.root):
             if mark in op.attributes:
                 del op.attributes[mark]
             if f"{mark}_new" in op.attributes:
@@ -110,16 +112,16 @@ class Snapshots:
                 op.attributes[f"{mark}_index"] = ir.Attribute.parse(str(len(saved)))
                 saved.append(op)
         for op in saved:
-            if op.name not in passes.ISOLATED or any(x.name == NAME for x in passes.walk(op)):
+            if op.name not in tree.ISOLATED or any(x.name == NAME for x in tree.walk(op)):
                 raise BufferizeError(
                     "the scope of alternatives must be a function or a module without the script",
-                    next(iter(bindings.source_locations(op.location)), None),
+                    bindings.place_of(op.location),
                 )
         self._saved[mark] = [op.clone(False) for op in saved]
 
     def restore(self, mark: str) -> None:
-        ir, saved = passes.ir_of(self.root), self._saved[mark]
-        scopes = [op for op in passes.walk(self.root) if mark in op.attributes]
+        ir, saved = ir_of(self.root), self._saved[mark]
+        scopes = [op for op in tree.walk(self.root) if mark in op.attributes]
         if len(scopes) != len(saved):
             raise BufferizeError("an alternative replaced its own scope; give it a wider one")
         for op in reversed(scopes):

@@ -15,8 +15,8 @@ from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
 from bufferize.ops.memref import Address, Allocation, Free, Store, exposes
 from bufferize.ops.model import UNKNOWN_OP, OpModel
 from bufferize.ops.registry import Models
+from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.dead_code import remove_unreachable_blocks
-from bufferize.passes.deallocation.lifetimes import Lifetimes, is_tracked
 
 
 class Summary(NamedTuple):

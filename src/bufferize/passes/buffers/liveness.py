@@ -6,7 +6,7 @@ from bisect import bisect_right
 
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.registry import Models
-from bufferize.passes.reach import Reach, reaches
+from bufferize.passes.buffers.reach import Reach, reaches
 
 
 def optimize_allocation_liveness(root: Op, models: Models) -> None:

@@ -10,9 +10,9 @@ from bufferize.cli import process
 
 def _run() -> int:
     process.spare_numpy()
-    from bufferize.cli import opt_session
+    from bufferize.cli.opt import session
 
-    return opt_session.run(sys.argv[1:])
+    return session.run(sys.argv[1:])
 
 
 def main() -> NoReturn:

@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job
 
 
-def uncast(buffer: Value) -> Value:
-    while buffer.op is not None and buffer.op.name == "memref.cast":
-        buffer = buffer.op.operands[0]
-    return buffer
-
-
 def add_arguments(function: Op, added: Sequence[tuple[Value, dict[str, Attribute]]]) -> None:
     """Append values that have no owner yet, each with its attributes."""
     if added:

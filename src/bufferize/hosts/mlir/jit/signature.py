@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from bufferize.hosts.mlir.bindings import load, package_of
+from bufferize.hosts.mlir.bindings import ir_of
 
 Array = NDArray[Any]
 
@@ -97,7 +97,7 @@ class Signature:
 
 def signatures(module: Any) -> dict[str, Signature]:
     """The signature of each function that `module` defines, by name."""
-    ir = load(package_of(module))
+    ir = ir_of(module)
     found = {}
     for op in module.operation.regions[0].blocks[0]:
         if op.operation.name != "func.func" or not len(op.regions[0].blocks):

@@ -14,9 +14,9 @@ from bufferize.ir.types import is_static
 from bufferize.ops.arith import Select
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Branching, Loop
+from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.reasons import Cause, Reason
-from bufferize.passes.deallocation.scope import FlagBuilder
-from bufferize.passes.reach import Reach, is_dense
+from bufferize.passes.buffers.reach import Reach, is_dense
 
 _RESHAPES = frozenset(f"memref.{x}" for x in ("cast", "collapse_shape", "expand_shape", "reshape"))
 _NOT_BUILT_THERE = Reason(Cause.RESULT, "the result could not be computed in its out-parameter")

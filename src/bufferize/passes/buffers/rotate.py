@@ -5,7 +5,7 @@ from __future__ import annotations
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.control import Loop
-from bufferize.ops.memref import Allocation, BufferView
+from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
 
 
@@ -17,16 +17,10 @@ def rotate_buffers(loops: list[Op], models: Models) -> None:
             _rotate(op, model, models)
 
 
-def _base(value: Value, models: Models) -> Value:
-    while value.op is not None and isinstance(models.of(value.op), BufferView):
-        value = value.op.operands[0]
-    return value
-
-
 def _rotate(op: Op, model: Loop, models: Models) -> None:
     hops, carried, first = model.hops(op), list(model.carried(op)), model.first_init(op)
     end, yielded = hops[-1].terminator, hops[-1].values
-    bases = [_base(value, models) for value in yielded]
+    bases = list(map(models.viewed, yielded))
     # Anything else, such as the result of a branch, might be the old buffer in disguise.
     if any(
         type(x.type) is MemRef and x.op is not None and not _is_new(x.op, models) for x in bases

@@ -17,11 +17,11 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from bufferize.hosts.mlir import jit_memref
-from bufferize.hosts.mlir.jit_call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
-from bufferize.hosts.mlir.jit_compile import Compiler
-from bufferize.hosts.mlir.jit_heap import Heap
-from bufferize.hosts.mlir.jit_signature import CannotRun
+from bufferize.hosts.mlir.jit import memref
+from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
+from bufferize.hosts.mlir.jit.compiler import Compiler
+from bufferize.hosts.mlir.jit.heap import Heap
+from bufferize.hosts.mlir.jit.signature import CannotRun
 
 _MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
@@ -36,7 +36,7 @@ class Server:
         self._callbacks = {
             "bufferize_malloc": self._callback(Heap.allocate, word, word),
             "bufferize_free": self._callback(Heap.free, None, word),
-            "memrefCopy": self._callback(jit_memref.copy, None, word, word, word),
+            "memrefCopy": self._callback(memref.copy, None, word, word, word),
         }
         addresses = {
             name: ctypes.cast(callback, ctypes.c_void_p)

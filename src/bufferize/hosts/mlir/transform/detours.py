@@ -12,9 +12,11 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from bufferize.hosts.mlir import alternatives, bindings, diagnostics, passes, scripts
+from bufferize.hosts.mlir import bindings, diagnostics, tree
+from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.codec import Codec
-from bufferize.hosts.mlir.scripts import ANY_OP, REMARK
+from bufferize.hosts.mlir.transform import alternatives, scripts
+from bufferize.hosts.mlir.transform.scripts import ANY_OP, REMARK
 from bufferize.ir.errors import BufferizeError
 
 HANDOVER = "bufferize.handover"
@@ -53,7 +55,7 @@ Selector = Callable[[str, Mapping[str, Any]], Effect | None]
 
 def install(root: Any, names: Container[str], select: Selector) -> None:
     """Swap the selected ops of these names under `root`."""
-    ir, ops = passes.ir_of(root), passes.walk(root)
+    ir, ops = ir_of(root), tree.walk(root)
     codec, can_call = Codec(ir), root.context.is_registered_operation(REMARK)
     choices = [op for op in ops if op.name == alternatives.NAME and len(op.operands) and can_call]
     with root.context:
@@ -66,7 +68,7 @@ def install(root: Any, names: Container[str], select: Selector) -> None:
                 raise BufferizeError(
                     f"this build of MLIR lacks {REMARK}, which our transform ops need; split the"
                     " script here, and run our pass between its parts",
-                    next(iter(bindings.source_locations(op.location)), None),
+                    bindings.place_of(op.location),
                 )
             note = ir.DictAttr.get({"name": ir.StringAttr.get(op.name), "attrs": attrs})
             sequence, types = _sequence(op, effect, note), [result.type for result in op.results]
@@ -112,7 +114,7 @@ def _returning(effect: Effect, handle: str, result: str) -> list[str]:
 
 def remove(root: Any) -> None:
     """Put the script back as it was, and take all marks off the payload."""
-    for op in reversed(passes.walk(root)):
+    for op in reversed(tree.walk(root)):
         _unmark(op)
         if len(op.regions):
             for name in [x for x in scripts.attributes(op) if x.startswith(alternatives.SCOPE)]:
@@ -148,7 +150,7 @@ class _Server:
     def __init__(self, root: Any, serve: Callable[[Request], bool]) -> None:
         self.root = root
         self.serve = serve
-        self.ir = passes.ir_of(root)
+        self.ir = ir_of(root)
         self.exception: BaseException | None = None
         self._parameters: list[Any] = []
         snapshots = alternatives.Snapshots(root)
@@ -173,7 +175,7 @@ class _Server:
         return True
 
     def _run(self, original: dict[str, Any]) -> None:
-        targets = [op for op in passes.walk(self.root) if _unmark(op)]
+        targets = [op for op in tree.walk(self.root) if _unmark(op)]
         request = Request(original["name"], original["attrs"], self._parameters, targets)
         self._parameters, succeeded = [], False
         try:
@@ -183,7 +185,7 @@ class _Server:
                 op.attributes[_FAILED] = self.ir.UnitAttr.get()
 
     def _erase_replaced(self, _: object) -> None:
-        for link in [op for op in passes.walk(self.root) if HANDOVER in op.attributes]:
+        for link in [op for op in tree.walk(self.root) if HANDOVER in op.attributes]:
             replaced = link.operands[0].owner
             link.erase()
             replaced.erase()

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from bufferize.cli import files, process
-from bufferize.cli.opt_flags import CommandLine
-from bufferize.hosts.mlir import passes
+from bufferize.cli.opt.flags import CommandLine
+from bufferize.hosts.mlir import tree
 from bufferize.ir.errors import BufferizeError, Location
 from bufferize.opt.pipeline import Step
 from bufferize.opt.runner import Runner, under
@@ -71,7 +71,7 @@ class Instruments:
     def _printed(self, step: Step, root: Any) -> list[str]:
         path = () if self.command["mlir-print-ir-module-scope"] else step.path
         flags = {"use_local_scope": bool(path), **self.command.printing}
-        return [op.get_asm(**flags).rstrip() for op in under(root, path, passes.children)]
+        return [op.get_asm(**flags).rstrip() for op in under(root, path, tree.children)]
 
     def _dump(self, when: str, step: Step, texts: list[str], outcome: str = "") -> None:
         folder = self.command["mlir-print-ir-tree-dir"]

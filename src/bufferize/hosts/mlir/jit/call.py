@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bufferize.hosts.mlir.jit_heap import Heap
-from bufferize.hosts.mlir.jit_memref import Descriptor, lend_buffer
-from bufferize.hosts.mlir.jit_signature import Array, Signature, Slot
+from bufferize.hosts.mlir.jit.heap import Heap
+from bufferize.hosts.mlir.jit.memref import Descriptor, lend_buffer
+from bufferize.hosts.mlir.jit.signature import Array, Signature, Slot
 
 COMPILE_LIMIT_S = 600
 

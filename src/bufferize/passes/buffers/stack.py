@@ -7,8 +7,8 @@ from bufferize.ir.types import is_static, static_bytes
 from bufferize.ops.control import Branching
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.registry import Models
-from bufferize.passes.hoisting import is_invariant
-from bufferize.passes.reach import Reach, reaches
+from bufferize.passes.buffers.hoisting import is_invariant
+from bufferize.passes.buffers.reach import Reach, reaches
 
 
 def promote_to_stack(

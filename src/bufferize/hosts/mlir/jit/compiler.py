@@ -11,9 +11,10 @@ from typing import Any
 
 from bufferize.hosts.mlir.bindings import load, register_own_dialects
 from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS
-from bufferize.hosts.mlir.jit_call import Code
-from bufferize.hosts.mlir.jit_heap import PADDING
-from bufferize.hosts.mlir.jit_signature import CannotRun
+from bufferize.hosts.mlir.jit.call import Code
+from bufferize.hosts.mlir.jit.heap import PADDING
+from bufferize.hosts.mlir.jit.signature import CannotRun
+from bufferize.hosts.mlir.tree import walk
 
 # Extra passes, each run only on a program that mentions its key.
 _EXPANSIONS = {
@@ -74,17 +75,6 @@ class Compiler:
         manager.enable_verifier(False)
         manager.run(module.operation)
 
-    def _ops(self, module: Any) -> list[Any]:
-        ops = []
-        advance = self.ir.WalkResult.ADVANCE
-
-        def collect(op: Any) -> Any:
-            ops.append(op)
-            return advance
-
-        module.operation.walk(collect)
-        return ops
-
     def _expand(self, module: Any) -> None:
         """Spell out what the stock lowering, as these wheels build it, cannot take."""
         text = module.operation.get_asm(large_elements_limit=0, assume_verified=True)
@@ -93,7 +83,7 @@ class Compiler:
                 self._run(f"builtin.module({passes})", module)
         if re.search(r"[x<]i[1-7][,>]", text):
             self._run(f"builtin.module({TO_LOOPS})", module)
-            for op in self._ops(module):
+            for op in walk(module.operation):
                 if op.name in ("memref.load", "memref.store"):
                     self._widen_access(op)
 
@@ -124,7 +114,7 @@ class Compiler:
         self._expand(module)
         alignment = 64
         padding = self.ir.IntegerAttr.get(self.ir.IntegerType.get_signless(64), PADDING)
-        ops = self._ops(module)
+        ops = walk(module.operation)
         self._strip_memory_spaces(ops)
         for op in ops:
             if op.name == "memref.alloc":
@@ -179,7 +169,7 @@ class Compiler:
                 self.ir.SymbolTable.set_symbol_name(symbols[old], new)
 
     def _leftover(self, module: Any) -> str:
-        names = (op.name for op in self._ops(module))
+        names = (op.name for op in walk(module.operation))
         left = {name for name in names if not name.startswith(("llvm.", "builtin.module"))}
         causes = left - {_REINTERPRET} or left
         return f"{', '.join(sorted(causes))} is left over" if causes else "LLVM rejects it"

@@ -12,17 +12,17 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX, MemRef, is_static
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Function
+from bufferize.ops.memref import uncast
 from bufferize.ops.registry import Models
-from bufferize.passes.equivalent_results import open_functions
-from bufferize.passes.interfaces import (
+from bufferize.passes.buffers.equivalent_results import open_functions
+from bufferize.passes.buffers.interfaces import (
     add_arguments,
     drop_results,
     entry_points,
     pass_arguments,
-    uncast,
 )
-from bufferize.passes.reach import Program, Reach
-from bufferize.passes.result_buffers import Claim, ResultBuffers, allocated_sizes
+from bufferize.passes.buffers.reach import Program, Reach
+from bufferize.passes.buffers.result_buffers import Claim, ResultBuffers, allocated_sizes
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bufferize.hosts.mlir.jit_heap import Heap
-from bufferize.hosts.mlir.jit_signature import Array, Slot
+from bufferize.hosts.mlir.jit.heap import Heap
+from bufferize.hosts.mlir.jit.signature import Array, Slot
 
 
 class Descriptor(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 
 import bufferize
 from bufferize.cli import files, process, progress, reading
-from bufferize.cli.opt_flags import FLAGS, CommandLine, help_text
-from bufferize.cli.opt_instruments import Instruments
-from bufferize.hosts.mlir import host, passes, text
-from bufferize.ir.errors import BufferizeError, Location, Message
+from bufferize.cli.opt.flags import FLAGS, CommandLine, help_text
+from bufferize.cli.opt.instruments import Instruments
+from bufferize.hosts.mlir import host, text, tree
+from bufferize.ir.errors import UNNAMED, BufferizeError, Location, Message
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError
 from bufferize.opt.pipeline import ANY
@@ -71,7 +71,7 @@ class _Session:
             failed = True
         messages = [self._placed(message) for message in messages]
         if mode := self.command["verify-diagnostics"]:
-            from bufferize.cli.opt_expected import mismatches
+            from bufferize.cli.opt.expected import mismatches
 
             messages = mismatches(data.decode(errors="replace"), self.name, messages, mode == "all")
             failed = bool(messages)
@@ -84,7 +84,7 @@ class _Session:
     def _placed(self, message: Message) -> Message:
         """Text that was not parsed from a file has the name `-`."""
         place = message.location
-        if place is None or place.file != files.STANDARD:
+        if place is None or place.file != UNNAMED:
             return message
         return message._replace(location=place._replace(file=self.name))
 
@@ -104,7 +104,7 @@ class _Session:
 
     def _only_op(self, module: Any) -> Any:
         root = module.operation
-        ops = [root] if passes.is_written(root) else list(passes.children(root))
+        ops = [root] if tree.is_written(root) else list(tree.children(root))
         if len(ops) != 1 or self.command.anchor not in (None, ANY, ops[0].name):
             wanted = self.command.anchor or "op"
             problem = f"the input is not one {wanted}; drop --no-implicit-module"

@@ -11,7 +11,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import OWNED, Branching
 from bufferize.ops.memref import Free
 from bufferize.ops.registry import Models
-from bufferize.passes.reach import Reach, reaches
+from bufferize.passes.buffers.reach import Reach, reaches
 
 
 def hoist_buffers(root: Op, models: Models) -> None:

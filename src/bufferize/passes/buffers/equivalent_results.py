@@ -6,8 +6,9 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Function
+from bufferize.ops.memref import uncast
 from bufferize.ops.registry import Models
-from bufferize.passes.interfaces import drop_results, uncast
+from bufferize.passes.buffers.interfaces import drop_results
 
 
 def drop_equivalent_results(root: Op, models: Models) -> None:

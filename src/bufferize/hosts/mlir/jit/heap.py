@@ -8,7 +8,7 @@ import ctypes
 from collections import deque
 from dataclasses import dataclass
 
-from bufferize.hosts.mlir.jit_signature import CannotRun
+from bufferize.hosts.mlir.jit.signature import CannotRun
 
 # The lowering adds an allocation's alignment to the size that it asks for. The compiler sets
 # every alignment to this, so that the size the program wanted is known.

@@ -1,0 +1,93 @@
+"""Run memref programs under MLIR's JIT, on NumPy arrays, with every allocation tracked.
+
+No native code runs in this process. A worker, started on first use, compiles and runs it.
+
+    signature, call   what crosses to the worker, and back
+    client, worker    the two ends
+    compiler          the lowering, with our allocator in it
+    heap, memref      that allocator, and the descriptors of buffers
+"""
+
+import importlib.util
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, package_of
+from bufferize.hosts.mlir.jit.call import Call, Code, Outcome
+from bufferize.hosts.mlir.jit.client import ask_worker
+from bufferize.hosts.mlir.jit.signature import CannotRun, Slot, signatures
+
+TO_LOOPS = (
+    "func.func(lower-vector-mask,lower-vector-multi-reduction),"
+    "convert-linalg-to-loops,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine"
+)
+# The stock passes that take our output to the LLVM dialect.
+LOWERING = (
+    f"builtin.module({TO_LOOPS},convert-scf-to-cf,convert-complex-to-standard,"
+    "convert-math-to-funcs,convert-math-to-llvm,convert-math-to-libm,convert-vector-to-llvm,"
+    "convert-to-llvm,reconcile-unrealized-casts)"
+)
+
+
+class Executable:
+    """A snapshot of a bufferized module, whose functions can be called.
+
+    With `check_bounds`, an index out of range or sizes that do not match fail an assertion.
+    """
+
+    def __init__(self, module: Any, *, check_bounds: bool = False) -> None:
+        self.signatures = signatures(module)
+        self._package = package_of(module)
+        code = io.BytesIO()
+        if importlib.util.find_spec(self._package + "._mlir_libs._mlirExecutionEngine"):
+            module.operation.write_bytecode(code)
+        else:
+            # A build without a JIT borrows the default one. Bytecode is not portable.
+            self._package = DEFAULT_PACKAGE
+            module.operation.print(file=code, binary=True, print_generic_op_form=True)
+        self._code = Code(code.getvalue(), check_bounds)
+
+    def call(
+        self,
+        function: str,
+        inputs: Sequence[object],
+        *,
+        out_shapes: Sequence[tuple[int, ...]] = (),
+        garbage: int = 0xFF,
+        timeout: float = 600,
+    ) -> Outcome:
+        """Call `function`, making its out-parameters and arena, and freeing its owned results.
+
+        `out_shapes` are needed if an out-parameter has a dynamic size. Fresh memory is filled
+        with the byte `garbage`. A crash is an outcome; `CannotRun` means that there was no run.
+        """
+        if function not in self.signatures:
+            raise CannotRun(f"there is no function @{function}")
+        signature = self.signatures[function]
+        if any(slot.kind == "tensor" for slot in signature.arguments + signature.results):
+            raise CannotRun(f"@{function} still takes or returns tensors")
+        if len(inputs) != len(signature.inputs):
+            raise CannotRun(f"@{function} takes {len(signature.inputs)} inputs, not {len(inputs)}")
+        accepted = [
+            slot.accept(value, f"argument {index} of @{function}")
+            for index, (slot, value) in enumerate(zip(signature.inputs, inputs))
+        ]
+        shapes = _other_shapes(signature.arguments, out_shapes)
+        call = Call(function, signature, accepted, shapes, garbage, timeout)
+        return ask_worker(self._package, self._code, call)
+
+
+def _other_shapes(
+    arguments: Sequence[Slot], out_shapes: Sequence[tuple[int, ...]]
+) -> list[tuple[int, ...]]:
+    given, shapes = iter(out_shapes), []
+    for slot in arguments:
+        if slot.role == "value":
+            continue
+        static = tuple(size for size in slot.shape or () if size is not None)
+        shape = next(given, static) if slot.role == "out" else static
+        if not slot.fits(shape):
+            raise CannotRun("the shape of an out-parameter or arena is not known")
+        shapes.append(shape)
+    return shapes

@@ -1,0 +1,88 @@
+"""Starts the workers that compile and run programs, asks them, and stops them."""
+
+import atexit
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing import Pipe
+
+from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome
+from bufferize.hosts.mlir.jit.signature import CannotRun
+
+
+class _Worker:
+    def __init__(self, package: str) -> None:
+        self._connection, theirs = Pipe()
+        # What the program prints, such as the message of a failed assertion.
+        self._log = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
+        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-uPm", f"{__package__}.worker", package, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=os.environ | settings,
+                process_group=0,  # So that stopping it also stops the call that it is running.
+            )
+
+    def ask(self, code: Code, call: Call) -> Outcome | CannotRun:
+        self._log.seek(0)  # The worker shares this position.
+        self._log.truncate()
+        try:
+            self._connection.send((code, call))
+            answer: Outcome | CannotRun = self._connection.recv()
+        except (EOFError, ConnectionError):
+            status = self._process.wait()
+            if status == -signal.SIGALRM:
+                raise CannotRun(f"LLVM does not compile it in {COMPILE_LIMIT_S} s") from None
+            raise CannotRun(f"the compiler died with status {status}{self._last_words()}") from None
+        if isinstance(answer, CannotRun):
+            return CannotRun(f"{answer}{self._last_words()}")
+        if answer.crash:
+            answer.crash += self._last_words()
+        return answer
+
+    def _last_words(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 400, 0))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f" ({lines[-1].strip()})" if lines else ""
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._connection.close()
+        self._log.close()
+
+
+# Keyed by our process id too: a forked copy of this process needs workers of its own.
+_workers: dict[tuple[int, str], _Worker] = {}
+_turn = threading.Lock()
+
+
+def ask_worker(package: str, code: Code, call: Call) -> Outcome:
+    key = (os.getpid(), package)
+    with _turn:
+        if key not in _workers:
+            _workers[key] = _Worker(package)
+        try:
+            answer = _workers[key].ask(code, call)
+        except BaseException:  # It died, or we were interrupted and are out of step with it.
+            _workers.pop(key).stop()
+            raise
+    if isinstance(answer, CannotRun):
+        raise answer
+    return answer
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for (owner, _), worker in _workers.items():
+        if owner == os.getpid():
+            worker.stop()

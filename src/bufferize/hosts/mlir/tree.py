@@ -1,0 +1,64 @@
+"""Finds, names and copies MLIR's own ops, without lifting them."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from bufferize.hosts.mlir.bindings import ir_of, source_locations
+from bufferize.ir.graph import Value
+from bufferize.ir.symbols import TABLE_OPS
+
+ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
+"""The usual ops that use no value from outside. The bindings cannot tell that of an op."""
+
+
+def walk(operation: Any) -> list[Any]:
+    """The op and all that it holds, each before its own nested ops."""
+    ir, found = ir_of(operation), list[Any]()
+    append, advance = found.append, ir.WalkResult.ADVANCE
+
+    def visit(op: Any) -> Any:
+        append(op)
+        return advance
+
+    operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def children(operation: Any) -> Iterator[Any]:
+    for region in operation.regions:
+        for block in region.blocks:
+            for op in block.operations:
+                yield op.operation
+
+
+def table_around(operation: Any) -> Any:
+    """The nearest symbol table that is or holds the op, or else the op."""
+    op = operation
+    while op is not None and op.name not in TABLE_OPS:
+        op = op.parent
+    return operation if op is None else op
+
+
+def value_names(operation: Any) -> Callable[[Value], str]:
+    """Gives the names under which values that were lifted from the op are printed."""
+    state = cache(lambda: ir_of(operation).AsmState(operation))
+    return lambda value: str(value.handle.get_name(state()))
+
+
+def is_written(module: Any) -> bool:
+    """False for the module that the parser puts around loose ops, which it places at line 0."""
+    return all(place.line for place in source_locations(module.location))
+
+
+def copy_module(module: Any) -> Any:
+    """A copy in the same context, to bufferize without changing the original."""
+    ir = ir_of(module)
+    original = module.operation
+    copy = ir.Module.create(original.location)
+    for index in range(len(original.attributes)):
+        named = original.attributes[index]
+        copy.operation.attributes[named.name] = named.attr
+    for op in original.regions[0].blocks[0]:
+        op.operation.clone(ir.InsertionPoint(copy.body))
+    return copy
