@@ -255,3 +255,20 @@ def test_slices_of_a_fill_are_all_updated_in_place_before_any_is_put_back(count)
     outcome, copies = run(main(body, f"%w{count}", more=", %f: f32"), X, 5)
     np.testing.assert_array_equal(outcome.returned[0], 5 * (X % size == 1))
     assert (copies, outcome.peak_bytes) == (0, BYTES)
+
+
+def test_work_in_the_users_memory_is_not_put_off_until_after_its_free():
+    buffer = "memref<64xf32>"
+    body = f"""
+      %zeros = linalg.fill ins(%zero : f32) outs(%e : {T}) -> {T}
+      %one = tensor.insert %f into %zeros[%c1] : {T}
+      %m = memref.alloc() : {buffer}
+      bufferization.materialize_in_destination %one in writable %m : ({T}, {buffer}) -> ()
+      %t = bufferization.to_tensor %m restrict writable : {buffer} to {T}
+      %old = tensor.extract %zeros[%c1] : {T}
+      %new = arith.addf %old, %f : f32
+      %filled = linalg.fill ins(%new : f32) outs(%t : {T}) -> {T}
+      %r = bufferization.alloc_tensor() copy(%filled) : {T}
+      memref.dealloc %m : {buffer}"""
+    outcome, _ = run(main(body, "%r", more=", %f: f32"), X, 5)
+    np.testing.assert_array_equal(outcome.returned[0], np.full(64, 5))

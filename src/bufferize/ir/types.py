@@ -68,7 +68,6 @@ Shaped: TypeAlias = Tensor | MemRef
 INDEX = Scalar("index")
 I1 = Scalar("i1")
 I8 = Scalar("i8")
-I32 = Scalar("i32")
 I64 = Scalar("i64")
 
 

@@ -2,7 +2,8 @@
 
 The other computes each value only when it is needed, deepest operand first, and runs an op at once
 if that frees at least as much as it takes. Ops with effects keep their order, and nothing moves up
-past one, since it may be a check. Whoever read a value before its update still does.
+past one, since it may be a check. Where tensors lie in the user's memory, nothing moves down past
+one either, since it may free that. Whoever read a value before its update still does.
 """
 
 from __future__ import annotations
@@ -137,6 +138,7 @@ def _link(tasks: list[Task], survey: Survey) -> None:
     task_of: dict[Op | Block, Task] = {task.op: task for task in tasks}
     looked: dict[Content, list[Task]] = {}
     effect: Task | None = None
+    since_effect: list[Task] = []
     for task in tasks:
         op = task.op
         needs: dict[Task | None, None] = {effect: None}
@@ -151,6 +153,10 @@ def _link(tasks: list[Task], survey: Survey) -> None:
                     needs.update(dict.fromkeys(looked.pop(content, ())))
                 if use.reads:
                     looked.setdefault(content, []).append(task)
+        if has_effect and survey.has_loads:
+            needs.update(dict.fromkeys(since_effect))
+            since_effect.clear()
+        since_effect.append(task)
         task.needs = [need for need in needs if need is not None and need is not task]
         task.waiting = len(task.needs)
         for need in task.needs:

@@ -68,6 +68,8 @@ class Survey:
         """Unread destinations that are ours to choose."""
         self.confined: set[Content] = set()
         """Built inside another buffer, which they must not hand on."""
+        self.has_loads = False
+        """Whether a tensor may lie in memory that other ops change or free."""
         self.point = 0
         self._unread: list[tuple[Use, int]] = []
         self._loops: list[Op] = []
@@ -206,9 +208,11 @@ class Survey:
                 return Kind.NAMED if content.kind is Kind.NAMED else Kind.FREE
         if isinstance(model, Empty):
             return Kind.EMPTY
+        is_loaded = model.loads(op) is not None
+        self.has_loads |= is_loaded
         if model.is_read_only(op):
             return Kind.READ_ONLY
-        if model.loads(op) is not None or model.is_undefined(op) or len(uses) >= _FEW:
+        if is_loaded or model.is_undefined(op) or len(uses) >= _FEW:
             return Kind.NAMED
         sources = [use.value for use in uses if result in use.targets]
         if isinstance(model, (Call, Loop, SharedOutputs)):
