@@ -1,5 +1,8 @@
 """Transform scripts, whose bufferization ops are run by us and all others by MLIR."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import support
@@ -227,6 +230,55 @@ def test_each_function_in_turn():
         "}",
     )
     assert support.count(module, "memref.store") == 2
+
+
+def adding(name, number):
+    return f"""
+    func.func @{name}(%i: index) -> f32 {{
+      %a = arith.constant dense<[{number}.0, 0.0]> : tensor<2xf32>
+      %b = arith.constant dense<[{number}00.0, 0.0]> : tensor<2xf32>
+      %x = tensor.extract %a[%i] : tensor<2xf32>
+      %y = tensor.extract %b[%i] : tensor<2xf32>
+      %sum = arith.addf %x, %y : f32
+      return %sum : f32
+    }}"""
+
+
+@pytest.mark.parametrize("order", ["", "%f = transform.merge_handles %c, %a, %b : " + ANY])
+def test_functions_that_take_turns_each_get_their_own_globals(order):
+    split = f"%a, %b, %c = transform.split_handle %all : ({ANY}) -> ({ANY}, {ANY}, {ANY})"
+    module, _ = transformed(
+        "".join(adding(f"f{k}", k) for k in (1, 2, 3)),
+        *([FUNCTIONS.replace("%f", "%all"), split, order] if order else [FUNCTIONS]),
+        f"transform.foreach %f : {ANY} {{ ^bb0(%one: {ANY}):",
+        f"  transform.bufferization.eliminate_empty_tensors %one : {ANY}",
+        f"  %new = {ONE_SHOT} %one : {SAME}",
+        f'  transform.annotate %new "done" : {ANY} }}',
+    )
+    assert (support.count(module, "builtin.module"), str(module).count("done")) == (1, 3)
+    for k in (1, 2, 3):
+        assert support.execute_buffers(module, 0, entry=f"f{k}") == [101 * k]
+
+
+def test_a_script_does_not_wait_for_the_threads_of_its_context():
+    text = MATMUL + adding("other", 1) + script(f"%new = {WHOLE}")
+    program = f"""
+from bufferize.opt import run_pipeline
+from mlir import ir
+module = ir.Module.parse({text!r}, ir.Context())
+run_pipeline(module, "transform-interpreter, test-transform-dialect-erase-schedule")
+print(module)"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 0, done.stderr
+    assert support.execute_buffers(done.stdout, 0, entry="other") == [101]
+
+
+def test_mlirs_passes_are_not_run_on_the_running_script():
+    free = f'%g = transform.apply_registered_pass "buffer-deallocation-pipeline" to %new : {SAME}'
+    with pytest.raises(BufferizeError, match=r"cannot apply transform to itself.*match the func"):
+        transformed(MATMUL, f"%new = {WHOLE}", free)
 
 
 def test_a_preloaded_library_uses_our_ops(tmp_path):

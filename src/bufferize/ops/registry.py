@@ -42,6 +42,7 @@ class Models:
         allows: Callable[[Op], bool] | None = None,
     ) -> None:
         self._extra = extra or {}
+        self.is_extended = bool(extra)
         self._by_name = {**BUILT_IN, **self._extra}
         self._allows = allows
         if allows is None:  # What ends a loop or a branch then need not ask its parent.

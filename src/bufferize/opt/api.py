@@ -29,7 +29,7 @@ def run_pipeline(
     """
     operation = module.operation
     steps = _read(pipeline, operation.name, operation.context)
-    return _run(steps, operation, _environment(models, hooks))
+    return _run(steps, operation, Environment(known_models(models), hooks))
 
 
 def run_pass(
@@ -46,7 +46,7 @@ def run_pass(
     """
     if name not in PASSES:
         raise unknown("pass", name, PASSES)
-    steps, environment = our_steps(PASSES[name], options), _environment(models, hooks)
+    steps, environment = our_steps(PASSES[name], options), Environment(known_models(models), hooks)
     if hasattr(module, "operation"):
         return _run(steps, module.operation, environment)
     with editing(module) as root:
@@ -65,7 +65,7 @@ def add_passes(
     """Append a pipeline to a `PassManager`. `context` is the manager's, or else the current one."""
     context = context or passes.current_context(manager)
     passes.load_dialects(context)
-    runner = Runner(_environment(models, hooks))
+    runner = Runner(Environment(known_models(models), hooks))
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
         if is_plainly_theirs(batch[0]):
             manager.add(",".join(map(str, batch)))
@@ -77,12 +77,6 @@ def add_passes(
             runner.run(batch, [operation])
 
         passes.add_function(manager, "+".join(step.name for step in batch), run)
-
-
-def _environment(models: GivenModels, hooks: Options | None) -> Environment:
-    environment = Environment(hooks=hooks)
-    environment.models = known_models(models)
-    return environment
 
 
 def _read(pipeline: str, root: str, context: Any) -> list[Step]:

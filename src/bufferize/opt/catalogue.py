@@ -20,6 +20,7 @@ from bufferize.opt.environment import Environment
 from bufferize.opt.options import Option, Setting, UsageError, unknown
 
 FUNCTION = "func.func"
+ERASE_SCHEDULE = "test-transform-dialect-erase-schedule"
 
 
 class Pass(NamedTuple):
@@ -210,6 +211,6 @@ _ALL = (
         anchor=FUNCTION,
     ),
     # It follows most scripts, and is among MLIR's test passes, which the bindings lack.
-    Pass("test-transform-dialect-erase-schedule", "Erase the transform ops", _erase_schedule),
+    Pass(ERASE_SCHEDULE, "Erase the transform ops", _erase_schedule),
 )
 PASSES = {entry.name: entry for entry in _ALL}

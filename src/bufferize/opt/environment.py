@@ -6,16 +6,15 @@ from collections.abc import Callable, Mapping
 
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Value
-from bufferize.ops.model import OpModel
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 
 
 class Environment:
-    def __init__(
-        self, models: Mapping[str, OpModel] | None = None, hooks: Options | None = None
-    ) -> None:
-        self.models = Models(models)
+    def __init__(self, models: Models | None = None, hooks: Options | None = None) -> None:
+        self.models = models or Models()
+        self.is_customised = self.models.is_extended or hooks is not None
+        """Whether code of the user's takes part, which may look at any symbol."""
         self.hooks = hooks or Options()
         """The callbacks of the user. The options of each pass are laid over these."""
         self.messages: list[Message] = []

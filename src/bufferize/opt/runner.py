@@ -8,8 +8,9 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from bufferize import api
-from bufferize.hosts.mlir import diagnostics, host, passes, tree
+from bufferize.hosts.mlir import diagnostics, host, isolation, passes, tree
 from bufferize.ir.graph import Op
+from bufferize.ir.symbols import TABLE_OPS
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError, unknown
@@ -94,7 +95,11 @@ def is_plainly_theirs(step: Step) -> bool:
 
 
 class Runner:
-    """Needs valid IR, and steps that have been resolved."""
+    """Needs valid IR, and steps that have been resolved.
+
+    Within a transform script, `verify_each` has to be off. MLIR holds the lock on its diagnostics
+    then, and would verify a module on several threads, which wait for that lock.
+    """
 
     def __init__(self, environment: Environment, verify_each: bool = True) -> None:
         self.environment = environment
@@ -118,12 +123,29 @@ class Runner:
             scope = tree.table_around(target) if with_module else target
             scopes.setdefault(scope, set()).add(target)
         for scope, members in scopes.items():
-            self.environment.name_of = tree.value_names(scope)
-            with api.editing(scope, verified=True) as root:
-                ops = [root] if members == {scope} else [root, *root.walk()]
-                for op in [op for op in ops if op.origin in members]:
-                    change(op)
+            only = next(iter(members))
+            is_apart = len(members) == 1 and only != scope and not self.environment.is_customised
+            if is_apart and isolation.can_stand_alone(only):
+                with isolation.alone(only) as module:
+                    self._edit(module, members, change)
+                self._verify(only)
+            else:
+                self._edit(scope, members, change)
+                self._verify(scope)
+
+    def _edit(self, scope: Any, members: set[Any], change: Callable[[Op], None]) -> None:
+        self.environment.name_of = tree.value_names(scope)
+        with api.editing(scope, verified=True) as root:
+            ops = [root] if members == {scope} else [root, *root.walk()]
+            for op in [op for op in ops if op.origin in members]:
+                change(op)
+
+    def _verify(self, scope: Any) -> None:
+        if self.verify_each or scope.name not in TABLE_OPS:
             host.verify(scope, OUR_FAULT)
+        else:
+            for member in tree.children(scope):
+                self._verify(member)
 
     def _ours(self, steps: list[Step], root: Op) -> None:
         for step in steps:

@@ -13,7 +13,6 @@ from bufferize.ops.options import Args
 from bufferize.opt.catalogue import PASSES, Pass
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import unknown
-from bufferize.plugins import load_models
 
 _NAMES = tuple[str, ...]
 _MODELS = {"models": (_NAMES, ())}
@@ -34,7 +33,7 @@ def _single(entry: Pass, models: tuple[str, ...], **options: object) -> Callable
     settings = entry.settings(options)
 
     def run(module: Any) -> None:
-        environment = Environment(load_models(models))
+        environment = Environment(api.known_models(models))
         with api.editing(module) as root:
             entry.run(root, environment, settings)
         for message in environment.messages:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import bufferize
+from bufferize.api import known_models
 from bufferize.cli import files, process, progress, reading
 from bufferize.cli.opt.flags import FLAGS, CommandLine, help_text
 from bufferize.cli.opt.instruments import Instruments
@@ -16,7 +17,6 @@ from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError
 from bufferize.opt.pipeline import ANY
 from bufferize.opt.runner import Runner, resolve
-from bufferize.plugins import load_models
 
 _MODULE = "builtin.module"
 _BAD_USAGE = 2
@@ -31,7 +31,7 @@ class _Session:
         self.steps = resolve(command.steps, root, self.context, command.anchor is None, FLAGS)
         if root not in (_MODULE, ANY) and not command["no-implicit-module"]:
             raise UsageError(f"the pipeline is for {root}; write {_MODULE}({root}(...))")
-        self.models = load_models(command["models"])
+        self.models = known_models(command["models"])
         self.instruments = Instruments(command)
         self.failed = False
 

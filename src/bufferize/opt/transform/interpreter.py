@@ -20,10 +20,11 @@ _PATHS = Option("transform-library-paths", (), "")
 def run(step: Step, root: Any, runner: Runner) -> None:
     root.context.load_all_available_dialects()  # None can be loaded while the script runs.
     failures: list[ops.Silenceable] = []
+    within = Runner(runner.environment, verify_each=False)
 
     def serve(request: detours.Request) -> bool:
         try:
-            ops.apply(request, runner)
+            ops.apply(request, within)
         except ops.Silenceable as failure:
             failures.append(failure)
             return False

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from bufferize.hosts.mlir.transform.detours import HANDOVER, Effect, Request
+from bufferize.hosts.mlir.transform.scripts import holds_script
 from bufferize.ir.attributes import UNIT, segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.errors import BufferizeError, Message
@@ -17,7 +18,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ops.builders import element_of
 from bufferize.ops.options import Layout
 from bufferize.ops.rewriter import Rewriter
-from bufferize.opt.catalogue import PASSES
+from bufferize.opt.catalogue import ERASE_SCHEDULE, PASSES
 from bufferize.opt.options import spell
 from bufferize.opt.pipeline import Step, our_steps, steps_of
 from bufferize.opt.runner import Runner
@@ -64,7 +65,7 @@ def _one_shot(request: Request, runner: Runner) -> None:
         environment.hooks = replace(environment.hooks, copy=_linalg_copy)
     steps = our_steps(ours, given)
     with _failing_as("bufferization failed"):
-        Runner(environment).run(steps, request.targets)
+        Runner(environment, runner.verify_each).run(steps, request.targets)
 
 
 def _linalg_copy(rewriter: Rewriter, source: Value, target: Value) -> Op:
@@ -95,6 +96,12 @@ def _empty_to_alloc(request: Request, runner: Runner) -> None:
 
 def _registered_pass(request: Request, runner: Runner) -> None:
     steps = _steps(request.attrs, request.parameters)
+    may_edit_script = any(step.ours is None or step.name == ERASE_SCHEDULE for step in steps)
+    if may_edit_script and any(map(holds_script, request.targets)):
+        raise Silenceable(
+            "cannot apply transform to itself (or one of its ancestors); match the functions, and"
+            " apply the pass to those"
+        )
     with _failing_as("pass pipeline failed"):
         runner.run(steps, request.targets)
 

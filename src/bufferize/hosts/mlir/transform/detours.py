@@ -16,6 +16,7 @@ from bufferize.hosts.mlir import bindings, diagnostics, tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.codec import Codec
 from bufferize.hosts.mlir.transform import alternatives, scripts
+from bufferize.hosts.mlir.transform.marks import MarkFinder
 from bufferize.hosts.mlir.transform.scripts import ANY_OP, REMARK
 from bufferize.ir.errors import BufferizeError
 
@@ -26,6 +27,7 @@ FAILURE_TEXT = "operation is not empty"
 
 _TARGET, _FAILED = "bufferize.target", "bufferize.failed"
 _RUN, _PARAMETER, _FINISH = "bufferize-run", "bufferize-parameter", "bufferize-finish"
+_COUNT = "!transform.param<i64>"
 _UNCONSUMED = "argument #0 is not consumed in the body"
 
 
@@ -87,6 +89,8 @@ def _sequence(op: Any, effect: Effect, note: Any) -> str:
         op,
         arguments,
         results,
+        f"%count = transform.num_associations %targets : ({handle}) -> {_COUNT}",
+        f'{REMARK} %count, "{_PARAMETER}" : {_COUNT}',
         *(f'{REMARK} %p{k}, "{_PARAMETER}" : {type_}' for k, type_ in enumerate(parameters)),
         f'transform.annotate %targets "{_TARGET}" : {handle}',
         scripts.remark(_RUN, note),
@@ -123,12 +127,10 @@ def remove(root: Any) -> None:
             scripts.undo(op)
 
 
-def _unmark(op: Any) -> bool:
-    """Returns whether it was marked as a target."""
-    marks = [mark for mark in (_TARGET, _FAILED) if mark in op.attributes]
-    for mark in marks:
-        del op.attributes[mark]
-    return _TARGET in marks
+def _unmark(op: Any) -> None:
+    for mark in (_TARGET, _FAILED):
+        if mark in op.attributes:
+            del op.attributes[mark]
 
 
 @contextmanager
@@ -153,6 +155,8 @@ class _Server:
         self.ir = ir_of(root)
         self.exception: BaseException | None = None
         self._parameters: list[Any] = []
+        self._finder = MarkFinder(root, _TARGET)
+        self._has_failed = False
         snapshots = alternatives.Snapshots(root)
         self._actions: dict[str, Callable[..., None]] = {
             _PARAMETER: lambda *values: self._parameters.append(values),
@@ -175,12 +179,19 @@ class _Server:
         return True
 
     def _run(self, original: dict[str, Any]) -> None:
-        targets = [op for op in tree.walk(self.root) if _unmark(op)]
-        request = Request(original["name"], original["attrs"], self._parameters, targets)
+        for op in tree.walk(self.root) if self._has_failed else ():
+            if _FAILED in op.attributes:
+                del op.attributes[_FAILED]
+        (count,), *parameters = self._parameters
+        targets = self._finder.find(count.value)
+        for op in targets:
+            _unmark(op)
+        request = Request(original["name"], original["attrs"], parameters, targets)
         self._parameters, succeeded = [], False
         try:
             succeeded = self.exception is None and self.serve(request)
         finally:
+            self._has_failed = not succeeded
             for op in () if succeeded else targets:
                 op.attributes[_FAILED] = self.ir.UnitAttr.get()
 

@@ -42,7 +42,8 @@ def add_sequence(near: Any, arguments: Sequence[str], results: Sequence[str], *b
     )
     with diagnostics.collecting(near.context, []):  # It may consume a handle for no visible reason.
         holder = ir_of(near).Module.parse("\n".join(lines))
-    tree.table_around(near).regions[0].blocks[0].append(next(tree.children(holder.operation)))
+    # At the top, because each call looks for it from there.
+    next(tree.children(holder.operation)).move_before(next(tree.children(tree.table_around(near))))
     return name
 
 
@@ -58,6 +59,11 @@ def call(
     }
     place = {"loc": before.location, "ip": ir.InsertionPoint(before)}
     return ir.Operation.create("transform.include", types, operands, attrs, **place).operation
+
+
+def holds_script(op: Any) -> bool:
+    """Whether a script that we have edited, and which may be running, lies in the op."""
+    return any(ADDED in inner.attributes for inner in tree.walk(op))
 
 
 def attributes(op: Any) -> dict[str, Any]:
