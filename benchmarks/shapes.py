@@ -31,6 +31,24 @@ def _add(result: str, left: str, right: str, out: str = "%e") -> str:
     return f"{result} = linalg.add ins({left}, {right} : {T}, {T}) outs({out} : {T}) -> {T}"
 
 
+def _each(pattern: str, count: int) -> str:
+    """A list of the pattern, with each number in the place of `{k}`."""
+    return ", ".join(pattern.replace("{k}", str(k)) for k in range(count))
+
+
+def _window(whole: str, units: int) -> str:
+    return f"%r = tensor.extract_slice {whole}[%i] [64] [1] : tensor<{64 * units}xf32> to {T}"
+
+
+def _joined(pattern: str, count: int) -> list[str]:
+    """Concatenates the pieces, and takes a window of that as %r."""
+    types = f"({_each(T, count)}) -> tensor<{64 * count}xf32>"
+    return [
+        f"%all = tensor.concat dim(0) {_each(pattern, count)} : {types}",
+        _window("%all", count),
+    ]
+
+
 _EMPTY = f"%e = tensor.empty() : {T}"
 
 
@@ -139,8 +157,7 @@ def recursion(n: int) -> Lines:
 @shape
 def carried(n: int) -> Lines:
     """One loop carries n tensors, updates each, and shifts them all by one place."""
-    types = ", ".join([T] * n)
-    inits = ", ".join(f"%a{k} = %t0" for k in range(n))
+    types, inits = _each(T, n), _each("%a{k} = %t0", n)
     body = [
         _EMPTY,
         f"%r:{n} = scf.for %j = %c0 to %i step %c1 iter_args({inits}) -> ({types}) {{",
@@ -154,12 +171,66 @@ def carried(n: int) -> Lines:
 @shape
 def pieces(n: int) -> Lines:
     """n computed pieces are concatenated."""
-    body = [_EMPTY, *(_add(f"%t{k + 1}", f"%t{k}", "%t0") for k in range(n))]
-    whole = f"tensor<{64 * n}xf32>"
-    names = ", ".join(f"%t{k + 1}" for k in range(n))
-    body.append(f"%all = tensor.concat dim(0) {names} : ({', '.join([T] * n)}) -> {whole}")
-    body.append(f"%r = tensor.extract_slice %all[%i] [64] [1] : {whole} to {T}")
-    return _main(body, "%r")
+    body = (_add(f"%p{k}", f"%p{k - 1}" if k else "%t0", "%t0") for k in range(n))
+    return _main([_EMPTY, *body, *_joined("%p{k}", n)], "%r")
+
+
+@shape
+def accumulators(n: int) -> Lines:
+    """One loop starts n sums from one fill, and may add to each. They are then concatenated."""
+    types = _each(T, n)
+    body = [
+        _EMPTY,
+        f"%z = linalg.fill ins(%f : f32) outs(%e : {T}) -> {T}",
+        f"%s:{n} = scf.for %j = %c0 to %i step %c1 iter_args({_each('%a{k} = %z', n)})",
+        f"-> ({types}) {{\n%q:{n} = scf.if %c -> ({types}) {{",
+        *(_add(f"%u{k}", f"%a{k}", "%t0") for k in range(n)),
+        f"scf.yield {_each('%u{k}', n)} : {types}\n}} else {{",
+        f"scf.yield {_each('%a{k}', n)} : {types}\n}}",
+        f"scf.yield {_each('%q#{k}', n)} : {types}\n}}",
+    ]
+    return _main(body + _joined("%s#{k}", n), "%r")
+
+
+@shape
+def wide_call(n: int) -> Lines:
+    """One call takes and returns n tensors, and updates every other one."""
+    types = _each(T, n)
+    yield f"func.func private @step({_each('%a{k}: ' + T, n)}) -> ({types}) {{\n{_EMPTY}"
+    yield from (_add(f"%u{k}", f"%a{k}", f"%a{k}", f"%a{k}" if k % 2 else "%e") for k in range(n))
+    yield f"return {_each('%u{k}', n)} : {types}\n}}"
+    body = [_EMPTY, *(_add(f"%z{k}", "%t0", "%t0") for k in range(n))]
+    body.append(f"%r:{n} = func.call @step({_each('%z{k}', n)}) : ({types}) -> ({types})")
+    yield from _main([*body, *_sum([f"%r#{k}" for k in range(n)])], "%sum")
+
+
+@shape
+def depth(n: int) -> Lines:
+    """One nest of branches, with 60 units at each level. All of them read the outermost tensor."""
+    levels, body, last = max(n // 60, 1), [_EMPTY], "%t0"
+    for level in range(levels):
+        for k in range(60):
+            body.append(_add(f"%v{level}_{k}", last, "%t0"))
+            last = f"%v{level}_{k}"
+        body.append(f"%r{level} = scf.if %c -> {T} {{\nscf.yield {last} : {T}\n}} else {{")
+    body.append(_set(f"%r{levels}", last))
+    body += [f"scf.yield %r{level + 1} : {T}\n}}" for level in reversed(range(levels))]
+    return _main(body, "%r0")
+
+
+@shape
+def slices(n: int) -> Lines:
+    """n slices of one tensor are all updated before any is put back."""
+    whole, parts = f"tensor<{64 * n}xf32>", [f"[{64 * k}] [64] [1]" for k in range(n)]
+    body = [f"%w0 = tensor.splat %f : {whole}"]
+    for k, part in enumerate(parts):
+        body += [
+            f"%s{k} = tensor.extract_slice %w0{part} : {whole} to {T}",
+            _set(f"%u{k}", f"%s{k}"),
+        ]
+    for k, part in enumerate(parts):
+        body.append(f"%w{k + 1} = tensor.insert_slice %u{k} into %w{k}{part} : {T} into {whole}")
+    return _main([*body, _window(f"%w{n}", n)], "%r")
 
 
 def weights(megabytes: int) -> str:

@@ -1,0 +1,27 @@
+"""Ten times the program takes about ten times the work, counted in calls rather than seconds."""
+
+import cProfile
+import pstats
+import runpy
+from pathlib import Path
+
+import pytest
+import support
+
+import bufferize
+
+SHAPES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "shapes.py"))
+# A smaller `slices` is still within the analysis' reserve for comparing all pairs.
+UNITS = dict.fromkeys(SHAPES["SHAPES"], 50) | {"depth": 120, "slices": 260}
+
+
+def calls(shape, units):
+    module, profile = support.parse(SHAPES["program"](shape, units)), cProfile.Profile()
+    profile.runcall(bufferize.run, module, arena=True)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize(("shape", "units"), UNITS.items())
+def test_work_is_linear_in_the_program(shape, units):
+    calls(shape, 2)  # Imports and caches.
+    assert calls(shape, 10 * units) <= 11.5 * calls(shape, units)
