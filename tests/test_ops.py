@@ -219,3 +219,18 @@ def test_buffers_that_change_places_through_a_jump_inside_a_loop(trips):
         x, y = y, x
     results = support.execute(text, M[0], trips, 9, args="update")
     assert [result.tolist() for result in results] == [x, y, M[0].tolist()]
+
+
+def test_a_slice_keeps_the_right_unit_dimension_when_strides_are_unknown():
+    text = """
+    func.func private @row(%t: tensor<2x4x2xf32>) -> tensor<1x4xf32> {
+      %r = tensor.extract_slice %t[1, 0, 1] [1, 4, 1] [1, 1, 1] : tensor<2x4x2xf32> to tensor<1x4xf32>
+      return %r : tensor<1x4xf32>
+    }
+    func.func @main(%t: tensor<2x4x4xf32>) -> tensor<1x4xf32> {
+      %s = tensor.extract_slice %t[0, 0, 2] [2, 4, 2] [1, 1, 1] : tensor<2x4x4xf32> to tensor<2x4x2xf32>
+      %r = call @row(%s) : (tensor<2x4x2xf32>) -> tensor<1x4xf32>
+      return %r : tensor<1x4xf32>
+    }"""
+    given = np.arange(32, dtype=np.float32).reshape(2, 4, 4)
+    assert support.execute(text, given)[0].tolist() == [[19, 23, 27, 31]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -80,6 +81,24 @@ def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
         else:
             kept.append(dim)
     return tuple(kept)
+
+
+def hides_dropped_dims(source: MemRef, sizes: Shape, shape: Shape) -> bool:
+    """Whether the stock lowering would take a slice of lower rank for one of another shape.
+
+    Of unit dimensions that have the same stride, or an unknown one, it drops the first.
+    """
+    if 1 not in shape:
+        return False
+    strides, kept = strided(source).strides, kept_dims(sizes, shape)
+    to_drop = Counter(stride for dim, stride in enumerate(strides) if dim not in kept)
+    remaining = []
+    for size, stride in zip(sizes, strides):
+        if size == 1 and to_drop[stride]:
+            to_drop[stride] -= 1
+        else:
+            remaining.append(size)
+    return tuple(remaining) != tuple([sizes[dim] for dim in kept])
 
 
 def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:

@@ -152,6 +152,11 @@ class BufferBuilder(ShapedBuilder):
                 buffer = BufferBuilder.subview(self, buffer, part, statics(part.sizes))
                 part = Slice.dense([0] * len(unit), part.sizes)
         offsets, sizes, steps = part.statics()
+        if len(shape) < len(sizes) and layouts.hides_dropped_dims(buffer.memref, sizes, shape):
+            base, offset, strides = self.geometry(BufferBuilder.subview(self, buffer, part, sizes))
+            kept = layouts.kept_dims(sizes, shape)
+            extents = [part.sizes[dim] for dim in kept]
+            return self.reinterpret(base, offset, extents, [strides[dim] for dim in kept])
         type_ = layouts.sliced(buffer.memref, offsets, sizes, steps, shape)
         return self.value("memref.subview", (buffer, *part.operands()), type_, part.attrs(1))
 
