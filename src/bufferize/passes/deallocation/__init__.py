@@ -7,7 +7,7 @@ of its owner. Buffers that the program frees itself, or lets escape, are left al
 
     scope       the owners of one block, and how they are freed or handed over
     joins       what is known of a value at which control flow merges
-    flow        the walk over branches, loops and blocks
+    flow        the walk over a function; `loops` and `jumps` are its two fixed points
     functions   what returns do, and what callers learn
 """
 

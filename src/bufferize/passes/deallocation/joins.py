@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1
-from bufferize.ops.flags import Flag
+from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import Allocation
-from bufferize.passes.deallocation.scope import Handed, same_kind
+from bufferize.passes.buffers.lifetimes import is_tracked
+from bufferize.passes.deallocation.scope import Handed, Ledger, same_kind
 
 
 class Join:
@@ -44,3 +47,42 @@ class Join:
             self.siblings.update(handed.siblings)
         self.sources.add(handed.exactly)
         return self._extent() != before
+
+
+class Joins:
+    """Those of one function."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._joins: dict[Value, Join] = {}
+
+    def restart(self, value: Value) -> None:
+        self._joins[value] = Join()
+
+    def of(self, value: Value) -> Join:
+        if value not in self._joins:
+            self._joins[value] = Join()
+        return self._joins[value]
+
+    def absorb(self, targets: Sequence[Value], handed: list[Handed], at: Op) -> bool:
+        pairs = [pair for pair in zip(targets, handed) if is_tracked(pair[0])]
+        return any([self.of(target).absorb(one, at) for target, one in pairs])  # noqa: C419
+
+    def enter(self, values: Sequence[Value], joins: Sequence[Join | None]) -> list[Flag]:
+        """Put merged values in the ledger. Returns their flags."""
+        flags: list[Flag] = []
+        for value, join in zip(values, joins):
+            flags.append(False if join is None else join.new_flag())
+            if join is not None:
+                borrows = [*join.borrows, *(values[k] for k in join.siblings)]
+                self.ledger.enter(value, flags[-1], join.kind, borrows, join.exactly)
+        return flags
+
+    def of_each(self, values: Sequence[Value]) -> list[Join | None]:
+        return [self.of(value) if is_tracked(value) else None for value in values]
+
+    def flag_operands(
+        self, targets: Sequence[Value], handed: list[Handed], at: FlagBuilder
+    ) -> list[Value]:
+        joins = self.of_each(targets)
+        return [at.flag(one.flag) for join, one in zip(joins, handed) if join and join.is_dynamic]

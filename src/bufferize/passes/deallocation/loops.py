@@ -1,0 +1,119 @@
+"""Ownership into, round and out of a sequential loop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import I1, INDEX, MemRef
+from bufferize.ops.control import Hop, Loop
+from bufferize.passes.buffers.lifetimes import is_tracked
+from bufferize.passes.deallocation.joins import Join
+from bufferize.passes.deallocation.scope import Handed
+
+if TYPE_CHECKING:
+    from bufferize.passes.deallocation.flow import Flow
+
+_PATIENCE = 4
+"""Rounds after which a loop is assumed to do the worst, lest facts creep one slot a round."""
+
+
+class LoopWalk:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.lifetimes, self.ledger, self.joins = flow.lifetimes, flow.ledger, flow.joins
+
+    def walk(self, op: Op, model: Loop, sole: list[Value]) -> list[Value]:
+        """Initial values that end at the loop move into it."""
+        lifetimes, carried, hops = self.lifetimes, list(model.carried(op)), model.hops(op)
+        first = model.first_init(op)
+        inits = self.flow.passed(op.operands[first:])
+        fixed = {lifetimes.views.get(result) for result in op.results}
+        staying = fixed | lifetimes.used_within(op) if sole else set()
+        # Buffers that only take turns, and that nothing takes from the loop, stay where they are.
+        replaces = any(is_tracked(x) and lifetimes.base(x).op for hop in hops for x in hop.values)
+        takes = replaces or any(result.uses for result in filter(is_tracked, op.results))
+        moved = {base: None for base in sole if takes and base not in staying}
+        if op in self.flow.lenders:  # What an earlier walk borrowed may move in now.
+            self.flow.lenders[op][1].clear()
+        entry = self._pool(op, self.ledger.hand_over(moved, inits, self.flow.before(op)))
+        self.joins.absorb(carried, entry, op)
+        exits = self._iterate(op, hops)
+        leaving = next((hop for hop in hops if hop.results), hops[0])
+        self._enter_loop_results(
+            op, leaving, [exits[leaving.terminator]] + [entry] * model.may_skip(op)
+        )
+
+        def pass_flags() -> None:
+            if flags := self.joins.flag_operands(carried, entry, self.flow.before(op)):
+                model.set_inits(op, op.operands[first:] + flags, first)
+            for hop, args in zip(hops, targets):
+                end = hop.terminator
+                if flags := self.joins.flag_operands(args, exits[end], self.flow.before(end)):
+                    end.set_operands(end.operands + flags)
+
+        targets = [list(hop.args) for hop in hops]
+        if any(is_tracked(arg) for args in targets for arg in args):
+            self.flow.deferred.append(pass_flags)
+        return list(moved)
+
+    def _pool(self, op: Op, handed: list[Handed]) -> list[Handed]:
+        """Let one stand-in borrow for all of a loop's values, which keeps their sets small."""
+        for one in handed:
+            if one.borrows:
+                pool, lenders = self.flow.lenders.setdefault(op, (Value(INDEX, op), {}))
+                lenders.update(one.borrows)
+                lenders.pop(pool, None)
+                self.ledger.enter(pool, False, None, lenders)
+                one.borrows, one.exactly = {pool: None}, None
+        return handed
+
+    def _iterate(self, op: Op, hops: list[Hop]) -> dict[Op, list[Handed]]:
+        exits: dict[Op, list[Handed]] = {}
+        mark, rounds, changed = self.flow.mark(), 0, True
+        while changed:
+            self.flow.undo(mark)
+            rounds, changed = rounds + 1, False
+            if rounds == _PATIENCE:
+                self._assume_the_worst(op, hops)
+            for given, hop in zip([hops[-1], *hops], hops):
+                end = hop.terminator
+                self.flow.enter_args(end.block, list(given.args))
+                scope = self.flow.block(end.block, list(filter(is_tracked, given.args)), ())
+                handed = self.ledger.hand_over(
+                    scope.holders, self.flow.passed(hop.values), self.flow.before(end)
+                )
+                exits[end] = self._pool(op, handed)
+                changed |= self.joins.absorb(hop.args, exits[end], end) and hop is hops[-1]
+        return exits
+
+    def _assume_the_worst(self, op: Op, hops: list[Hop]) -> None:
+        for hop in hops:
+            positions = [k for k, arg in enumerate(hop.args) if type(arg.type) is MemRef]
+            joins = [self.joins.of(hop.args[k]) for k in positions]
+            may_own = any(join.may_own for join in joins)
+            may_not_own = any(join.may_not_own for join in joins)
+            kind = next((join.kind for join in joins if join.kind), None)
+            borrows = {lender: None for join in joins for lender in join.borrows}
+            is_tangled = any(join.siblings for join in joins)
+            for join, neighbour in zip(joins, positions[1:] + positions[:1]):
+                join.may_own, join.may_not_own = may_own, may_not_own
+                join.kind, join.borrows = join.kind or kind, dict(borrows)
+                join.siblings.update({neighbour: None} if is_tangled else {})
+
+    def _enter_loop_results(self, op: Op, hop: Hop, incoming: list[list[Handed]]) -> None:
+        results = list(hop.results)
+        joins = [Join() if is_tracked(result) else None for result in results]
+        for handed in incoming:
+            for join, one in zip(joins, handed):
+                if join is not None:
+                    join.absorb(one, op)
+        flags = self.joins.enter(results, joins)
+        # The op returns a flag for each argument that has one, whether or not the result needs it.
+        added = [
+            flag if isinstance(flag, Value) else Value(I1, op)
+            for flag, join in zip(flags, self.joins.of_each(hop.args))
+            if join is not None and join.is_dynamic and results
+        ]
+        if added:
+            self.flow.deferred.append(lambda: op.set_results(results + added))
