@@ -15,12 +15,12 @@ Row = list[str]
 Table = Iterator[Row]
 MODELS = sorted([*(HERE / "models").glob("*.mlir"), *(HERE.parent / "examples").glob("[hr]*.mlir")])
 ONE_SHOT = "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops}"
-SCRIPT = """module attributes {transform.with_named_sequence} {
-%s
-transform.named_sequence @__transform_main(%%root: !transform.any_op {transform.readonly}) {
-  %%functions = transform.structured.match ops{["func.func"]} in %%root
+SCRIPT = """
+module attributes {transform.with_named_sequence} {
+transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+  %functions = transform.structured.match ops{["func.func"]} in %root
     : (!transform.any_op) -> !transform.any_op
-  %%new = transform.bufferization.one_shot_bufferize %%functions
+  %new = transform.bufferization.one_shot_bufferize %functions
     {allow_return_allocs_from_loops = true} : (!transform.any_op) -> !transform.any_op
   transform.yield
 } }"""
@@ -73,7 +73,7 @@ class Benchmarks:
         return self.file(f"{file.stem}-buffers", Path(f"{file}.out").read_text())
 
     def scripted(self, file: Path) -> Path:
-        return self.file(f"{file.stem}-script", SCRIPT % file.read_text())
+        return self.file(f"{file.stem}-script", file.read_text() + SCRIPT)
 
     def models(self) -> list[Path]:
         return [Path(shutil.copy(model, self.folder)) for model in MODELS]

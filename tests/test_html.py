@@ -119,3 +119,23 @@ def test_a_notebook_gets_the_same_boxes_without_a_script():
     assert len(boxes[0]) == 2
     assert boxes[0] == boxes[1]
     assert "<script" not in report._repr_html_()
+
+
+def test_a_deep_graph_of_calls_that_branch_has_a_page_of_modest_size():
+    t, depth = "tensor<4xf32>", 1100
+    text = "".join(
+        f"""func.func {"private" * bool(k)} @f{k}(%t: {t}) -> {t} {{
+          %own = arith.addf %t, %t : {t}
+          %a = call @f{k + 1}(%own) : ({t}) -> {t}
+          %b = call @f{k + 1}(%a) : ({t}) -> {t}
+          %r = arith.addf %b, %own : {t}
+          return %r : {t} }}"""
+        for k in range(depth)
+    )
+    text += f"func.func private @f{depth}({t}) -> {t}"
+    report = bufferize.run(support.parse(text))
+    assert str(report.stats.allocations).startswith("about 2,000,000,000,000,000,0")
+    assert len(report.to_html()) < 10_000 * depth
+    whole, shallow = (report.live_at_peak(report.entries[0], calls) for calls in (None, 2))
+    assert len(shallow) < 10 < depth < len(whole)
+    assert sum(x.bytes.value for x in whole) == sum(x.bytes.value for x in shallow)

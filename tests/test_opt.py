@@ -259,3 +259,19 @@ def test_upstreams_passes_are_never_given_our_job(monkeypatch):
     users = [text for text in sources if "passmanager" in text or "passes.run(" in text]
     named = [name for text in users for name in PASSES if re.search(rf"[(,\"]{name}[{{,)]", text)]
     assert users and not named
+
+
+@pytest.mark.parametrize(("branches", "is_canonical"), [(500, True), (501, False)])
+def test_the_deallocation_pipeline_spares_canonicalize_a_quadratic_program(branches, is_canonical):
+    step = "scf.if %c { memref.store %x, %m[] : memref<f32> }\nmemref.copy %m, %m : memref<f32> to memref<f32>\n"
+    module = support.parse(f"""
+    func.func @main(%c: i1, %x: f32) -> f32 {{
+      %m = memref.alloc() : memref<f32>
+      {step * branches}
+      %y = memref.load %m[] : memref<f32>
+      return %y : f32
+    }}""")
+    remarks = run_pipeline(module, "buffer-deallocation-pipeline")
+    assert [message.severity for message in remarks] == ([] if is_canonical else ["remark"])
+    assert (support.count(module, "memref.copy") == 0) == is_canonical
+    assert support.execute_buffers(module, True, 7) == [7]

@@ -255,6 +255,8 @@ def collapse_shape(b):
         groups = [list(range(source.rank))]
     shape = [math.prod(source.shape[axis] for axis in group) for group in groups]
     dynamic = [any(source.type.dynamic[axis] for axis in group) for group in groups]
+    if any(hidden and size > 48 for size, hidden in zip(shape, dynamic)):
+        return  # With some padding, it would exceed the arena's bound in the trials.
     type_ = shaped(source.element, shape, dynamic)
     _reshaped(
         b, f"tensor.collapse_shape {source} {groups} : {source.type} into {type_}", source, type_

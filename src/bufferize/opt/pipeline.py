@@ -27,6 +27,8 @@ class Step(NamedTuple):
     """The names of the ops from below the root down to those that it runs on."""
     ours: Pass | None = None
     settings: Mapping[str, Setting] = {}
+    is_optional: bool = False
+    """A `canonicalize` that is part of a pass of ours, and that the user has not named."""
 
     @property
     def element(self) -> str:
@@ -50,7 +52,8 @@ def our_steps(ours: Pass, given: Mapping[str, object], path: Path = ()) -> list[
     changed = [option for option in ours.options if settings[option.keyword] != option.default]
     options = " ".join(f"{option.name}={spell(settings[option.keyword])}" for option in changed)
     before, after = (parse_list(",".join(names), path) for names in (ours.before, ours.after))
-    return [*before, Step(ours.name, options, path, ours, settings), *after]
+    steps = [*before, Step(ours.name, options, path, ours, settings), *after]
+    return [step._replace(is_optional=step.name == "canonicalize") for step in steps]
 
 
 def parse_list(text: str, path: Path = ()) -> list[Step]:

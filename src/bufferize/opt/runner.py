@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from bufferize import api
-from bufferize.hosts.mlir import diagnostics, host, isolation, passes, tree
+from bufferize.hosts.mlir import bindings, diagnostics, host, isolation, passes, tree
+from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.opt.catalogue import PASSES
@@ -19,6 +20,10 @@ from bufferize.opt.pipeline import ANY, Path, Step
 INTERPRETER, PRELOAD = "transform-interpreter", "transform-preload-library"
 OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 
+_NOT_CANONICAL = (
+    "the clean-up by canonicalize is left out, since this op would make it take quadratic time;"
+    " name that pass to have it anyway"
+)
 # MLIR cannot list its passes, so these stand in as suggestions for a misspelt one.
 _COMMON = (
     *("canonicalize", "cse", "inline", "sccp", "symbol-dce", "loop-invariant-code-motion"),
@@ -82,8 +87,8 @@ def _children(op: Op) -> list[Op]:
 
 def _kind(step: Step) -> object:
     """Neighbours of one kind run together. A new object is a kind of its own."""
-    needs_names = step.settings.get("dump_alias_sets")
-    return object() if needs_names or step.name in (INTERPRETER, PRELOAD) else step.ours is None
+    is_apart = step.is_optional or step.settings.get("dump_alias_sets")
+    return object() if is_apart or step.name in (INTERPRETER, PRELOAD) else step.ours is None
 
 
 def batches(steps: Iterable[Step]) -> list[list[Step]]:
@@ -155,7 +160,11 @@ class Runner:
                     step.ours.function(op, self.environment, **step.settings)
 
     def _theirs(self, steps: list[Step], target: Any) -> None:
-        if is_plainly_theirs(steps[0]):
+        if steps[0].is_optional and (wide := passes.stalls_canonicalize(target)) is not None:
+            remark = Message("remark", bindings.place_of(wide.location), _NOT_CANONICAL)
+            self.environment.messages += [remark] * (remark not in self.environment.messages)
+            return
+        if steps[0].name not in (INTERPRETER, PRELOAD):
             passes.run(f"{target.name}({','.join(map(str, steps))})", target, self.verify_each)
             return
         from bufferize.opt import transform

@@ -14,7 +14,7 @@ from bufferize.report.model import Caveat, Figure, Stats
 Caveats = frozenset[Caveat]
 
 _NONE: Caveats = frozenset()
-_PATHS, _SIZES, _TRIPS, _CALLS, _THREADS = (frozenset([caveat]) for caveat in Caveat)
+_PATHS, _SIZES, _TRIPS, _CALLS, _THREADS, _ = (frozenset([caveat]) for caveat in Caveat)
 
 
 def total(figures: Iterable[Figure]) -> Figure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import count
 from typing import NamedTuple
 
 from bufferize.analysis.explanations import Note
@@ -19,6 +20,12 @@ class Caveat(StrEnum):
     TRIPS = "a loop with an unknown trip count counts once"
     CALLS = "a recursive, external or indirect call counts only its results"
     THREADS = "a parallel loop counts as running on one thread"
+    HUGE = "a product stops at 10^18"
+
+
+_HUGE = 10**18
+_DETAILED_FUNCTIONS = 8
+_SHALLOW_CALLS = 4
 
 
 class Figure(NamedTuple):
@@ -37,7 +44,9 @@ class Figure(NamedTuple):
     def times(self, other: Figure) -> Figure:
         if _NOTHING in (self, other):
             return _NOTHING
-        return Figure(self.value * other.value, self.caveats | other.caveats)
+        value, caveats = self.value * other.value, self.caveats | other.caveats
+        # Calls that branch at every level run exponentially often.
+        return Figure(value, caveats) if value < _HUGE else Figure(_HUGE, caveats | {Caveat.HUGE})
 
     def __str__(self) -> str:
         return f"{self.hedge}{self.value:,}"
@@ -156,19 +165,22 @@ class Report:
         columns = zip(*(function.stats for function in self.entries))
         return Stats(*(_largest(column) for column in columns))
 
-    def live_at_peak(self, function: Function) -> list[Buffer]:
-        """The largest first, with those of the callees that are running then."""
-        found = [
-            buffer
-            for arena in function.arenas
-            for buffer in _alive(arena.buffers, peak_step(arena))
-        ]
-        running: Function | None = function
-        while running is not None:
-            step = peak_step(running)
-            found += _alive(running.buffers, step)
-            callees = (self.functions[call.callee] for call in running.calls if call.step == step)
-            running = next(callees, None)
+    def live_at_peak(self, function: Function, depth: int | None = None) -> list[Buffer]:
+        """The largest first, with those of the callees that are running then.
+
+        Below `depth` calls, one entry stands for all of a callee's.
+        """
+        found = [x for arena in function.arenas for x in _alive(arena.buffers, peak_step(arena))]
+        for level in count():
+            step = peak_step(function)
+            found += _alive(function.buffers, step)
+            call = next((call for call in function.calls if call.step == step), None)
+            if call is None:
+                break
+            function = self.functions[call.callee]
+            if level == depth:
+                found.append(inside(call, function, max(function.live_bytes)))
+                break
         return sorted(found, key=lambda buffer: -buffer.bytes.value)
 
     def with_input(self, text: str, name: str = "<string>") -> Report:
@@ -215,6 +227,17 @@ class Report:
     def __repr__(self) -> str:
         stats = self.stats
         return f"<Report: peak {stats.peak_bytes} bytes, {stats.copied_bytes} bytes copied>"
+
+
+def listed_depth(position: int | None) -> int | None:
+    """For the entry function at this position, or a private one. In full, a chain is quadratic."""
+    return None if position is not None and position < _DETAILED_FUNCTIONS else _SHALLOW_CALLS
+
+
+def inside(call: Call, callee: Function, peak: int) -> Buffer:
+    """Stands for all that a call needs inside."""
+    name, step = f"@{callee.name}", call.step
+    return Buffer("the peak of the callee", Figure(peak), step, step, name, call.locations, False)
 
 
 def peak_step(memory: Function | Arena) -> int:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from bufferize.report import picture, text
 from bufferize.report.listing import Listing
-from bufferize.report.model import Report
+from bufferize.report.model import Report, listed_depth
 from bufferize.report.sources import Sources, printable
 
 
@@ -31,7 +31,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(size=picture.short_size, basename=os.path.basename)
-    environment.globals.update(pictures_of=picture.pictures_of, caveats=text.caveats)
+    environment.globals.update(
+        pictures_of=picture.pictures_of, caveats=text.caveats, listed_depth=listed_depth
+    )
     return environment
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import Request
-from bufferize.report.model import Arena, Buffer, Figure, Function, Report, peak_step
+from bufferize.report.model import Arena, Buffer, Function, Report, inside, peak_step
 from bufferize.report.text import arena_line
 
 _HEADROOM = 1.08
@@ -55,9 +55,7 @@ def _stacked(report: Report, function: Function) -> list[Buffer]:
     """With an offset each, and with a box for what each call needs inside."""
     buffers = list(function.buffers)
     peaks = {k: max(report.functions[k].live_bytes) for k in {x.callee for x in function.calls}}
-    for callee, step, locations in function.calls:
-        name, size = f"@{report.functions[callee].name}", Figure(peaks[callee])
-        buffers.append(Buffer("the peak of the callee", size, step, step, name, locations, False))
+    buffers += [inside(x, report.functions[x.callee], peaks[x.callee]) for x in function.calls]
     requests = [Request(x.first, x.last, x.bytes.value, 1) for x in buffers]
     offsets = pack(requests, effort=0).offsets
     return [buffer._replace(offset=offset) for buffer, offset in zip(buffers, offsets)]

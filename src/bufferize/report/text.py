@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from bufferize.ir.errors import Location
-from bufferize.report.model import Arena, Caveat, Copy, Figure, Function, Report
+from bufferize.report.model import Arena, Caveat, Copy, Figure, Function, Report, listed_depth
 from bufferize.report.sources import Sources, printable
 
 _SHOWN_AT_PEAK = 10
@@ -58,7 +58,7 @@ def _summary(function: Function) -> Iterator[str]:
 def explanation(report: Report, color: bool) -> str:
     writer = _Diagnostics(Sources(report.input), color)
     parts = [writer.copy(copy) for copy in report.copies] or [["no copies remain"]]
-    parts += [writer.peak(report, function) for function in report.entries]
+    parts += [writer.peak(report, x, listed_depth(k)) for k, x in enumerate(report.entries)]
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
@@ -74,8 +74,8 @@ class _Diagnostics:
             lines += self._message("note", note.locations, note.text)
         return [*lines, f"{self._paint('help', 'help:')} {copy.remedy}"]
 
-    def peak(self, report: Report, function: Function) -> list[str]:
-        live = report.live_at_peak(function)
+    def peak(self, report: Report, function: Function, depth: int | None) -> list[str]:
+        live = report.live_at_peak(function, depth)
         name, count = printable(function.name), counted(Figure(len(live)), "buffer")
         size = sum(buffer.bytes.value for buffer in live)
         lines = [self._paint("place", f"live at the peak of @{name}: {size:,} bytes in {count}")]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from bufferize.hosts.mlir import bindings, diagnostics
+from bufferize.hosts.mlir import bindings, diagnostics, tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.ir.errors import BufferizeError, Message
 
+_WIDEST = 500
 _MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
 
 
@@ -47,6 +49,23 @@ def run(pipeline: str, operation: Any, verify_each: bool = True) -> None:
         found = [x for y in failure.error_diagnostics for x in diagnostics.messages_of(y)]
         silent = [Message("error", None, f"MLIR failed to run {pipeline}, and gave no reason")]
         raise diagnostics.error_of(found or silent) from None
+
+
+def stalls_canonicalize(operation: Any) -> Any:
+    """An op on which `canonicalize` would take quadratic time, if there is one.
+
+    It goes through all values of a loop for each of them, and all uses of a branch's condition.
+    """
+    branches: Counter[Any] = Counter()
+    for op in tree.walk(operation):
+        if len(op.regions):
+            width = max(len(op.operands), len(op.results))
+            if op.name == "scf.if":
+                branches[op.operands[0]] += 1
+                width = max(width, branches[op.operands[0]])
+            if width > _WIDEST:
+                return op
+    return None
 
 
 def load_dialects(context: Any) -> None:
