@@ -17,9 +17,12 @@ USUAL = (
 """Upstream's way to do the whole job."""
 
 
-def best_of(prepare: Callable[[], Any], work: Callable[[Any], object], runs: int = 5) -> float:
+def best_of(
+    prepare: Callable[[], Any], work: Callable[[Any], object], runs: int = 5, least: int = 1
+) -> float:
+    """Slow work gets only `least` runs."""
     times: list[float] = []
-    while len(times) < runs and sum(times) < 2:
+    while len(times) < runs and (len(times) < least or sum(times) < 2):
         subject = prepare()
         start = time.perf_counter()
         work(subject)
@@ -53,7 +56,7 @@ def _upstream(module: Any, pipeline: str) -> Any:
 def library(path: str, _: str) -> dict[str, float]:
     import bufferize
 
-    return {"seconds": best_of(_parser(path), bufferize.run)}
+    return {"seconds": best_of(_parser(path), bufferize.run, 3, least=3)}
 
 
 def upstream_library(path: str, pipeline: str) -> dict[str, float]:
@@ -86,7 +89,7 @@ def xdsl(path: str, _: str) -> dict[str, float]:
     import bufferize
 
     text = _generic(_parser(path)())
-    return {"seconds": best_of(lambda: _xdsl(text), bufferize.run, 2)}
+    return {"seconds": best_of(lambda: _xdsl(text), bufferize.run, 2, least=2)}
 
 
 def xdsl_round_trip(path: str, pipeline: str) -> dict[str, float]:

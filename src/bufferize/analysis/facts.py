@@ -100,9 +100,11 @@ class Facts:
         for node in self.nodes.values():
             del node.definition, node.content, node.home, node.read_only
             del node.inputs, node.views, node.aliases, node.slot
-        for accesses in self.accesses.values():
+        for op, accesses in self.accesses.items():
             for access in accesses:
                 access.span = None
+            if op.parent is None:  # The rewrite has erased it.
+                op.results.clear()
 
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:

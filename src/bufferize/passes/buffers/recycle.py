@@ -81,6 +81,7 @@ class _Recycler:
         new.value.replace_with(old.value)
         del self.made[new.op]
         new.op.erase()
+        new.op.results.clear()
         old.frees, old.last = new.frees, new.last
         for free in new.frees:
             if free in self.freed:
