@@ -7,6 +7,7 @@ import support
 from generator.program import Program, Recipe
 
 from bufferize import hosts
+from bufferize.analysis.classes import RangeIndex
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.ranges import Ranges
@@ -266,6 +267,17 @@ def test_a_shared_buffer_would_be_seen():
       return
     }"""
     assert shared_writes(support.parse(text)) == ["linalg.fill"]
+
+
+def test_the_index_of_ranges_agrees_with_a_list():
+    rng, index, ranges = random.Random(0), RangeIndex(), []
+    for number in range(300):
+        first = rng.randrange(200)
+        ranges.append((first, first + rng.choice([-1, 0, 1, 7, 90, 1 << 40]), number, 0))
+        index.extend(ranges)
+        point = rng.randrange(260)
+        holding = [entry for entry in ranges if entry[0] <= point <= entry[1]]
+        assert sorted(index.holding(point, ranges)) == sorted(holding)
 
 
 @pytest.mark.parametrize("steps", [1, 63, 64, 65, 5000])

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from heapq import heappush
 
 from bufferize.analysis.records import FOREVER, Access, Node, Range
 
 _SHORT = 8
+_BITS = 32
+_POSITION = (1 << _BITS) - 1
 
 
 class RangeIndex:
@@ -16,31 +19,34 @@ class RangeIndex:
     __slots__ = ("cells", "count", "levels")
 
     def __init__(self) -> None:
-        self.cells: dict[tuple[int, int], list[Range]] = {}
-        """The first entry of a cell starts earliest, and the second ends latest."""
+        self.cells: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
+        """Heaps of the starts and of the negated ends. The low bits say which range it is."""
         self.levels: set[int] = set()
         self.count = 0
 
     def extend(self, ranges: list[Range]) -> None:
         """Take in what has been appended to `ranges` since the last call."""
-        for entry in ranges[self.count :]:
-            level = (entry[0] ^ entry[1]).bit_length()
-            self.levels.add(level)
-            cell = self.cells.setdefault((level, entry[0] >> level), [entry, entry])
-            cell.append(entry)
-            if entry[0] < cell[0][0]:
-                cell[0] = entry
-            if entry[1] > cell[1][1]:
-                cell[1] = entry
+        for position in range(self.count, len(ranges)):
+            first, last, _, _ = ranges[position]
+            if first <= last:
+                level = (first ^ last).bit_length()
+                self.levels.add(level)
+                starts, ends = self.cells.setdefault((level, first >> level), ([], []))
+                heappush(starts, first << _BITS | position)
+                heappush(ends, -last << _BITS | position)
         self.count = len(ranges)
 
-    def holding(self, point: int) -> Iterator[Range]:
+    def holding(self, point: int, ranges: list[Range]) -> Iterator[Range]:
+        """Takes time in the number of those that it finds."""
         for level in self.levels:
-            cell = self.cells.get((level, point >> level))
-            if cell is not None and cell[0][0] <= point <= cell[1][1]:
-                for entry in cell:
-                    if entry[0] <= point <= entry[1]:
-                        yield entry
+            if cell := self.cells.get((level, point >> level)):
+                is_past_middle = point << 1 >> level & 1
+                heap, limit = (cell[1], -point) if is_past_middle else (cell[0], point)
+                pending = [0]
+                for node in pending:
+                    if node < len(heap) and heap[node] >> _BITS <= limit:
+                        yield ranges[heap[node] & _POSITION]
+                        pending += (2 * node + 1, 2 * node + 2)
 
 
 class AliasClass:
@@ -107,7 +113,7 @@ class AliasClass:
         if self.index is None:
             self.index = RangeIndex()
         self.index.extend(self.ranges)
-        return self.index.holding(point)
+        return self.index.holding(point, self.ranges)
 
     def hits(self, writer: AliasClass) -> Iterator[tuple[Range, Access]]:
         """Each range of this class with each write of the other that falls into it."""
