@@ -272,3 +272,27 @@ def test_work_in_the_users_memory_is_not_put_off_until_after_its_free():
       memref.dealloc %m : {buffer}"""
     outcome, _ = run(main(body, "%r", more=", %f: f32"), X, 5)
     np.testing.assert_array_equal(outcome.returned[0], np.full(64, 5))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("repeated", "stored"), [(1, False), (0, True)])
+def test_heads_of_a_cache_that_are_repeated_in_a_row_are_not_stored(transposed, repeated, stored):
+    cache, heads = "tensor<2x8x8xf32>", "tensor<4x8x8xf32>"
+    text = f"""
+    !q = tensor<4x1x8xf32>
+    !all = tensor<2x2x8x8xf32>
+    func.func @main(%q: !q, %cache: {cache}, %start: !q) -> !q {{
+      %e = tensor.empty() : !all
+      %all = linalg.broadcast ins(%cache : {cache}) outs(%e : !all) dimensions = [{repeated}]
+      %k = tensor.collapse_shape %all [[0, 1], [2], [3]] : !all into {heads}
+      %f = tensor.empty() : {heads}
+      %t = linalg.transpose ins(%k : {heads}) outs(%f : {heads}) permutation = [0, 2, 1]
+      %r = linalg.batch_matmul ins(%q, {"%t" if transposed else "%k"} : !q, {heads}) outs(%start : !q) -> !q
+      return %r : !q
+    }}"""
+    q, values, start = small_integers((4, 1, 8), (2, 8, 8), (4, 1, 8))
+    keys = np.stack([values, values], repeated).reshape(4, 8, 8)
+    outcome, _ = run(text, q, values, start)
+    expected = start + q @ (keys.transpose(0, 2, 1) if transposed else keys)
+    np.testing.assert_array_equal(outcome.returned[0], expected)
+    assert (outcome.peak_bytes > start.nbytes) == stored

@@ -5,6 +5,7 @@ it is. So they may guess: a destination that turns out to conflict is replaced b
 
     refill      fill a destination again instead of copying it
     forwarding  never store an elementwise temporary that has one reader
+    grouping    multiply by a matrix once for all the batches that repeat it
     views       read transposes and broadcasts through views
     schedule    order pure ops for a lower peak
     survey      who reads what last, and which buffers may be reused
@@ -23,6 +24,7 @@ from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.folded import FoldedBodies
 from bufferize.passes.tensors.forwarding import forward_temporaries
+from bufferize.passes.tensors.grouping import stack_groups
 from bufferize.passes.tensors.refill import refill
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.schedule import schedule
@@ -39,10 +41,11 @@ def choose_destinations(
         return
     modes = argument_modes(function, options)
     opened = refill(ops, models) + forward_temporaries(ops, models)
-    for op in opened:
+    stacked = stack_groups(ops, models)
+    for op in opened + [op for op in stacked if not op.inherits]:
         if op.parent is not None and op.regions:
             folded.fold(op)
-    read_through_views(ops, models)
+    read_through_views(function.walk() if stacked else ops, models)
     survey = Survey(function, models, modes)
     if schedule(survey):
         survey = Survey(function, models, modes)

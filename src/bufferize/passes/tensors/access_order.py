@@ -16,6 +16,8 @@ from bufferize.ops.registry import Models
 _ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
 _UNROLLED = 16
 """LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
+_REREADS = 4
+"""From this many reads of each element on, storing it in order pays."""
 
 
 def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bool:
@@ -62,7 +64,8 @@ def _vectorizes_rows(trips: list[int | None], read: AffineMap) -> bool:
     """Whether only short loops lie inside the one along a row, and each row is read again."""
     along_row = read.results[-1]
     inner = trips[along_row + 1 :]
-    is_reread = any(count != 1 for dim, count in enumerate(trips) if dim not in read.results)
+    others = [count for dim, count in enumerate(trips) if dim not in read.results]
+    is_reread = prod(count or _REREADS for count in others) >= _REREADS
     is_short = None not in inner and prod(count or 0 for count in inner) <= _UNROLLED
     return along_row >= 0 and bool(inner) and is_short and is_reread
 

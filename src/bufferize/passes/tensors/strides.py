@@ -6,9 +6,10 @@ from collections.abc import Callable
 from itertools import islice
 
 from bufferize.ir import layouts
+from bufferize.ir.attributes import COMPUTED, ZERO
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef
-from bufferize.ops import strided_view
+from bufferize.ir.types import MemRef, Tensor
+from bufferize.ops import linalg, strided_view
 from bufferize.ops.control import Loop
 from bufferize.ops.model import PART, Use
 from bufferize.ops.registry import Models
@@ -29,6 +30,27 @@ def is_updated(value: Value, models: Models) -> bool:
         if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
             return True
     return False
+
+
+def rearranged_axes(op: Op, models: Models) -> list[int] | None:
+    """If the op only rearranges or repeats its input: where each dimension of the result is."""
+    if models.of(op) is not linalg.STRUCTURED or linalg.forwarded_input(op) != 0:
+        return None
+    if op.name == "linalg.copy" or type(op.operands[0].type) is not Tensor or not op.results:
+        return None
+    maps = linalg.indexing_maps(op)
+    if maps is None or not linalg.is_permutation(maps[1]) or COMPUTED in maps[0].results:
+        return None
+    read = maps[0].results
+    if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
+        return None
+    axes = [read.index(dim) if dim in read else strided_view.REPEATED for dim in maps[1].results]
+    source, shape = op.operands[0].shape, op.result.shape
+    is_known = all(
+        size is not None if axis == strided_view.REPEATED else size == source[axis]
+        for axis, size in zip(axes, shape)
+    )
+    return axes if is_known else None
 
 
 def is_view(use: Use) -> bool:

@@ -6,11 +6,10 @@ from functools import partial
 
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir import layouts
-from bufferize.ir.attributes import COMPUTED, ZERO
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, is_static
-from bufferize.ops import linalg, strided_view
+from bufferize.ir.types import MemRef, is_static
+from bufferize.ops import strided_view
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.access_order import is_no_slower
@@ -22,7 +21,11 @@ _CACHE_BYTES = 32 << 10
 def read_through_views(ops: list[Op], models: Models) -> None:
     types: dict[Value, MemRef] = {}
     for op in ops:
-        axes = _axes(op, models) if len(op.operands) == 2 and op.parent is not None else None
+        axes = (
+            strides.rearranged_axes(op, models)
+            if len(op.operands) == 2 and op.parent is not None
+            else None
+        )
         if axes is None or strides.is_updated(op.operands[0], models):
             continue
         source, result = op.operands[0], op.result
@@ -34,27 +37,6 @@ def read_through_views(ops: list[Op], models: Models) -> None:
             result.replace_with(view)
             op.erase()
             types[view] = type_
-
-
-def _axes(op: Op, models: Models) -> list[int] | None:
-    """If the op only rearranges or repeats its input: where each dimension of the result is."""
-    if models.of(op) is not linalg.STRUCTURED or linalg.forwarded_input(op) != 0:
-        return None
-    if op.name == "linalg.copy" or type(op.operands[0].type) is not Tensor or not op.results:
-        return None
-    maps = linalg.indexing_maps(op)
-    if maps is None or not linalg.is_permutation(maps[1]) or COMPUTED in maps[0].results:
-        return None
-    read = maps[0].results
-    if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
-        return None
-    axes = [read.index(dim) if dim in read else strided_view.REPEATED for dim in maps[1].results]
-    source, shape = op.operands[0].shape, op.result.shape
-    is_known = all(
-        size is not None if axis == strided_view.REPEATED else size == source[axis]
-        for axis, size in zip(axes, shape)
-    )
-    return axes if is_known else None
 
 
 def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef:
