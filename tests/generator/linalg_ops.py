@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from generator.builder import family
-from generator.operands import cast, destination, fill_into, of_shape, tensor
+from generator.operands import cast, destination, empty, fill_into, of_shape, of_type, tensor
 from generator.scalars import any_binary, binary, expression, scalar
 from generator.values import INDEX, Type, commas, declared, shaped, typed, types_of
 
@@ -153,6 +153,40 @@ def matmul(b):
     right = of_shape(b, left.element, [*left.shape[:-2], left.shape[-1], *columns])
     target = of_shape(b, left.element, [*left.shape[:-1], *columns])
     _named(b, name, [left, right], target, lambda old, x, y: old + x @ y)
+
+
+@family(0.5)
+def grouped_matmul(b):
+    """Each right matrix is repeated, in a row or in turn, and may be transposed."""
+    cache = tensor(b, (3,), most=24)
+    element, axis, order = cache.element, b.rng.choice([0, 1, 1, 1]), [0, 2, 1]
+    cache = cast(b, cache, shaped(element, cache.shape))
+    shape = [*cache.shape[:axis], b.rng.randint(1, 3), *cache.shape[axis:]]
+
+    def spread(_, array):
+        return np.broadcast_to(np.expand_dims(array, axis), shape)
+
+    place = empty(b, shaped(element, shape))
+    repeated = _named(b, "broadcast", [cache], place, spread, f"dimensions = [{axis}]")
+    heads = shaped(element, [shape[0] * shape[1], *shape[2:]])
+    text = f"tensor.collapse_shape {repeated} [[0, 1], [2], [3]] : {repeated.type} into {heads}"
+    right = b.op(text, heads, lambda array: np.reshape(array, heads.shape), repeated)
+    b.hide(repeated, right)  # Another use would have it stored anyway.
+    if b.chance(0.5):
+        place = empty(b, shaped(element, [heads.shape[k] for k in order]))
+        right = _named(
+            b,
+            "transpose",
+            [right],
+            place,
+            lambda _, x: x.transpose(order),
+            f"permutation = {order}",
+        )
+    rows = b.rng.randint(1, 2)
+    left, target = (
+        of_type(b, shaped(element, [right.shape[0], rows, width])) for width in right.shape[1:]
+    )
+    _named(b, "batch_matmul", [left, right], target, lambda old, x, y: old + x @ y)
 
 
 @family(0.5)

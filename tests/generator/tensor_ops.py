@@ -245,6 +245,28 @@ def _reshaped(b, text, source, type_):
     return b.op(text, type_, lambda array: np.reshape(array, type_.shape), source)
 
 
+@family()
+def update_pieces(b):
+    """Cut a tensor into disjoint pieces, update some, and only then put some back."""
+    whole = tensor(b, (1,), most=12)
+    size, count = b.rng.randint(1, 2), whole.shape[0]
+    type_, pieces = shaped(whole.element, [size]), {}
+    for start in range(0, count - size + 1, size):
+        text = f"tensor.extract_slice {whole}[{start}] [{size}] [1] : {whole.type} to {type_}"
+        piece = b.op(text, type_, lambda array, k=start: array[k : k + size], whole)
+        pieces[start] = operands.fill_into(b, piece) if b.chance(0.6) else piece
+    for start in b.rng.sample(list(pieces), b.rng.randint(0, len(pieces))):
+        piece = pieces[start if b.chance(0.85) else b.rng.choice(list(pieces))]
+        text = f"{piece} into {whole}[{start}] [{size}] [1] : {type_} into {whole.type}"
+
+        def put(array, part, k=start):
+            return np.concatenate([array[:k], part, array[k + size :]])
+
+        earlier, whole = whole, b.op(f"tensor.insert_slice {text}", whole.type, put, whole, piece)
+        if b.chance(0.5):
+            b.hide(earlier)
+
+
 @family(2)
 def collapse_shape(b):
     source = tensor(b, (2, 3))
