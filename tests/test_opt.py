@@ -275,3 +275,25 @@ def test_the_deallocation_pipeline_spares_canonicalize_a_quadratic_program(branc
     assert [message.severity for message in remarks] == ([] if is_canonical else ["remark"])
     assert (support.count(module, "memref.copy") == 0) == is_canonical
     assert support.execute_buffers(module, True, 7) == [7]
+
+
+@pytest.mark.parametrize("option", ["", "copy-before-write"])
+def test_iterations_may_swap_slices_of_two_shared_outputs(option):
+    module = support.parse("""
+    !t = tensor<4xf32>
+    !s = tensor<2xf32>
+    func.func @main(%x: !t, %y: !t) -> (!t, !t) {
+      %r:2 = scf.forall (%i) = (0) to (4) step (2) shared_outs(%a = %x, %b = %y) -> (!t, !t) {
+        %p = tensor.extract_slice %a[%i] [2] [1] : !t to !s
+        %q = tensor.extract_slice %b[%i] [2] [1] : !t to !s
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %q into %a[%i] [2] [1] : !s into !t
+          tensor.parallel_insert_slice %p into %b[%i] [2] [1] : !s into !t
+        }
+      }
+      return %r#0, %r#1 : !t, !t
+    }""")
+    one_shot = f"one-shot-bufferize{{bufferize-function-boundaries {option}}}"
+    run_pipeline(module, f"{one_shot}, buffer-deallocation-pipeline")
+    results = support.execute_buffers(module, [1, 2, 3, 4], [5, 6, 7, 8])
+    assert [x.tolist() for x in results] == [[5, 6, 7, 8], [1, 2, 3, 4]]

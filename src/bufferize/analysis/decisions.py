@@ -55,7 +55,8 @@ class Decisions:
         propagate_reads(facts)
         self.thawed = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
-        # Only the analysis can tell whether a promise holds, or a load needs a snapshot.
+        # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
+        # output needs a snapshot.
         if policy is None or (policy is copy_before_write and self._has_fixed_writes()):
             Decider(facts, self.memory, options).run()
         else:
@@ -81,7 +82,7 @@ class Decisions:
         if self.memory.loads and self.memory.writers:
             return True
         return any(
-            access.use.pinned and access.writes and access.targets
+            access.use.pinned and access.writes and (access.targets or access.source)
             for accesses in self.facts.accesses.values()
             for access in accesses
         )
