@@ -182,3 +182,20 @@ executable.call("spin", [], timeout=100)"""
     with contextlib.suppress(ProcessLookupError):
         worker = os.pidfd_open(int(done.stdout))
         assert select.select([worker], [], [], 30)[0] == [worker]
+
+
+def test_a_function_with_many_results_is_called_like_any_other():
+    count, types = 20, ", ".join(["f32"] * 20)
+    sums = "\n".join(f"%v{k + 1} = arith.addf %v{k}, %v0 : f32" for k in range(count))
+    text = f"""
+    func.func private @wide(%v0: f32) -> ({types}) {{
+      {sums}
+      return {", ".join(f"%v{k + 1}" for k in range(count))} : {types}
+    }}
+    func.func private @unused(%x: f32) -> f32 {{ return %x : f32 }}
+    func.func @main(%x: f32) -> (f32, f32) {{
+      %r:{count} = call @wide(%x) : (f32) -> ({types})
+      return %r#0, %r#{count - 1} : f32, f32
+    }}"""
+    assert execute_buffers(text, 1) == [2, 21]
+    assert execute_buffers(text, 3, entry="unused") == [3]

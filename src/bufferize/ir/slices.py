@@ -55,20 +55,21 @@ class Slice(NamedTuple):
         return dynamics((*self.offsets, *self.sizes, *self.strides))
 
     def attrs(self, leading_operands: int) -> Mapping[str, Attribute]:
-        return _slice_attrs(self.statics(), leading_operands)
+        offsets, sizes, steps = self.statics()
+        counts = offsets.count(None), sizes.count(None), steps.count(None)
+        return {
+            "static_offsets": _static_list(offsets),
+            "static_sizes": _static_list(sizes),
+            "static_strides": _static_list(steps),
+            "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
+        }
 
     def statics(self) -> tuple[Shape, Shape, Shape]:
         return statics(self.offsets), statics(self.sizes), statics(self.strides)
 
 
-@lru_cache(maxsize=1024)
-def _slice_attrs(lists: tuple[Shape, ...], leading_operands: int) -> Mapping[str, Attribute]:
-    names = ("static_offsets", "static_sizes", "static_strides")
-    counts = [known.count(None) for known in lists]
-    return {
-        **{name: static_list(known) for name, known in zip(names, lists)},
-        "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
-    }
+_static_list = lru_cache(maxsize=256)(static_list)
+"""Slices mostly differ in their offsets alone."""
 
 
 class Span(NamedTuple):

@@ -21,7 +21,7 @@ INTERPRETER, PRELOAD = "transform-interpreter", "transform-preload-library"
 OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 
 _NOT_CANONICAL = (
-    "the clean-up by canonicalize is left out, since this op would make it take quadratic time;"
+    "the clean-up by canonicalize is left out, since this op may make it take quadratic time;"
     " name that pass to have it anyway"
 )
 # MLIR cannot list its passes, so these stand in as suggestions for a misspelt one.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -15,10 +16,16 @@ _ESCAPE = re.compile(rb"\\(\\|..)")
 
 def package_of(host_object: object) -> str:
     """The package, such as `iree.compiler`, that an op or a module came from."""
-    modules = (cls.__module__ for cls in type(host_object).__mro__)
+    return _package_of_class(type(host_object))
+
+
+@cache
+def _package_of_class(kind: type) -> str:
+    modules = (cls.__module__ for cls in kind.__mro__)
     return next(name for name in modules if "._mlir_libs" in name).partition("._mlir_libs")[0]
 
 
+@cache
 def load(package: str, module: str = "ir") -> Any:
     try:
         return import_module(f"{package}.{module}")

@@ -54,16 +54,16 @@ def run(pipeline: str, operation: Any, verify_each: bool = True) -> None:
 def stalls_canonicalize(operation: Any) -> Any:
     """An op on which `canonicalize` would take quadratic time, if there is one.
 
-    It goes through all values of a loop for each of them, and all uses of a branch's condition.
+    It compares the values of one loop with each other, and so the branches of a block, and blocks.
     """
     branches: Counter[Any] = Counter()
     for op in tree.walk(operation):
         if len(op.regions):
-            width = max(len(op.operands), len(op.results))
+            widths = [len(op.operands), len(op.results), len(op.regions[0].blocks)]
             if op.name == "scf.if":
-                branches[op.operands[0]] += 1
-                width = max(width, branches[op.operands[0]])
-            if width > _WIDEST:
+                branches[op.block] += 1
+                widths.append(branches[op.block])
+            if max(widths) > _WIDEST:
                 return op
     return None
 
