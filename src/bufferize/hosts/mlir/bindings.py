@@ -16,7 +16,8 @@ _ESCAPE = re.compile(rb"\\(\\|..)")
 
 def package_of(host_object: object) -> str:
     """The package, such as `iree.compiler`, that an op or a module came from."""
-    return _package_of_class(type(host_object))
+    kind: type = type(host_object)
+    return _package_of_class(kind)
 
 
 @cache
