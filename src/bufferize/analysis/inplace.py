@@ -27,7 +27,7 @@ from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
 
-_RESERVE = 1 << 13
+_RESERVE = 1 << 15
 """Harmless pairs that a function may look at, beyond what its merges earn."""
 _EARNED = 8
 """By a merge, for each entry of the smaller class."""
