@@ -55,6 +55,18 @@ def forwarded_input(op: Op) -> int | None:
     return None if position == len(op.operands) - 1 else position
 
 
+def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
+    """Of each loop of the op, where an operand tells it."""
+    known = {
+        dim: size
+        for value, map_ in zip(op.operands, maps)
+        if map_.results
+        for dim, size in zip(map_.results, value.shape)
+        if size is not None
+    }
+    return [known.get(dim) for dim in range(maps[0].dims)]
+
+
 def is_permutation(map_: AffineMap) -> bool:
     return sorted(map_.results) == list(range(map_.dims))
 

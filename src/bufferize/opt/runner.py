@@ -162,7 +162,8 @@ class Runner:
     def _theirs(self, steps: list[Step], target: Any) -> None:
         if steps[0].is_optional and (wide := passes.stalls_canonicalize(target)) is not None:
             remark = Message("remark", bindings.place_of(wide.location), _NOT_CANONICAL)
-            self.environment.messages += [remark] * (remark not in self.environment.messages)
+            if remark not in self.environment.messages:
+                self.environment.messages.append(remark)
             return
         if steps[0].name not in (INTERPRETER, PRELOAD):
             passes.run(f"{target.name}({','.join(map(str, steps))})", target, self.verify_each)

@@ -25,6 +25,11 @@ def walk(operation: Any) -> list[Any]:
     return found
 
 
+def marked(operation: Any, attribute: str) -> list[Any]:
+    """Those of the op and all that it holds which have the attribute."""
+    return [op for op in walk(operation) if attribute in op.attributes]
+
+
 def children(operation: Any) -> Iterator[Any]:
     for region in operation.regions:
         for block in region.blocks:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from math import prod
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap
-from bufferize.ir.graph import Op
 from bufferize.ir.types import MemRef, Shape
 from bufferize.ops import linalg
 from bufferize.ops.model import Use
@@ -37,7 +35,7 @@ def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bo
     read = maps[use.index]
     if len(set(read.results) - {ZERO}) == read.dims:
         return True  # Storing it would read each element in the same way.
-    if not has_rows and _vectorizes_rows(_trip_counts(op, maps), read):
+    if not has_rows and _vectorizes_rows(linalg.trip_counts(op, maps), read):
         return False
     return is_cached or _walks_along_memory(read, steps)
 
@@ -47,17 +45,6 @@ def _is_tile(use: Use, models: Models) -> bool:
     maker = use.value.op
     is_slice = maker is not None and maker.name == "tensor.extract_slice"
     return is_slice and models.of(use.op.block.owner).repeats
-
-
-def _trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
-    known = {
-        dim: size
-        for value, map_ in zip(op.operands, maps)
-        if map_.results
-        for dim, size in zip(map_.results, value.shape)
-        if size is not None
-    }
-    return [known.get(dim) for dim in range(maps[0].dims)]
 
 
 def _vectorizes_rows(trips: list[int | None], read: AffineMap) -> bool:

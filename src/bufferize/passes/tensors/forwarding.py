@@ -137,14 +137,8 @@ class _Forwarder:
 
 def _reads_once(reader: Op, maps: tuple[AffineMap, ...], dims: list[int]) -> bool:
     """Whether the loops other than `dims` all run once."""
-    single = {
-        dim
-        for value, map_ in zip(reader.operands, maps)
-        if map_.results
-        for dim, size in zip(map_.results, value.shape)
-        if size == 1
-    }
-    return single.union(dims).issuperset(range(maps[0].dims))
+    trips = linalg.trip_counts(reader, maps)
+    return all(count == 1 or dim in dims for dim, count in enumerate(trips))
 
 
 def _is_indexed(body: Block) -> bool:

@@ -66,7 +66,7 @@ def _find_repetition(value: Value, models: Models) -> _Repeated | None:
             axes = strides.rearranged_axes(op, models) if len(op.operands) == 2 else None
             if axes is None or (rank := len(op.operands[0].shape)) < 3:
                 return None
-            if sorted(axes[-2:]) != [rank - 2, rank - 1] or (times := _times(value, axes)) is None:
+            if sorted(axes[-2:]) != [rank - 2, rank - 1] or (times := _times(op, axes)) is None:
                 return None
             is_transposed ^= axes[-1] < axes[-2]
             if times > 1:
@@ -76,9 +76,9 @@ def _find_repetition(value: Value, models: Models) -> _Repeated | None:
     return None
 
 
-def _times(result: Value, axes: list[int]) -> int | None:
+def _times(op: Op, axes: list[int]) -> int | None:
     """How often each matrix comes in a row. None if the batches change their order."""
-    source = result.op.operands[0] if result.op else result
+    source, result = op.operands[0], op.result
     if not is_static(result.shape) or not is_static(source.shape):
         return None
     batch = [(axis, size or 0) for axis, size in zip(axes[:-2], result.shape) if size != 1]

@@ -121,7 +121,7 @@ class Snapshots:
 
     def restore(self, mark: str) -> None:
         ir, saved = ir_of(self.root), self._saved[mark]
-        scopes = [op for op in tree.walk(self.root) if mark in op.attributes]
+        scopes = tree.marked(self.root, mark)
         if len(scopes) != len(saved):
             raise BufferizeError("an alternative replaced its own scope; give it a wider one")
         for op in reversed(scopes):

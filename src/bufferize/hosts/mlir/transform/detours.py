@@ -179,9 +179,8 @@ class _Server:
         return True
 
     def _run(self, original: dict[str, Any]) -> None:
-        for op in tree.walk(self.root) if self._has_failed else ():
-            if _FAILED in op.attributes:
-                del op.attributes[_FAILED]
+        for op in tree.marked(self.root, _FAILED) if self._has_failed else ():
+            del op.attributes[_FAILED]
         (count,), *parameters = self._parameters
         targets = self._finder.find(count.value)
         for op in targets:
@@ -196,7 +195,7 @@ class _Server:
                 op.attributes[_FAILED] = self.ir.UnitAttr.get()
 
     def _erase_replaced(self, _: object) -> None:
-        for link in [op for op in tree.walk(self.root) if HANDOVER in op.attributes]:
+        for link in tree.marked(self.root, HANDOVER):
             replaced = link.operands[0].owner
             link.erase()
             replaced.erase()

@@ -21,12 +21,9 @@ class MarkFinder:
         """`count` is how many there are at most."""
         if count == 1 and self._path and (found := self._search_on()):
             return found
-        found = self._marked(self._root) if count else []
+        found = tree.marked(self._root, self._mark) if count else []
         self._path = self._path_to(found[0]) if count == 1 and found else []
         return found
-
-    def _marked(self, scope: Any) -> list[Any]:
-        return [op for op in tree.walk(scope) if self._mark in op.attributes]
 
     def _search_on(self) -> list[Any]:
         table = self._root
@@ -34,7 +31,7 @@ class MarkFinder:
             table = _member(table, position)
         for position in range(self._path[-1], self._path[-1] + _GUESSES):
             member = _member(table, position)
-            if member is not None and (found := self._marked(member)):
+            if member is not None and (found := tree.marked(member, self._mark)):
                 self._path[-1] = position
                 return found
         return []

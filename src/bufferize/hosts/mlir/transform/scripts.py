@@ -63,7 +63,7 @@ def call(
 
 def holds_script(op: Any) -> bool:
     """Whether a script that we have edited, and which may be running, lies in the op."""
-    return any(ADDED in inner.attributes for inner in tree.walk(op))
+    return bool(tree.marked(op, ADDED))
 
 
 def attributes(op: Any) -> dict[str, Any]:
