@@ -3,20 +3,22 @@
 import random
 
 import pytest
+import slicing
 import support
 from generator.program import Program, Recipe
 
 from bufferize import hosts
-from bufferize.analysis.classes import RangeIndex
+from bufferize.analysis import inplace
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.ranges import Ranges
+from bufferize.analysis.timeline import RangeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.cost.profile import Profile
 from bufferize.ir.types import MemRef
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.memref import BufferView
-from bufferize.ops.options import Heuristic, Options
+from bufferize.ops.options import Args, Heuristic, Options
 from bufferize.ops.reasons import Cause
 from bufferize.ops.registry import Models
 from bufferize.passes.one_shot import prepare
@@ -136,6 +138,22 @@ def test_decisions_agree_with_a_pairwise_checker(options):
                     assert conflicts == (cause is Cause.CONFLICT), text
                     refused += conflicts
     assert refused > 200
+
+
+def test_a_search_by_zone_skips_only_harmless_pairs(monkeypatch):
+    search, skipped = inplace._new_pairs, []
+
+    def watched(access, first, second, near):
+        found = list(search(access, first, second, near))
+        skipped.extend(set(search(access, first, second, inplace._all_of)) - set(found))
+        return iter(found)
+
+    monkeypatch.setattr(inplace, "_new_pairs", watched)
+    for seed in range(30):
+        text = slicing.random_program(seed).text
+        list(analyses(text, whole_job=True, args=Args.DONATE, fuzzer_seed=seed % 3))
+    assert len(skipped) > 10_000
+    assert all(is_harmless(protected, write, sharp=True) for protected, write in skipped)
 
 
 def successors(facts, op):

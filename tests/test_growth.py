@@ -12,8 +12,7 @@ import support
 import bufferize
 
 SHAPES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "shapes.py"))
-# A smaller `slices` is still within the analysis' reserve for comparing all pairs.
-UNITS = dict.fromkeys(SHAPES["SHAPES"], 50) | {"depth": 120, "slices": 260}
+UNITS = dict.fromkeys(SHAPES["SHAPES"], 50) | {"depth": 120}
 
 
 def calls(shape, units):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from bufferize.analysis.records import CARRIED, HELD, LOOK_AHEAD, READ, Access, Range
+from bufferize.ir.slices import Place
 
 
 def is_harmless(protected: Range, write: Access, sharp: bool) -> bool:
@@ -12,17 +13,23 @@ def is_harmless(protected: Range, write: Access, sharp: bool) -> bool:
     _, _, read, kind = protected
     if read is write:
         return kind != CARRIED
-    if kind in (CARRIED, HELD):
-        return False
     if kind == READ and (
         _in_lockstep(read, write)
         or _puts_back(read, write, sharp)
         or _is_overwritten_anyway(read, write, sharp)
     ):
         return True
+    touched = exposed(protected)
+    return sharp and touched is not None and touched.avoids(write.place)
+
+
+def exposed(protected: Range) -> Place | None:
+    """The place outside which a write does no harm, if there is one."""
+    _, _, read, kind = protected
+    if kind in (CARRIED, HELD):
+        return None
     # The destination of an insertion is read everywhere but in its `place`.
-    touched = read.node.place if read.ignores and kind == READ else read.place
-    return sharp and touched.avoids(write.place)
+    return read.node.place if read.ignores and kind == READ else read.place
 
 
 def _in_lockstep(read: Access, write: Access) -> bool:

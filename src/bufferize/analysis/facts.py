@@ -65,7 +65,7 @@ class Facts:
         self._fence = 0
         self._point = 1
         self.summary_of = summary_of
-        self._places = Places()
+        self.places = Places()
         self._walk_regions(scope, read_only_args=False)
 
     def node(self, value: Value) -> Node:
@@ -233,7 +233,7 @@ class Facts:
         if use.relation is RESHAPED:
             return Places.reshaped(source, result)
         if use.relation is PART and use.part is not None:
-            access.place = self._places.sliced(source, use.part, result.shape)
+            access.place = self.places.sliced(source, use.part, result.shape)
             return access.place
         return None
 
@@ -241,7 +241,7 @@ class Facts:
         assert use.source is not None
         if use.part is None or self._spans_all(use.part, use.value):
             return whole
-        return self._places.sliced(whole, use.part, use.op.operands[use.source].shape)
+        return self.places.sliced(whole, use.part, use.op.operands[use.source].shape)
 
     def _spans_all(self, part: Slice, whole: Value) -> bool:
         """Whether each size of a slice is asked of the dynamic tensor that it is taken from."""

@@ -14,23 +14,30 @@ n uses cost O(n log^2 n).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
-from bufferize.analysis.records import Access, Range
+from bufferize.analysis.records import FOREVER, Access, Range
+from bufferize.analysis.timeline import SHORT, Timeline
 from bufferize.analysis.visiting import visiting_order
+from bufferize.analysis.zones import Entry, Zones
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
+
+Pairs = Iterator[tuple[Range, Access]]
+Near = Callable[[Entry, AliasClass], Sequence[Timeline]]
 
 _RESERVE = 1 << 15
 """Harmless pairs that a function may look at, beyond what its merges earn."""
 _EARNED = 8
 """By a merge, for each entry of the smaller class."""
+_CROWD = 16
+"""Once a merge meets this many harmless pairs more than it earns, they are sought by zone."""
 _GAVE_UP = "assumed, since too many parts of the buffer are in use to compare them all"
 
 
@@ -43,6 +50,7 @@ class Decider:
         self.options = options
         self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
         self._budget = _RESERVE
+        self._near: Near = _all_of
 
     def run(self) -> None:
         self._protect_reads()
@@ -100,7 +108,8 @@ class Decider:
                 return None
         if frozen is None:
             return None
-        write = access if access.writes else (first.writes or second.writes)[0]
+        written = first if first.writes else second
+        write = access if access.writes else next(written.writes_within(0, FOREVER))
         return Reason(Cause.READ_ONLY, "", Site.defining(frozen.value), _site(write))
 
     def _shared_by_iterations(
@@ -122,10 +131,14 @@ class Decider:
     def _conflict(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
         if self._refused and (first, second) in self._refused:
             return self._refused[first, second]
-        sharp = self.facts.sharp
-        self._budget += _EARNED * min(first.size, second.size)
-        for protected, write in _new_pairs(access, first, second):
+        sharp, earned = self.facts.sharp, _EARNED * min(first.size, second.size)
+        self._budget += earned
+        crowded = self._budget - earned - _CROWD if sharp and self._near is _all_of else None
+        for protected, write in _new_pairs(access, first, second, self._near):
             is_harmful = not is_harmless(protected, write, sharp)
+            if not is_harmful and self._budget == crowded:
+                self._near = self._zones().near
+                return self._conflict(access, first, second)
             if not is_harmful and self._budget:
                 self._budget -= 1
             else:
@@ -137,6 +150,14 @@ class Decider:
                 return reason
         return None
 
+    def _zones(self) -> Zones:
+        accesses = [access for found in self.facts.accesses.values() for access in found]
+        classes = dict.fromkeys(node.aliases.root() for node in self.facts.nodes.values())
+        ranges = [protected for aliases in classes for protected in aliases.ranges]
+        ranges += [access.span for access in accesses if access.span is not None]
+        writes = (access for access in accesses if access.writes)
+        return Zones(ranges, writes, self.facts.places.outlines())
+
 
 def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
     """False for a step of a plain chain: all of one class is over before the other begins."""
@@ -144,21 +165,37 @@ def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
     return not first.until < access.point <= until < second.since
 
 
-def _new_pairs(
-    access: Access, first: AliasClass, second: AliasClass
-) -> Iterator[tuple[Range, Access]]:
+def _all_of(_: Entry, aliases: AliasClass) -> Sequence[Timeline]:
+    return (aliases,)
+
+
+def _new_pairs(access: Access, first: AliasClass, second: AliasClass, near: Near) -> Pairs:
     for aliases in (first,) if first is second else (first, second):
-        if access.writes:
-            for protected in aliases.ranges_holding(access.point):
-                yield protected, access
+        if access.writes and aliases.ranges:
+            yield from _around([access], aliases, near)
         if access.span is not None:
-            for write in aliases.writes_within(access.span):
-                yield access.span, write
-    if first is not second:
-        if second.writes:
-            yield from first.hits(second)
-        if first.writes:
-            yield from second.hits(first)
+            yield from _within([access.span], aliases, near)
+    for reader, writer in () if first is second else ((first, second), (second, first)):
+        if len(reader.ranges) > 2 * len(writer.writes) + SHORT:
+            yield from _around(writer.writes, reader, near)
+        elif writer.writes:
+            yield from _within(reader.ranges, writer, near)
+
+
+def _around(writes: list[Access], reader: AliasClass, near: Near) -> Pairs:
+    for write in writes:
+        for timeline in near(write, reader):
+            for protected in timeline.ranges_holding(write.point):
+                yield protected, write
+
+
+def _within(ranges: list[Range], writer: AliasClass, near: Near) -> Pairs:
+    for protected in ranges:
+        first, last, _, _ = protected
+        if first <= writer.until and last >= writer.since:
+            for timeline in near(protected, writer):
+                for write in timeline.writes_within(first, last):
+                    yield protected, write
 
 
 def is_forced(access: Access) -> bool:

@@ -82,6 +82,8 @@ class Span(NamedTuple):
 
 
 Box: TypeAlias = tuple[Span, ...]
+Frame: TypeAlias = tuple[Hashable, ...]
+"""Names the coordinates of a box: the key and the shape of the place that it is a box in."""
 
 
 class Place:
@@ -95,8 +97,7 @@ class Place:
         """Equal between places of one key only if they also have one shape."""
         self.within = within
         """The place that this one was sliced from."""
-        self.frame: Hashable = None
-        """Names the coordinates of `box`."""
+        self.frame: Frame = ()
         self.box: Box = ()
         self.axes: tuple[int, ...] | None = None
         """For each dimension of the value, its span in `box`. None after a reshape."""
@@ -131,7 +132,7 @@ class Place:
         )
 
 
-def _last(span: Span) -> int | None:
+def last_index(span: Span) -> int | None:
     if isinstance(span.size, int) and isinstance(span.step, int) and span.step > 0:
         return span.start + (span.size - 1) * span.step
     return None
@@ -140,14 +141,14 @@ def _last(span: Span) -> int | None:
 def _covers(outer: Span, inner: Span) -> bool:
     if outer == inner:
         return True
-    outer_last, inner_last = _last(outer), _last(inner)
+    outer_last, inner_last = last_index(outer), last_index(inner)
     if outer_last is None or inner_last is None or outer.terms != inner.terms:
         return False
     return outer.step == 1 and outer.start <= inner.start and inner_last <= outer_last
 
 
 def _avoids(one: Span, other: Span) -> bool:
-    one_last, other_last = _last(one), _last(other)
+    one_last, other_last = last_index(one), last_index(other)
     if one_last is None or other_last is None or one.terms != other.terms:
         return False
     if one_last < other.start or other_last < one.start:
@@ -176,7 +177,7 @@ class Places:
     """Makes places, so that equal ones get equal keys however they were reached."""
 
     def __init__(self) -> None:
-        self._keys: dict[tuple[Hashable, Box], int] = {}
+        self._keys: dict[tuple[Frame, Box], int] = {}
         self._known: dict[tuple[Place, Slice, Shape], Place] = {}
 
     @staticmethod
@@ -196,6 +197,13 @@ class Places:
             place = self._known[source, part, shape] = self._sliced(source, part, shape)
         return place
 
+    def outlines(self) -> dict[Hashable, tuple[Frame, Box]]:
+        """For the key of each slice, the box that holds it in the first tensor that was sliced."""
+        found: dict[Hashable, tuple[Frame, Box]] = {}
+        for (frame, box), key in self._keys.items():
+            found[key] = found.get(frame[0], (frame, box))
+        return found
+
     def _sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
         spans = []
         for offset, size, step in zip(*part):
@@ -212,7 +220,7 @@ class Places:
             return whole
         axes = kept_dims(part.sizes, shape)
         composed = _compose(source, spans)
-        frame: Hashable
+        frame: Frame
         if composed is None or source.axes is None:
             frame, box = (source.key, source.shaped), tuple(spans)
         else:

@@ -1,0 +1,178 @@
+"""Finds the reads and writes of a class by where they are, for buffers with many slices in use.
+
+A *burst* is a stretch of time in which slices of one tensor are in use without a break. Its
+slices are cut into *zones* wherever an axis has a gap, and each zone again, so that what lies in
+one zone cannot harm what lies in another. Bursts that overlap in time get different *lanes*. An
+entry then has to be compared only with its own zone, the zones around that, and the other lanes.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from heapq import heappush, heapreplace
+from operator import itemgetter
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from bufferize.analysis.classes import AliasClass
+from bufferize.analysis.exemptions import exposed
+from bufferize.analysis.records import Access, Range
+from bufferize.analysis.timeline import SHORT, Timeline
+from bufferize.ir.slices import Box, Frame, last_index
+
+Entry: TypeAlias = Range | Access
+"""A protected range, or a write."""
+T = TypeVar("T")
+Interval: TypeAlias = tuple[int, int, T]
+"""The first and the last point or index of something."""
+
+_FEW = 4
+"""A zone of this many slices is not cut."""
+_DEEPEST = 8
+
+
+class _Zone(NamedTuple):
+    lane: int
+    filed_under: tuple[Hashable, ...] = ()
+    """The timelines, beside the lane's, that hold an entry of this zone."""
+    rivals: tuple[Hashable, ...] = ()
+    """The timelines that hold all of its burst that such an entry may meet."""
+
+
+_ANYWHERE = _Zone(-1)
+
+
+class Zones:
+    def __init__(
+        self,
+        ranges: Iterable[Range],
+        writes: Iterable[Access],
+        outlines: Mapping[Hashable, tuple[Frame, Box]],
+    ) -> None:
+        """`outlines`: for the key of each slice's place, a frame and a box that hold it."""
+        self._zones: dict[Entry, _Zone] = {}
+        self._shelves: dict[AliasClass, _Shelves] = defaultdict(_Shelves)
+        timed: list[tuple[int, int, Entry, Hashable]] = [
+            (write.point, write.point, write, write.place.key) for write in writes
+        ]
+        timed += [(x[0], x[1], x, place.key) for x in ranges if (place := exposed(x))]
+        frames: dict[Frame, list[Interval[tuple[Box, Entry]]]] = defaultdict(list)
+        for first, last, entry, key in timed:
+            if key in outlines:
+                frame, box = outlines[key]
+                frames[frame].append((first, last, (box, entry)))
+        bursts = [burst for entries in frames.values() for burst in _runs(entries)]
+        for lane, burst in _in_lanes([burst for burst in bursts if len(burst[2]) > SHORT]):
+            boxes: dict[Box, list[Entry]] = defaultdict(list)
+            for box, entry in burst:
+                boxes[box].append(entry)
+            self._divide(list(boxes.items()), _Zone(lane))
+
+    def _divide(self, slices: list[_Slice], outer: _Zone) -> None:
+        is_small = len(slices) <= _FEW or len(outer.rivals) == _DEEPEST
+        parts, across = ([], slices) if is_small else _best_cut(slices)
+        everything, uncut = object(), object()
+        lane, filed_under = outer.lane, (*outer.filed_under, everything)
+        zone = _Zone(lane, filed_under + (uncut,) * bool(parts), (*outer.rivals, everything))
+        for _, entries in across:
+            self._zones.update(dict.fromkeys(entries, zone))
+        inner = _Zone(lane, filed_under, (*outer.rivals, uncut))
+        for part in parts:
+            self._divide(part, inner)
+
+    def near(self, entry: Entry, aliases: AliasClass) -> Sequence[Timeline]:
+        """Parts of a class that hold all of it that the entry can harm, or be harmed by."""
+        zone = self._zones.get(entry)
+        if zone is None or aliases.size <= SHORT:
+            return (aliases,)
+        shelves = self._shelves[aliases]
+        shelves.catch_up(aliases, self._zones)
+        found = [shelves.zones[key] for key in zone.rivals if key in shelves.zones]
+        return found + [timeline for lane, timeline in shelves.lanes.items() if lane != zone.lane]
+
+
+class _Shelves:
+    """The entries of one class, by lane and by zone."""
+
+    def __init__(self) -> None:
+        self.lanes: dict[int, Timeline] = defaultdict(Timeline)
+        self.zones: dict[Hashable, Timeline] = defaultdict(Timeline)
+        self._filed = (0, 0)
+
+    def catch_up(self, aliases: AliasClass, zones: Mapping[Entry, _Zone]) -> None:
+        for protected in aliases.ranges[self._filed[0] :]:
+            for timeline in self._holding(zones.get(protected, _ANYWHERE)):
+                timeline.ranges.append(protected)
+        for write in aliases.writes[self._filed[1] :]:
+            for timeline in self._holding(zones.get(write, _ANYWHERE)):
+                timeline.writes.append(write)
+        self._filed = len(aliases.ranges), len(aliases.writes)
+
+    def _holding(self, zone: _Zone) -> list[Timeline]:
+        return [self.lanes[zone.lane], *map(self.zones.__getitem__, zone.filed_under)]
+
+
+_Slice: TypeAlias = tuple[Box, list[Entry]]
+
+
+def _runs(intervals: Iterable[Interval[T]]) -> list[Interval[list[T]]]:
+    """Joins the intervals that overlap."""
+    runs: list[Interval[list[T]]] = []
+    for first, last, item in sorted(intervals, key=itemgetter(0)):
+        if runs and first <= runs[-1][1]:
+            start, end, items = runs[-1]
+            items.append(item)
+            if last > end:
+                runs[-1] = start, last, items
+        else:
+            runs.append((first, last, [item]))
+    return runs
+
+
+def _in_lanes(intervals: Iterable[Interval[T]]) -> Iterator[tuple[int, T]]:
+    """Numbers them, with few numbers, so that those with one number do not overlap."""
+    busy_until: list[tuple[int, int]] = []
+    for first, last, item in sorted(intervals, key=itemgetter(0)):
+        if busy_until and busy_until[0][0] < first:
+            lane = busy_until[0][1]
+            heapreplace(busy_until, (last, lane))
+        else:
+            lane = len(busy_until)
+            heappush(busy_until, (last, lane))
+        yield lane, item
+
+
+def _best_cut(slices: list[_Slice]) -> tuple[list[list[_Slice]], list[_Slice]]:
+    """Disjoint groups of the slices, and those that lie across them."""
+    best: tuple[list[list[_Slice]], list[_Slice]] = [], slices
+    largest = len(slices)
+    for axis in range(len(slices[0][0])):
+        for is_interleaved in (False, True) if largest > _FEW else ():
+            parts, across = _cut(slices, axis, is_interleaved)
+            size = max(map(len, [across, *parts]))
+            if size < largest:
+                best, largest = (parts, across), size
+    return best
+
+
+def _cut(
+    slices: list[_Slice], axis: int, is_interleaved: bool
+) -> tuple[list[list[_Slice]], list[_Slice]]:
+    """Along one axis: by the indices that each spans, or by their remainder under its step."""
+    across: list[_Slice] = []
+    comparable: dict[Hashable, list[Interval[_Slice]]] = defaultdict(list)
+    for item in slices:
+        span = item[0][axis]
+        first, last = span.start, last_index(span)
+        if last is None or not isinstance(span.step, int):
+            across.append(item)
+        elif is_interleaved:
+            comparable[span.terms, span.step].append((first % span.step, first % span.step, item))
+        else:
+            comparable[span.terms].append((first, last, item))
+    *others, most = sorted(comparable.values(), key=len) or [[]]
+    across += [item for intervals in others for _, _, item in intervals]
+    extent = max((x[1] for x in most), default=0) - min((x[0] for x in most), default=0)
+    across += [item for first, last, item in most if 2 * (last - first) > extent]
+    narrow = (x for x in most if 2 * (x[1] - x[0]) <= extent)
+    return [items for _, _, items in _runs(narrow)], across
