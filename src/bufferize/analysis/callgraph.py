@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from bufferize.ir import order
 from bufferize.ir.attributes import Symbol
 from bufferize.ir.graph import Block, Op
@@ -111,3 +113,15 @@ class CallGraph:
     def is_recursive(self, group: list[Op]) -> bool:
         function = group[0]
         return len(group) > 1 or (bool(self.calls[function]) and function in self.callees(function))
+
+    def settle(self, group: list[Op], update: Callable[[Op], bool]) -> None:
+        """Update each function of a recursive group, and its callers again if that returns true."""
+        callers: dict[Op, dict[Op, None]] = {function: {} for function in group}
+        for function in group:
+            for callee in filter(callers.__contains__, self.callees(function)):
+                callers[callee][function] = None
+        pending = dict.fromkeys(group)
+        while pending:
+            function, _ = pending.popitem()
+            if update(function):
+                pending.update(callers[function])

@@ -54,7 +54,8 @@ class Facts:
         self.slots: dict[Op, list[Slot]] = {}
         self.spans: dict[Block, tuple[int, int]] = {}
         self.cyclic: set[Block] = set()
-        self.predecessors: dict[Block, list[Block]] = {}
+        self.graphs: dict[Block, list[Block]] = {}
+        """By its entry, the blocks of each region that has several, ordered by their points."""
         self.feeds: dict[Node, list[Access]] = {}
         """Loop operands that are read if this value is."""
         self.exchanges: list[tuple[list[Access], list[Node]]] = []
@@ -110,7 +111,9 @@ class Facts:
         for region in op.regions:
             blocks = order.reachable(region)
             if len(blocks) > 1:
-                self.predecessors.update(order.predecessors(blocks))
+                # With the exits last, the blocks on the way to any block are mostly in one row.
+                blocks.sort(key=lambda block: not order.successors(block))
+                self.graphs[blocks[0]] = blocks
                 self.cyclic |= order.in_cycles(blocks)
             outer = self.repetition
             for block in blocks:

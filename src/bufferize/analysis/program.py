@@ -105,20 +105,13 @@ class Analysis:
 
     def _solve(self, group: list[Op]) -> None:
         """Start from functions that do nothing, and add to that until nothing more turns up."""
-        members = set(group)
-        callers: dict[Op, dict[Op, None]] = {function: {} for function in group}
-        for function in group:
-            self.summaries[function] = _nothing(function)
-            for callee in self.graph.callees(function):
-                if callee in members:
-                    callers[callee][function] = None
-        pending = dict.fromkeys(group)
-        while pending:
-            function, _ = pending.popitem()
-            old = self.summaries[function]
-            self.summaries[function] = new = _join(old, self._summarise(function))
-            if new != old:
-                pending.update(callers[function])
+        self.summaries.update({function: _nothing(function) for function in group})
+        self.graph.settle(group, self._widen)
+
+    def _widen(self, function: Op) -> bool:
+        old = self.summaries[function]
+        self.summaries[function] = new = _join(old, self._summarise(function))
+        return new != old
 
 
 def _nothing(function: Op) -> Summary:

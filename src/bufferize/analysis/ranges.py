@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
 
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import CARRIED, READ, Access, Node, Range
+from bufferize.ir.dominance import immediate_dominators
 from bufferize.ir.graph import Block, Op
+from bufferize.ir.paths import Paths, joined
 
 _EXACT_READERS = 8
 """Per value, how many different reads are followed back through the blocks on their own."""
+_EXACT_TURNS = 16
+"""A row of blocks that goes in and out of cycles more often than this counts as one cycle."""
 
 
 def propagate_reads(facts: Facts) -> None:
@@ -39,6 +45,7 @@ class Ranges:
         self._entered: set[tuple[Node, Hashable, Op]] = set()
         """The ops with regions to whose start such a read has been protected."""
         self._covered: dict[Node, dict[Hashable, set[Block]]] = {}
+        self._graphs: dict[Block, _Graph] = {}
 
     def of(self, read: Access, writes: Sequence[Access], op_writes: bool) -> list[Range]:
         """`writes`: the op's last two. `op_writes`: it also writes memory in some other way."""
@@ -94,21 +101,40 @@ class Ranges:
         readers, touched, kind = self._covered.setdefault(read.node, {}), _touched(read), READ
         if touched not in readers and len(readers) >= _EXACT_READERS:
             touched, kind = None, CARRIED  # It allows no write at all, so it serves any read.
-        covered = readers.setdefault(touched, set())
+        covered, entry = readers.setdefault(touched, set()), block.region[0]
+        if entry not in self._graphs:
+            self._graphs[entry] = _Graph(facts.graphs[entry], facts)
         found = [(facts.spans[block][0], last, read, READ)]
-        pending = list(facts.predecessors.get(block, ()))
-        while pending:
-            earlier = pending.pop()
-            if earlier in covered:
-                continue
-            covered.add(earlier)
-            start, end = facts.spans[earlier]
-            if earlier is home:
-                found.append((first, end, read, kind))
-            else:
-                found.append((start, end, read, CARRIED if earlier in facts.cyclic else kind))
-                pending += facts.predecessors[earlier]
+        if home not in covered:
+            covered.add(home)
+            found.append((first, facts.spans[home][1], read, kind))
+        for start, end, is_cyclic in self._graphs[entry].between(home, block, covered):
+            found.append((start, end, read, CARRIED if is_cyclic else kind))
         return found
+
+
+class _Graph:
+    """The blocks of one region, as points."""
+
+    def __init__(self, blocks: list[Block], facts: Facts) -> None:
+        self._paths = Paths(blocks, immediate_dominators(blocks))
+        self._spans = [facts.spans[block] for block in blocks]
+        self._is_cyclic = is_cyclic = [block in facts.cyclic for block in blocks]
+        self._turns = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]
+
+    def between(
+        self, home: Block, block: Block, covered: set[Block]
+    ) -> Iterator[tuple[int, int, bool]]:
+        """Stretches of the blocks on the way, and whether any block of each is in a cycle."""
+        paths, spans, turns = self._paths, self._spans, self._turns
+        above = paths.down_to(home, paths.parents[block], covered)
+        for start, stop in joined(paths.approach[block] + above):
+            low, high = bisect_right(turns, start), bisect_left(turns, stop)
+            if high - low > _EXACT_TURNS:
+                yield spans[start][0], spans[stop - 1][1], True
+            else:
+                for first, past in pairwise([start, *turns[low:high], stop]):
+                    yield spans[first][0], spans[past - 1][1], self._is_cyclic[first]
 
 
 def _touched(read: Access) -> Hashable:

@@ -33,12 +33,38 @@ def immediate_dominators(blocks: list[Block]) -> dict[Block, Block]:
     return parents
 
 
-class BlockTree:
+class Tree:
+    def __init__(self, root: Block, parent: dict[Block, Block]) -> None:
+        """The children of a block are numbered in the reverse of their order in `parent`."""
+        self.parent = parent
+        self.children: dict[Block, list[Block]] = {}
+        for block, above in parent.items():
+            self.children.setdefault(above, []).append(block)
+        self.blocks = order.post_order([root], lambda x: self.children.get(x, ()))[::-1]
+        """Each block is followed at once by all that it dominates."""
+        self.number = {block: k for k, block in enumerate(self.blocks)}
+        self.last_number = dict(self.number)
+        """The highest number among the blocks that each dominates."""
+        for block in self.blocks[:0:-1]:
+            above = parent[block]
+            self.last_number[above] = max(self.last_number[above], self.last_number[block])
+
+    @staticmethod
+    def of(region: list[Block]) -> Tree:
+        """Its blocks come after their predecessors, but for those that close a cycle."""
+        parents = immediate_dominators(order.reachable(region))
+        return Tree(region[0], dict(reversed(parents.items())))
+
+    def dominates(self, one: Block, other: Block) -> bool:
+        return self.number[one] <= self.number[other] <= self.last_number[one]
+
+
+class BlockTree(Tree):
     """A region's first block hangs under the block that holds its op. Dead blocks are left out."""
 
     def __init__(self, root: Op, nests: list[Op]) -> None:
         """`nests` are the ops under the root that have regions, outer ones first."""
-        self.parent: dict[Block, Block] = {}
+        self.parent = {}
         self.cyclic: set[Block] = set()
         """Blocks that may run again before their region is left."""
         self.nesting: dict[Block, int] = {}
@@ -47,17 +73,7 @@ class BlockTree:
             if op is root or op.block in self.nesting:
                 for region in filter(None, op.regions):
                     self._add_region(region, None if op is root else op.block)
-        children: dict[Block, list[Block]] = {}
-        for block, parent in self.parent.items():
-            children.setdefault(parent, []).append(block)
-        self.blocks = order.post_order([root.body], lambda x: children.get(x, ()))[::-1]
-        """Each block is followed at once by all that it dominates."""
-        self.number = {block: k for k, block in enumerate(self.blocks)}
-        self.last_number = dict(self.number)
-        """The highest number among the blocks that each dominates."""
-        for block in self.blocks[:0:-1]:
-            parent = self.parent[block]
-            self.last_number[parent] = max(self.last_number[parent], self.last_number[block])
+        super().__init__(root.body, self.parent)
 
     def _add_region(self, region: list[Block], around: Block | None) -> None:
         blocks = order.reachable(region)
@@ -67,6 +83,3 @@ class BlockTree:
         if len(blocks) > 1:
             self.parent.update(immediate_dominators(blocks))
             self.cyclic |= order.in_cycles(blocks)
-
-    def dominates(self, one: Block, other: Block) -> bool:
-        return self.number[one] <= self.number[other] <= self.last_number[one]

@@ -36,34 +36,22 @@ class Lifetimes:
         self.sources: dict[Value, list[Value]] = {}
         """For a base that is no allocation, the bases whose buffer it may be."""
         self._scan_regions(function)
-        pending = list(self.unmanaged)
+        self._spread_unmanaged()
+
+    def _spread_unmanaged(self) -> None:
+        pending, seen = list(self.unmanaged), set()
         while pending:
-            for source in self.sources.get(pending.pop(), ()):
-                if source not in self.unmanaged:
-                    self.unmanaged.add(source)
-                    pending.append(source)
+            sources = self.sources.get(pending.pop(), ())
+            if id(sources) not in seen:  # The results of one op share their list.
+                seen.add(id(sources))
+                self.unmanaged.update(sources)
+                pending += sources
 
     def base(self, value: Value) -> Value:
         return self.views.get(value, value)
 
     def used_within(self, op: Op) -> set[Value]:
         return {base for block in op.blocks() for base in self.last_use[block]}
-
-    def live_in(
-        self, blocks: list[Block], owned: Callable[[Value], bool]
-    ) -> dict[Block, list[Value]]:
-        """For the blocks of one region, the bases that they or later blocks use."""
-        predecessors = order.predecessors(blocks)
-        live: dict[Block, dict[Value, None]] = {block: {} for block in blocks}
-        for user in blocks:
-            for base in filter(owned, self.last_use[user]):
-                home, pending = base.block, [user]
-                while pending:
-                    block = pending.pop()
-                    if block is not home and base not in live[block]:
-                        live[block][base] = None
-                        pending += predecessors[block]
-        return {block: list(bases) for block, bases in live.items()}
 
     def _scan_regions(self, op: Op) -> None:
         for region in op.regions:

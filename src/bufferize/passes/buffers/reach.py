@@ -89,6 +89,9 @@ class Reach:
         kept, returned, foreign = self._program.summary(op)
         self._foreign.update(op.results if returned is None else (op.results[k] for k in foreign))
         self._lost += self.bases(arguments[k] for k in kept)
+        if returned is None:  # All may be any argument. The first says so for the others.
+            tracked = list(filter(is_tracked, op.results))
+            self.sources.update(dict.fromkeys(tracked[1:], tracked[:1]))
         for result, positions in zip(op.results, returned or ()):
             if is_tracked(result):
                 self.sources[result] = self.bases(arguments[k] for k in positions)
@@ -153,11 +156,14 @@ class Reach:
             levels.update(dict.fromkeys(self.bases(end.operands), -1))
         return self.lowest(levels)
 
+    def kept(self) -> frozenset[int]:
+        return frozenset(k for k, arg in enumerate(self.function.body.args) if arg in self.escaped)
+
     def summarise(self) -> Summary:
         index = {arg: k for k, arg in enumerate(self.function.body.args)}
         results = list(map(self.returned, range(len(Function.signature(self.function).results))))
         return Summary(
-            frozenset(k for arg, k in index.items() if arg in self.escaped),
+            self.kept(),
             [[index[base] for base in origins if base in index] for origins in results],
             frozenset(k for k, origins in enumerate(results) if any(map(self.is_foreign, origins))),
         )
@@ -181,20 +187,18 @@ class Program:
         for group in self.graph.bottom_up():
             if self.graph.is_recursive(group):
                 self.recursive.update(group)
-                self._settle(group)
+                self.graph.settle(group, self._note_kept)
                 yield from group
-                self._settle(group)
+                self.graph.settle(group, self._note_kept)
             elif not Function.is_declaration(group[0]):
                 yield group[0]
                 if self.graph.callers[group[0]]:
                     self._summaries[group[0]] = Reach(group[0], self).summarise()
 
-    def _settle(self, group: list[Op]) -> None:
-        while True:
-            found = {x: Summary(Reach(x, self).summarise().kept) for x in group}
-            if all(self._summaries.get(x, Summary()) == found[x] for x in group):
-                return
-            self._summaries.update(found.items())
+    def _note_kept(self, function: Op) -> bool:
+        old = self._summaries.get(function, Summary())
+        self._summaries[function] = new = Summary(Reach(function, self).kept())
+        return new != old
 
 
 def reaches(root: Op, models: Models) -> Iterator[Reach]:

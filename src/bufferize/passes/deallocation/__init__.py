@@ -6,11 +6,15 @@ borrows from it and keeps it alive. Pointers are compared only when a borrower o
 of its owner. Buffers that the program frees itself, or lets escape, are left alone.
 
     scope       the owners of one block, and how they are freed or handed over
+    trail       a scope that goes from block to block, and back
     joins       what is known of a value at which control flow merges
     flow        the walk over a function; `loops` and `jumps` are its two fixed points
-    functions   what returns do, and what callers learn
+    liveness    in which blocks, and on the way to which, each base ends
+    returns     what a function hands to its callers
+    functions   the order of the functions, and what callers learn
 """
 
-from bufferize.passes.deallocation.functions import Convention, deallocate
+from bufferize.passes.deallocation.functions import deallocate
+from bufferize.passes.deallocation.returns import Convention
 
 __all__ = ["Convention", "deallocate"]

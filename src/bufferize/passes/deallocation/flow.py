@@ -66,13 +66,22 @@ class Flow:
     def region(self, region: list[Block], owned: list[Value], leave: Leave) -> None:
         """`owned` are the bases that the region starts out responsible for."""
         if len(region) == 1:
-            scope = self.block(region[0], owned, ())
+            scope = self.block(region[0], owned)
             leave(region[0].terminator, scope.holders)
         elif region:
-            GraphWalk(self).walk(region, owned, leave)
+            GraphWalk(self, region, owned).walk(leave)
 
-    def block(self, block: Block, owned: list[Value], live_out: Collection[Value]) -> Scope:
-        scope, ops = Scope(self.ledger), block.ops
+    def block(self, block: Block, owned: list[Value]) -> Scope:
+        """For a block that hands over or frees all that it holds."""
+        scope = Scope(self.ledger)
+        self.carry(scope, block, owned, ())
+        return scope
+
+    def carry(
+        self, scope: Scope, block: Block, owned: list[Value], live_out: Collection[Value]
+    ) -> list[Value]:
+        """Take a scope, with more `owned` bases, to the terminator. Returns what that uses last."""
+        ops = block.ops
         last_use, makers = self.lifetimes.last_use[block], self.lifetimes.makers
         dying: dict[Op | None, list[Value]] = {}
 
@@ -82,8 +91,11 @@ class Flow:
                 if base not in live_out:
                     dying.setdefault(last_use.get(base, born), []).append(base)
 
+        for base, user in last_use.items() if scope.holders else ():
+            if base in scope.holders and base not in live_out:
+                dying.setdefault(user, []).append(base)
         admit(owned, None)
-        scope.unused.update(dying.get(None, ()))
+        scope.retire(dying.get(None, ()))
         scope.release(dying.get(None, ()), self.before(ops[0]))
         for op, following in pairwise(ops):
             candidates: list[Value] = []
@@ -96,12 +108,12 @@ class Flow:
                     candidates += scope.remove(base)
             if op in dying:
                 ending = [base for base in dying[op] if base in scope.holders]
-                scope.unused.update(ending)
+                scope.retire(ending)
                 at = FlagBuilder(block, following, op, self.journal)
                 scope.release(ending + candidates, at)
         if ops[-1] in makers:
             self._opaque(ops[-1])
-        return scope
+        return dying.get(ops[-1], [])
 
     def enter_args(self, block: Block, args: Sequence[Value]) -> None:
         flags = self.joins.enter(args, self.joins.of_each(args))

@@ -1,55 +1,21 @@
-"""Ownership across functions: what returns do, and what callers learn from them."""
+"""Ownership across functions: callees come first, and callers learn what they return."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import I1, FunctionType, MemRef
-from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.control import OWNED, Call, Function
-from bufferize.ops.flags import FlagBuilder
-from bufferize.ops.memref import CLONE, HEAP, Address, Allocation, Free, Store
-from bufferize.ops.reasons import Cause, Reason
+from bufferize.ir.types import I1, MemRef
+from bufferize.ops.control import Call, Function
+from bufferize.ops.memref import HEAP, Address, Allocation, Free, Store
 from bufferize.ops.registry import Models
 from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.dead_code import remove_unreachable_blocks
 from bufferize.passes.deallocation.flow import Flow
-from bufferize.passes.deallocation.joins import Join
+from bufferize.passes.deallocation.joins import PATIENCE
+from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
 from bufferize.passes.deallocation.scope import Handed
-
-_OWN_BUFFER = Reason(Cause.RESULT)
-
-
-@dataclass(frozen=True)
-class Convention:
-    """What a function promises about its memref results."""
-
-    fresh: Collection[int] | None = None
-    """The results that must be buffers of their own, which the caller frees. None means all."""
-    returnable: Collection[int] = ()
-    """Arguments that even those results may be, if they always are."""
-    flags: Collection[int] | None = ()
-    """The results that come with an `i1` that says whether the caller owns them. None means those
-    that are owned only sometimes; without a flag, such a result is copied when it is not."""
-    final: bool = False
-    """Whether the program is to need no further pass: results that have no flag then say
-    `bufferize.owned`, and a copy is spelled out instead of being a `bufferization.clone`."""
-
-
-class Returned(NamedTuple):
-    """What a caller knows of one result."""
-
-    owned: bool | None
-    """None if a flag says so."""
-    kind: Allocation | None = None
-    args: Collection[int] = ()
-    siblings: Collection[int] = ()
-    exactly: int | None = None
 
 
 def deallocate(
@@ -68,9 +34,9 @@ def deallocate(
     for group in graph.bottom_up():
         conventions = {function: convention_of(function, graph) for function in group}
         if graph.is_recursive(group):
-            conventions = {x: run.assume(x, convention) for x, convention in conventions.items()}
-        for function, convention in conventions.items():
-            run.function(function, convention)
+            run.recursion(conventions)
+        else:
+            run.finish(group[0], run.walk(group[0]), conventions[group[0]])
     return graph
 
 
@@ -87,30 +53,47 @@ class _Deallocation:
         self._returned: dict[Op, dict[int, Returned]] = {}
         self._frees: dict[Op, list[int]] = {}
 
-    def assume(self, function: Op, convention: Convention) -> Convention:
-        """Settle the convention of a recursive function before its body is seen."""
-        positions = _memref_results(function)
-        if convention.flags is not None and not convention.flags:
-            return Convention(final=convention.final)
-        args = range(len(function.body.args))
-        self._returned[function] = {
-            k: Returned(None, HEAP, args, [j for j in positions if j != k]) for k in positions
-        }
-        return Convention((), flags=positions, final=convention.final)
+    def recursion(self, conventions: dict[Op, Convention]) -> None:
+        """Results have a flag or are fresh. What they borrow starts as nothing, and grows."""
+        walks: dict[Op, Exits | None] = {}
+        rounds = dict.fromkeys(conventions, 0)
+        for function, convention in conventions.items():
+            if convention.flags is None or convention.flags:
+                positions = _memref_results(function)
+                conventions[function] = Convention((), flags=set(positions), final=convention.final)
+                self._returned[function] = dict.fromkeys(positions, Returned(None, HEAP))
+            else:
+                conventions[function] = Convention(final=convention.final)
 
-    def function(self, function: Op, convention: Convention) -> None:
+        def update(function: Op) -> bool:
+            if earlier := walks.get(function):
+                earlier.flow.undo((0, 0))
+            freed, assumed = self._frees.get(function, []), self._returned.get(function, {})
+            walk = walks[function] = self.walk(function)
+            if walk is None or not walk.widen(assumed):
+                return freed != self._frees.get(function, [])
+            rounds[function] += 1
+            if rounds[function] == PATIENCE:
+                walk.assume_the_worst(assumed)
+            return True
+
+        self.graph.settle(list(conventions), update)
+        for function, convention in conventions.items():
+            self.finish(function, walks[function], convention)
+
+    def walk(self, function: Op) -> Exits | None:
+        """None if there is nothing to do in its body."""
         positions = _memref_results(function)
         if Function.is_declaration(function):
-            self._sign(function, dict.fromkeys(positions, Returned(True)), convention)
-            return
+            return None
         if not positions and not any(map(self._matters, self.graph.ops[function])):
-            return
+            return None
         lifetimes = Lifetimes(function, self.models, self._freed_by)
         args = function.body.args
         if lifetimes.unmanaged:
             self._frees[function] = [k for k, arg in enumerate(args) if arg in lifetimes.unmanaged]
         if not lifetimes.makers and not positions:
-            return
+            return None
         flow = Flow(lifetimes, self._enter_call)
         for arg in filter(is_tracked, args):
             flow.ledger.enter(arg, False)
@@ -128,12 +111,21 @@ class _Deallocation:
                     handed.flag, handed.borrows = True, {}
 
         flow.region(function.regions[0], [], leave)
-        flow.apply_deferred()
-        returns = {end: exits[end] for end in Function.returns(function)} if positions else {}
-        index = {arg: k for k, arg in enumerate(args)} if positions else {}
-        returned = {k: self._settle(k, returns, index, convention, flow) for k in positions}
-        self._returned[function] = returned
-        self._sign(function, returned, convention)
+        if not positions:
+            return Exits(flow, {}, {})
+        returns = {end: exits[end] for end in Function.returns(function)}
+        return Exits(flow, returns, {arg: k for k, arg in enumerate(args)})
+
+    def finish(self, function: Op, walk: Exits | None, convention: Convention) -> None:
+        positions = _memref_results(function)
+        if walk is None:
+            returned = dict.fromkeys(positions, Returned(True))
+        else:
+            walk.flow.apply_deferred()
+            returned = {k: walk.settle(k, convention) for k in positions}
+            walk.return_flags([k for k, result in returned.items() if result.owned is None])
+            self._returned[function] = returned
+        sign(function, returned, convention)
 
     def _matters(self, op: Op) -> bool:
         """Whether the op may make a buffer, or take one out of our hands."""
@@ -145,50 +137,6 @@ class _Deallocation:
     def _freed_by(self, call: Op) -> Iterable[int]:
         callee = self.graph.callee.get(call)
         return self._frees.get(callee, ()) if callee else ()
-
-    @staticmethod
-    def _settle(
-        position: int,
-        returns: dict[Op, list[Handed]],
-        index: dict[Value, int],
-        convention: Convention,
-        flow: Flow,
-    ) -> Returned:
-        join = Join()
-        for end, handed in returns.items():
-            join.absorb(handed[position], end)
-        args = [index[base] for base in flow.ledger.closure(join.borrows, bool) if base in index]
-        exactly = index.get(join.exactly) if join.exactly else None
-        borrowed = Returned(False, join.kind, args, list(join.siblings), exactly)
-        if join.is_dynamic if convention.flags is None else position in convention.flags:
-            for end, handed in returns.items():
-                end.set_operands([*end.operands, flow.before(end).flag(handed[position].flag)])
-            return borrowed._replace(owned=None, exactly=None)
-        is_fresh = convention.fresh is None or position in convention.fresh
-        if not join.may_own and (not is_fresh or exactly in convention.returnable):
-            return borrowed
-        for end, handed in returns.items():
-            buffer, at = end.operands[position], flow.before(end)
-            kind = join.kind or HEAP
-            # MLIR lowers a clone to a dense buffer, whatever layout its type has.
-            is_dense = layouts.fits(buffer.memref._replace(layout=None), buffer.memref)
-            cloner = CLONE if kind is HEAP and is_dense and not convention.final else kind
-            end.set_operand(position, _owned(at, buffer, handed[position], cloner))
-        return Returned(True, join.kind)
-
-    @staticmethod
-    def _sign(function: Op, returned: dict[int, Returned], convention: Convention) -> None:
-        flags = (I1,) * sum(result.owned is None for result in returned.values())
-        if not flags and not (returned and convention.final):
-            return
-        inputs, results = Function.signature(function)
-        annotations = Function.annotations(function, "res_attrs", len(results) + len(flags))
-        for position, result in returned.items():
-            if convention.final and result.owned is not None:
-                annotations[position][OWNED] = result.owned
-        Function.annotate(function, "res_attrs", annotations)
-        if flags:
-            function.set_attr("function_type", FunctionType(inputs, results + flags))
 
     def _enter_call(self, flow: Flow, op: Op, model: Call) -> None:
         callee = self.graph.callee.get(op)
@@ -218,14 +166,3 @@ class _Deallocation:
 
         if added:
             flow.deferred.append(take_flags)
-
-
-def _owned(at: FlagBuilder, buffer: Value, handed: Handed, kind: Allocation) -> Value:
-    """The buffer if it is owned, and else a copy of it."""
-
-    def clone(builder: BufferBuilder) -> list[Value]:
-        return [kind.clone(builder, buffer, _OWN_BUFFER)]
-
-    if isinstance(handed.flag, bool):
-        return buffer if handed.flag else clone(at)[0]
-    return at.branch(handed.flag, (buffer.type,), lambda _: [buffer], clone).result

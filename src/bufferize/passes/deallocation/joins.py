@@ -11,6 +11,9 @@ from bufferize.ops.memref import Allocation
 from bufferize.passes.buffers.lifetimes import is_tracked
 from bufferize.passes.deallocation.scope import Handed, Ledger, same_kind
 
+PATIENCE = 4
+"""Rounds after which a fixed point assumes the worst, lest facts creep one slot a round."""
+
 
 class Join:
     def __init__(self) -> None:

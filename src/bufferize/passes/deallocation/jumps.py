@@ -4,56 +4,75 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bufferize.ir import order
+from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import Jump
 from bufferize.ops.flags import FlagBuilder
 from bufferize.passes.buffers.lifetimes import is_tracked
-from bufferize.passes.deallocation.scope import Handed, Scope
+from bufferize.passes.deallocation.liveness import Liveness
+from bufferize.passes.deallocation.scope import Handed
+from bufferize.passes.deallocation.trail import Trail
 
 if TYPE_CHECKING:
     from bufferize.passes.deallocation.flow import Flow, Leave
 
 
 class GraphWalk:
-    def __init__(self, flow: Flow) -> None:
+    """One scope goes down the dominator tree, so a base costs nothing where it only passes."""
+
+    def __init__(self, flow: Flow, region: list[Block], owned: list[Value]) -> None:
         self.flow = flow
         self.lifetimes, self.ledger, self.joins = flow.lifetimes, flow.ledger, flow.joins
+        self._region, self._owned = region, dict.fromkeys(owned)
+        self._tree = Tree.of(region)
+        self._liveness = Liveness(self._tree, self.lifetimes, self._is_local)
+        self._marks: dict[Block, int] = {}
+        """The state of the scope at the end of each block."""
+        self._lost: dict[Block, tuple[list[Value], list[Value]]] = {}
+        """From a block's immediate dominator to it: what has its last use, and what leaves."""
 
-    def walk(self, region: list[Block], owned: list[Value], leave: Leave) -> None:
-        blocks, given = order.reachable(region), set(owned)
+    def _is_local(self, base: Value) -> bool:
+        is_entry_arg = base.owner is self._region[0]
+        return base in self._owned or (base.block.region is self._region and not is_entry_arg)
 
-        def is_local(base: Value) -> bool:
-            is_entry_arg = base.owner is region[0]
-            return base in given or (base.block.region is region and not is_entry_arg)
-
-        live_in = self.lifetimes.live_in(blocks, is_local)
-        mark, changed = self.flow.mark(), True
-        while changed:
+    def walk(self, leave: Leave) -> None:
+        mark = self.flow.mark()
+        while self._round(leave):
             self.flow.undo(mark)
-            changed = False
-            entered: set[Block] = set()
-            for block in blocks:
-                bases = owned
-                if block is not region[0]:
-                    needed = self.ledger.closure(live_in[block], is_local)
-                    for join in map(self.joins.of, filter(is_tracked, block.args)):
-                        join.borrows = {
-                            x: None for x in join.borrows if x in needed or not is_local(x)
-                        }
-                    self.flow.enter_args(block, block.args)
-                    bases = [*needed, *filter(is_tracked, block.args)]
-                entered.add(block)
-                end = block.terminator
-                live_out = {base for target in end.successors for base in live_in[target]}
-                scope = self.flow.block(block, bases, live_out)
-                if not end.successors:
-                    leave(end, scope.holders)
-                    continue
-                kept = [self.ledger.closure(live_in[x], is_local) for x in end.successors]
-                changed |= not entered.isdisjoint(self._jump(end, scope, kept))
 
-    def _jump(self, end: Op, scope: Scope, kept: list[dict[Value, None]]) -> list[Block]:
+    def _round(self, leave: Leave) -> bool:
+        """Returns whether something new was learnt of a block that it had passed."""
+        tree, scope, changed = self._tree, Trail(self.ledger), False
+        for block in tree.blocks:
+            bases = self._enter(block, scope) if block in tree.parent else list(self._owned)
+            passed = self.flow.carry(scope, block, bases, self._liveness.outliving[block])
+            end, mark = block.terminator, len(scope.undo)
+            self._marks[block] = mark
+            for child in tree.children.get(block, ()):
+                ended = [x for x in passed + self._liveness.ended[child] if x in scope.holders]
+                scope.retire(ended)
+                self._lost[child] = ended, scope.shed(ended)
+                scope.rewind(mark)
+            if not end.successors:
+                leave(end, dict.fromkeys(scope.since(0)))
+            elif any(tree.number[x] <= tree.number[block] for x in self._jump(end, scope)):
+                changed = True
+        scope.undo.clear()  # It refers to the scope.
+        return changed
+
+    def _enter(self, block: Block, scope: Trail) -> list[Value]:
+        scope.rewind(self._marks[self._tree.parent[block]])
+        ended, _ = self._lost[block]
+        scope.retire(ended)
+        scope.shed(ended)
+        args = list(filter(is_tracked, block.args))
+        for join in map(self.joins.of, args):
+            kept = (x for x in join.borrows if x in scope.holders or not self._is_local(x))
+            join.borrows = dict.fromkeys(kept)
+        self.flow.enter_args(block, block.args)
+        return args
+
+    def _jump(self, end: Op, scope: Trail) -> list[Block]:
         """Returns the successors of whose arguments something new was learnt."""
         model = self.lifetimes.models.unrestricted(end)
         if not isinstance(model, Jump):
@@ -61,12 +80,13 @@ class GraphWalk:
                 raise end.error(f"cannot free buffers across '{end.name}'; give it a Jump model")
             return []
         changed, routes = [], []
-        for (target, first), staying in zip(model.edges(end), kept):
+        for target, first in model.edges(end):
             at = self.flow.before(end)
             if len(end.successors) > 1:
                 at = FlagBuilder(Block(), None, end, self.flow.journal)
             values = end.operands[first : first + len(target.args)]
-            leaving = {base: None for base in scope.holders if base not in staying}
+            older = [base for base in self._lost[target][1] if base in scope.holders]
+            leaving = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
             handed = self.ledger.hand_over(leaving, self.flow.passed(values), at)
             if self.joins.absorb(target.args, handed, end):
                 changed.append(target)

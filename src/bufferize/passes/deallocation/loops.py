@@ -8,14 +8,11 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
 from bufferize.ops.control import Hop, Loop
 from bufferize.passes.buffers.lifetimes import is_tracked
-from bufferize.passes.deallocation.joins import Join
+from bufferize.passes.deallocation.joins import PATIENCE, Join
 from bufferize.passes.deallocation.scope import Handed
 
 if TYPE_CHECKING:
     from bufferize.passes.deallocation.flow import Flow
-
-_PATIENCE = 4
-"""Rounds after which a loop is assumed to do the worst, lest facts creep one slot a round."""
 
 
 class LoopWalk:
@@ -74,12 +71,12 @@ class LoopWalk:
         while changed:
             self.flow.undo(mark)
             rounds, changed = rounds + 1, False
-            if rounds == _PATIENCE:
+            if rounds == PATIENCE:
                 self._assume_the_worst(op, hops)
             for given, hop in zip([hops[-1], *hops], hops):
                 end = hop.terminator
                 self.flow.enter_args(end.block, list(given.args))
-                scope = self.flow.block(end.block, list(filter(is_tracked, given.args)), ())
+                scope = self.flow.block(end.block, list(filter(is_tracked, given.args)))
                 handed = self.ledger.hand_over(
                     scope.holders, self.flow.passed(hop.values), self.flow.before(end)
                 )

@@ -153,11 +153,20 @@ class Scope:
             self.holders[lender] -= 1
         return lenders
 
-    def release(self, bases: Iterable[Value], at: FlagBuilder) -> None:
-        """Free those that are unused and not borrowed from, and then what only they kept alive."""
-        pending = list(bases)[::-1]
+    def retire(self, bases: Iterable[Value]) -> None:
+        """These members have had their last use."""
+        self.unused.update(bases)
+
+    def shed(self, bases: Iterable[Value]) -> list[Value]:
+        """Remove those that are unused and not borrowed from, and what only they kept alive."""
+        pending, removed = list(bases)[::-1], []
         while pending:
             base = pending.pop()
             if base in self.unused and self.holders[base] == 0:
-                at.free(base, self.ledger.flags[base], self.ledger.kinds[base])
+                removed.append(base)
                 pending += self.remove(base)
+        return removed
+
+    def release(self, bases: Iterable[Value], at: FlagBuilder) -> None:
+        for base in self.shed(bases):
+            at.free(base, self.ledger.flags[base], self.ledger.kinds[base])

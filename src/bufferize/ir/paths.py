@@ -1,0 +1,103 @@
+"""The blocks between a definition and a use, found without a walk over them.
+
+Such a path passes each dominator of the use in turn. What lies between a block and its immediate
+dominator is found once, and so is what lies along 3, 7, 15... such steps. A set of blocks is a
+list of intervals, which is short unless many blocks in between lead elsewhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from bufferize.ir import order
+from bufferize.ir.graph import Block
+
+Intervals: TypeAlias = list[tuple[int, int]]
+"""Positions of blocks, each pair from a first one to just past a last one."""
+
+
+def joined(intervals: Iterable[tuple[int, int]]) -> Intervals:
+    """Sorted, and with no two that touch."""
+    found: Intervals = []
+    for start, stop in sorted(intervals):
+        if not found or start > found[-1][1]:
+            found.append((start, stop))
+        elif stop > found[-1][1]:
+            found[-1] = found[-1][0], stop
+    return found
+
+
+class Paths:
+    """Of one region. `blocks` are those that can run, each after its immediate dominator."""
+
+    def __init__(self, blocks: list[Block], parents: Mapping[Block, Block]) -> None:
+        self.parents = parents
+        self.position = {block: k for k, block in enumerate(blocks)}
+        self.approach: dict[Block, Intervals] = {block: [] for block in blocks}
+        """The blocks that may run between each block and the last run of its parent."""
+        self._depth, self._leap = {blocks[0]: 0}, {blocks[0]: blocks[0]}
+        self._leaps: dict[Block, Intervals] = {}
+        depth, leap, predecessors = self._depth, self._leap, order.predecessors(blocks)
+        joins: dict[Block, list[Block]] = {}
+        for block in blocks[1:]:
+            parent = parents[block]
+            depth[block], far = depth[parent] + 1, leap[parent]
+            is_even = depth[parent] - depth[far] == depth[far] - depth[leap[far]]
+            leap[block] = leap[far] if is_even and far is not parent else parent
+            if predecessors[block] != [parent]:
+                joins.setdefault(parent, []).append(block)
+        for parent in filter(joins.__contains__, reversed(blocks)):
+            self._find_approaches({block: predecessors[block] for block in joins[parent]})
+
+    def down_to(self, home: Block, block: Block, covered: set[Block]) -> Intervals:
+        """The blocks from which `block` is reached without passing `home`, which dominates it.
+
+        That includes `block`, unless it is `home`. It may leave out what earlier calls with the
+        same `home` and `covered` gave.
+        """
+        return self._climb(block, self._depth[home], covered)[1]
+
+    def _climb(self, block: Block, depth: int, covered: set[Block]) -> tuple[Block, Intervals]:
+        found: Intervals = []
+        while self._depth[block] > depth and block not in covered:
+            covered.add(block)
+            parent, far = self.parents[block], self._leap[block]
+            if self._depth[far] < depth or parent in covered:
+                found += self._step(block)
+                block = parent
+            else:
+                found += self._along_leap(block)
+                block = far
+        return block, found
+
+    def _step(self, block: Block) -> Intervals:
+        return [*self.approach[block], (self.position[block], self.position[block] + 1)]
+
+    def _along_leap(self, block: Block) -> Intervals:
+        parent = self.parents[block]
+        if self._leap[block] is parent:
+            return self._step(block)
+        if block not in self._leaps:
+            halves = self._along_leap(parent) + self._along_leap(self._leap[parent])
+            self._leaps[block] = joined(self._step(block) + halves)
+        return self._leaps[block]
+
+    def _find_approaches(self, predecessors: dict[Block, list[Block]]) -> None:
+        """For blocks with one parent. Those of all that they dominate are known."""
+        below: dict[Block, Intervals] = {}
+        siblings: dict[Block, list[Block]] = {}
+        for block, sources in predecessors.items():
+            below[block], siblings[block] = [], []
+            for source in sources:
+                if source is not self.parents[block]:
+                    sibling, intervals = self._climb(source, self._depth[block], set())
+                    below[block] += intervals
+                    siblings[block].append(sibling)
+        for group in order.components(
+            list(siblings), lambda block: [x for x in siblings[block] if x in siblings]
+        ):
+            found = [interval for block in group for interval in below[block]]
+            for sibling in {sibling for block in group for sibling in siblings[block]}:
+                found += self._step(sibling)
+            self.approach.update(dict.fromkeys(group, joined(found)))
