@@ -117,6 +117,19 @@ def blocks(n: int) -> Lines:
 
 
 @shape
+def live_blocks(n: int) -> Lines:
+    """n loops of blocks follow each other, and the result of each is read after the last."""
+    body = (
+        f"cf.br ^loop{k}(%t{k}, %c0 : {T}, index)\n^loop{k}(%t{k + 1}: {T}, %j{k}: index):\n"
+        f"%go{k} = arith.cmpi ult, %j{k}, %i : index\ncf.cond_br %go{k}, ^body{k}, ^exit{k}\n"
+        f"^body{k}:\n{_set(f'%u{k}', f'%t{k + 1}')}\n%n{k} = arith.addi %j{k}, %c1 : index\n"
+        f"cf.br ^loop{k}(%u{k}, %n{k} : {T}, index)\n^exit{k}:"
+        for k in range(n)
+    )
+    return _main([_EMPTY, *body, *_sum([f"%t{k}" for k in range(n, -1, -1)])], "%sum")
+
+
+@shape
 def selects(n: int) -> Lines:
     """Each step picks the tensor so far, or an updated copy of it."""
     body = (
@@ -192,16 +205,38 @@ def accumulators(n: int) -> Lines:
     return _main(body + _joined("%s#{k}", n), "%r")
 
 
+def _wide(n: int, ending: str) -> Lines:
+    """Calls a function that makes %u0, %u1... of its n tensors, and then has that ending."""
+    types = _each(T, n)
+    yield f"func.func private @step(%i: index, {_each('%a{k}: ' + T, n)}) -> ({types}) {{\n{_EMPTY}"
+    yield from (_add(f"%u{k}", f"%a{k}", f"%a{k}", f"%a{k}" if k % 2 else "%e") for k in range(n))
+    yield f"{ending}\n}}"
+    body = [_EMPTY, *(_add(f"%z{k}", "%t0", "%t0") for k in range(n)), _step("%i", "%z{k}", n)]
+    yield from _main([*body, *_sum([f"%r#{k}" for k in range(n)])], "%sum")
+
+
+def _step(index: str, pattern: str, n: int) -> str:
+    types = _each(T, n)
+    return f"%r:{n} = func.call @step({index}, {_each(pattern, n)}) : (index, {types}) -> ({types})"
+
+
 @shape
 def wide_call(n: int) -> Lines:
     """One call takes and returns n tensors, and updates every other one."""
+    return _wide(n, f"return {_each('%u{k}', n)} : {_each(T, n)}")
+
+
+@shape
+def wide_recursion(n: int) -> Lines:
+    """The same function calls itself, until its index is below one."""
     types = _each(T, n)
-    yield f"func.func private @step({_each('%a{k}: ' + T, n)}) -> ({types}) {{\n{_EMPTY}"
-    yield from (_add(f"%u{k}", f"%a{k}", f"%a{k}", f"%a{k}" if k % 2 else "%e") for k in range(n))
-    yield f"return {_each('%u{k}', n)} : {types}\n}}"
-    body = [_EMPTY, *(_add(f"%z{k}", "%t0", "%t0") for k in range(n))]
-    body.append(f"%r:{n} = func.call @step({_each('%z{k}', n)}) : ({types}) -> ({types})")
-    yield from _main([*body, *_sum([f"%r#{k}" for k in range(n)])], "%sum")
+    return _wide(
+        n,
+        "%c1 = arith.constant 1 : index\n%j = arith.subi %i, %c1 : index\n"
+        f"%go = arith.cmpi sge, %i, %c1 : index\n%q:{n} = scf.if %go -> ({types}) {{\n"
+        f"{_step('%j', '%u{k}', n)}\nscf.yield {_each('%r#{k}', n)} : {types}\n}} else {{\n"
+        f"scf.yield {_each('%u{k}', n)} : {types}\n}}\nreturn {_each('%q#{k}', n)} : {types}",
+    )
 
 
 @shape

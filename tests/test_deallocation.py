@@ -133,3 +133,64 @@ def test_a_buffer_that_a_callee_frees_is_left_to_it():
     callee = f"func.func private @drop(%m: {B}) {{ memref.dealloc %m : {B}\nreturn }}"
     body = f"{new('%a', 1)} {new('%b', 2)} func.call @drop(%a) : ({B}) -> ()\nreturn %b : {B}"
     assert support.execute_buffers(deallocated(body, callee), True, True, 0)[0].tolist() == [2]
+
+
+def test_a_recursion_frees_an_argument_that_it_moves_to_another_place():
+    callee = f"""func.func private @drop(%again: i1, %x: {B}, %y: {B}) {{
+      memref.dealloc %x : {B}
+      scf.if %again {{
+        %no = arith.constant false
+        func.call @drop(%no, %y, %y) : (i1, {B}, {B}) -> ()
+      }}
+      return
+    }}"""
+    body = f"""{new("%a", 1)} {new("%b", 2)} {new("%c", 3)}
+      func.call @drop(%p, %a, %b) : (i1, {B}, {B}) -> ()
+      return %c : {B}"""
+    assert support.execute_buffers(deallocated(body, callee), True, True, 0)[0].tolist() == [3]
+
+
+def test_buffers_that_may_be_each_other_are_freed_after_their_last_use():
+    body = f"""{new("%a", 1)}
+      %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%x = %a, %y = %a) -> ({B}, {B}) {{
+        scf.yield %y, %x : {B}, {B}
+      }}
+      %one = memref.load %r#0[%c0] : {B}
+      %other = memref.load %r#1[%c0] : {B}
+      %sum = arith.addi %one, %other : i32
+      %new = memref.alloc() : {B}
+      memref.store %sum, %new[%c0] : {B}
+      return %new : {B}"""
+    outcome = support.measure(deallocated(body), True, True, 3)
+    assert (outcome.returned[0].tolist(), outcome.peak_bytes) == ([2], 4)
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_a_recursion_that_rotates_its_tensors_returns_the_right_ones(count):
+    t, names = "tensor<1xi32>", [f"%a{k}" for k in range(count)]
+    types, rotated = ", ".join([t] * count), ", ".join([*names[1:], names[0]])
+
+    def results(name):
+        return ", ".join(f"{name}#{k}" for k in range(count))
+
+    text = f"""
+    func.func private @turn(%n: index, {", ".join(f"{x}: {t}" for x in names)}) -> ({types}) {{
+      %c1 = arith.constant 1 : index
+      %again = arith.cmpi uge, %n, %c1 : index
+      %q:{count} = scf.if %again -> ({types}) {{
+        %m = arith.subi %n, %c1 : index
+        %r:{count} = func.call @turn(%m, {rotated}) : (index, {types}) -> ({types})
+        scf.yield {results("%r")} : {types}
+      }} else {{
+        scf.yield {", ".join(names)} : {types}
+      }}
+      return {results("%q")} : {types}
+    }}
+    func.func @main(%n: index) -> {t} {{
+      {" ".join(f"%k{k} = arith.constant {k} : i32 %a{k} = tensor.splat %k{k} : {t}" for k in range(count))}
+      %r:{count} = func.call @turn(%n, {", ".join(names)}) : (index, {types}) -> ({types})
+      return %r#0 : {t}
+    }}"""
+    module = support.bufferized(text)
+    for turns in (0, 1, 7):
+        assert support.execute_buffers(module, turns)[0].tolist() == [turns % count]

@@ -36,7 +36,7 @@ def _immediate_dominators(edges):
 class _Graph:
     def __init__(self, entry, types, terminator):
         self.types, self.terminator = types, terminator
-        self.edges = _edges(entry, entry.rng.randint(2, 5))
+        self.edges = _edges(entry, entry.rng.choice([2, 3, 3, 4, 4, 5, 5, 9]))
         self.label = f"^b{next(entry.module.names)}_"
         entry.statements(2)
         usual = some_types(entry)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from bufferize.ir import order
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.flags import Flag, FlagBuilder
@@ -128,27 +130,46 @@ class Scope:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.holders: dict[Value, int] = {}
-        """For each member, how many members borrow from it."""
+        """For each member, how many members outside its ring borrow from it."""
         self.unused: set[Value] = set()
         """Members that are past their last use, and alive only for their borrowers."""
+        self._rings: dict[Value, deque[Value]] = {}
+        """Members that may each point into all the others. They can only end together."""
 
     def add(self, bases: Collection[Value]) -> None:
-        holders = self.holders
+        holders, borrows = self.holders, self.ledger.borrows
         for base in bases:
             holders[base] = 0
-        for base in bases:
-            for lender in self.ledger.borrows[base]:
-                if lender in holders:
-                    holders[lender] += 1
+        borrowers = [base for base in bases if borrows[base]]
+        if len(borrowers) > 1:
+            self._find_rings(dict.fromkeys(borrowers))
+        for base in borrowers:
+            for lender in self._lenders(base):
+                holders[lender] += 1
+
+    def _find_rings(self, bases: dict[Value, None]) -> None:
+        lenders = {base: [x for x in self.ledger.borrows[base] if x in bases] for base in bases}
+        if any(lenders.values()):
+            for members in order.components(list(bases), lenders.__getitem__):
+                if len(members) > 1:
+                    ring = deque(members)
+                    self._rings.update(dict.fromkeys(members, ring))
+
+    def _lenders(self, base: Value) -> list[Value]:
+        lenders = [lender for lender in self.ledger.borrows[base] if lender in self.holders]
+        if base in self._rings:
+            return [x for x in lenders if self._rings.get(x) is not self._rings[base]]
+        return lenders
 
     def is_sole_owner(self, base: Value) -> bool:
-        return self.holders.get(base) == 0 and self.ledger.flags[base] is not False
+        is_alone = self.holders.get(base) == 0 and base not in self._rings
+        return is_alone and self.ledger.flags[base] is not False
 
     def remove(self, base: Value) -> list[Value]:
         """Returns the members that it borrowed from."""
         del self.holders[base]
         self.unused.discard(base)
-        lenders = [lender for lender in self.ledger.borrows[base] if lender in self.holders]
+        lenders = self._lenders(base) if self.ledger.borrows[base] else []
         for lender in lenders:
             self.holders[lender] -= 1
         return lenders
@@ -163,9 +184,17 @@ class Scope:
         while pending:
             base = pending.pop()
             if base in self.unused and self.holders[base] == 0:
-                removed.append(base)
-                pending += self.remove(base)
+                for member in self._if_over(self._rings[base]) if base in self._rings else (base,):
+                    removed.append(member)
+                    pending += self.remove(member)
         return removed
+
+    def _if_over(self, ring: deque[Value]) -> Iterable[Value]:
+        for _ in range(len(ring)):
+            if ring[0] not in self.unused or self.holders[ring[0]]:
+                return ()  # The next look starts at this member.
+            ring.rotate()
+        return ring
 
     def release(self, bases: Iterable[Value], at: FlagBuilder) -> None:
         for base in self.shed(bases):
