@@ -234,3 +234,26 @@ def test_a_slice_keeps_the_right_unit_dimension_when_strides_are_unknown():
     }"""
     given = np.arange(32, dtype=np.float32).reshape(2, 4, 4)
     assert support.execute(text, given)[0].tolist() == [[19, 23, 27, 31]]
+
+
+def test_a_callee_writes_an_argument_that_it_also_joins_with_a_result_of_a_swapping_loop():
+    text = """
+    !t = tensor<2xi32>
+    func.func private @f(%t: !t, %n: index, %c: i1, %x: i32) -> (!t, i32) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t, %b = %t) -> (!t, !t) {
+        %u = tensor.insert %x into %b[%c1] : !t
+        scf.yield %u, %a : !t, !t
+      }
+      %either = arith.select %c, %r#1, %t : !t
+      %seen = tensor.extract %either[%c0] : !t
+      %new = tensor.insert %x into %t[%c0] : !t
+      return %new, %seen : !t, i32
+    }
+    func.func @main(%t: !t, %n: index, %c: i1, %x: i32) -> (!t, i32) {
+      %r:2 = call @f(%t, %n, %c, %x) : (!t, index, i1, i32) -> (!t, i32)
+      return %r#0, %r#1 : !t, i32
+    }"""
+    results = support.execute(text, [1, 2], 3, True, 9)
+    assert [result.tolist() for result in results] == [[9, 2], 1]

@@ -175,9 +175,9 @@ class Decisions:
         return Summary(frozenset(reads), frozenset(writes), results, changes_memory)
 
     def _written(self) -> set[AliasClass]:
-        """The storage that is written through another class than the one that stands for it."""
-        exchanged = (init for inits, _ in self.facts.exchanges for init in inits)
-        return {self.storage(init.node) for init in exchanged if init.reason is None}
+        """The storage that is written, also through another class than the one standing for it."""
+        nodes = self.facts.nodes.values()
+        return {self.storage(node) for node in nodes if node.aliases.root().writes}
 
     def _results(
         self, args: dict[int, Node], held_by: dict[AliasClass, list[int]], frozen: set[AliasClass]
