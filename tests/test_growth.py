@@ -10,6 +10,7 @@ import pytest
 import support
 
 import bufferize
+from bufferize.opt import run_pipeline
 
 SHAPES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "shapes.py"))
 UNITS = dict.fromkeys(SHAPES["SHAPES"], 50) | {"depth": 120}
@@ -25,6 +26,57 @@ def calls(shape, units):
 def test_work_is_linear_in_the_program(shape, units):
     calls(shape, 2)  # Imports and caches.
     assert calls(shape, 10 * units) <= 11.5 * calls(shape, units)
+
+
+T = "tensor<?xf32>"
+
+
+def add(k, other):
+    return f"""%d{k} = tensor.dim %t{k}, %c0 : {T}
+    %e{k} = tensor.empty(%d{k}) : {T}
+    %t{k + 1} = linalg.add ins(%t{k}, {other} : {T}, {T}) outs(%e{k} : {T}) -> {T}"""
+
+
+def main(steps, n, arguments=""):
+    head = f"func.func @main(%t0: {T}, %c: i1{arguments}) -> {T} {{ %c0 = arith.constant 0 : index"
+    end = f"cf.br ^exit(%t{n} : {T})\n^exit(%r: {T}): return %r : {T} }}"
+    return "\n".join([head, *steps, end])
+
+
+def early_exits(n):
+    steps = (
+        f"{add(k, f'%w{k}')}\ncf.cond_br %c, ^out{k}, ^on{k}\n"
+        f"^out{k}: cf.br ^exit(%t{k + 1} : {T})\n^on{k}:"
+        for k in range(n)
+    )
+    return main(steps, n, "".join(f", %w{k}: {T}" for k in range(n)))
+
+
+def globals_and_calls(n):
+    fixed = "tensor<4xf32>"
+    steps = (
+        f"%l{k} = ml_program.global_load @g{k} : {fixed}\n"
+        f"%w{k} = tensor.cast %l{k} : {fixed} to {T}\n{add(k, f'%w{k}')}\n"
+        "func.call @anything() : () -> ()"
+        for k in range(n)
+    )
+    names = (f"ml_program.global private mutable @g{k} : {fixed}" for k in range(n))
+    return "\n".join([*names, "func.func private @anything()", main(steps, n)])
+
+
+def dynamic_sizes(n):
+    return main((add(k, "%t0") for k in range(n)), n)
+
+
+@pytest.mark.parametrize("program", [early_exits, globals_and_calls, dynamic_sizes])
+def test_one_shot_bufferize_is_linear(program):
+    def work(units):
+        module, profile = support.parse(program(units)), cProfile.Profile()
+        profile.runcall(run_pipeline, module, "one-shot-bufferize{bufferize-function-boundaries}")
+        return pstats.Stats(profile).total_calls
+
+    work(2)
+    assert work(500) <= 11.5 * work(50)
 
 
 @pytest.mark.parametrize("shape", ["updates", "nests", "blocks", "recursion", "carried"])

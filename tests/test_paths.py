@@ -34,7 +34,7 @@ def test_paths_hold_the_blocks_that_a_walk_finds(seed):
     rng = random.Random(seed)
     module = support.parse(random_region(rng, 60))
     tree = Tree.of(hosts.lift(module).root.body.first.regions[0])
-    paths, predecessors = Paths(tree.blocks, tree.parent), order.predecessors(tree.blocks)
+    paths, predecessors = Paths(tree), order.predecessors(tree.blocks)
     for home in tree.blocks:
         below = [block for block in tree.blocks if tree.dominates(home, block)]
         covered, found, expected = set(), set(), set()

@@ -21,6 +21,7 @@ from bufferize.analysis.records import (
     Summary,
 )
 from bufferize.ir import order
+from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Place, Places, Slice
 from bufferize.ir.symbols import TABLE_OPS
@@ -54,8 +55,8 @@ class Facts:
         self.slots: dict[Op, list[Slot]] = {}
         self.spans: dict[Block, tuple[int, int]] = {}
         self.cyclic: set[Block] = set()
-        self.graphs: dict[Block, list[Block]] = {}
-        """By its entry, the blocks of each region that has several, ordered by their points."""
+        self.trees: dict[Block, Tree] = {}
+        """For the entry of each region with several blocks. Points follow the tree's order."""
         self.feeds: dict[Node, list[Access]] = {}
         """Loop operands that are read if this value is."""
         self.exchanges: list[tuple[list[Access], list[Node]]] = []
@@ -109,11 +110,10 @@ class Facts:
 
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:
-            blocks = order.reachable(region)
-            if len(blocks) > 1:
-                # With the exits last, the blocks on the way to any block are mostly in one row.
-                blocks.sort(key=lambda block: not order.successors(block))
-                self.graphs[blocks[0]] = blocks
+            blocks = region
+            if len(region) > 1:
+                tree = self.trees[region[0]] = Tree.of(region)
+                blocks = tree.blocks
                 self.cyclic |= order.in_cycles(blocks)
             outer = self.repetition
             for block in blocks:

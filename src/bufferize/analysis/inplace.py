@@ -61,9 +61,10 @@ class Decider:
                 access.reason = self._objection(access, first, second)
             if access.reason is None:
                 accept(access, first, second)
-        for load in self.memory.loads.values():
+        for op, load in self.memory.loads.items():
             first, second = load.node.aliases.root(), load.targets[0].aliases.root()
-            load.reason = self._conflict(load, first, second)
+            for writer in (first, *(x for x in self.memory.rivals[op] if x.writes)):
+                load.reason = load.reason or self._conflict(load, writer, second)
             if load.reason is None:
                 accept(load, first, second)
 

@@ -22,6 +22,8 @@ from bufferize.ops.registry import Models
 _OUTSIDE = object()
 """Memref arguments and memref globals, any of which may overlap."""
 _ANYWHERE = object()
+_ALL_GLOBALS, _ALL = object(), object()
+"""No load is from these. They hold the writes that may go to any global, or to any memory."""
 
 
 def _origin(models: Models, buffer: Hashable) -> Hashable:
@@ -32,6 +34,8 @@ class Memory:
     def __init__(self, facts: Facts, summary_of: Callable[[Op], Summary | None]) -> None:
         self.facts = facts
         self.loads: dict[Op, Access] = {}
+        self.rivals: dict[Op, list[AliasClass]] = {}
+        """For a load, the writes to its memory that are not in the class of its stand-in."""
         self.writers: set[Op] = set()
         self.fleeting: list[Node] = []
         """Loaded values whose memory a caller may change after the function returns."""
@@ -68,11 +72,16 @@ class Memory:
             region = _origin(self.facts.models, loaded)
         elif not isinstance(region, Value):
             self.fleeting.append(node)
-        if region not in self._stand_ins:
-            stand_in = self._stand_ins[region] = Node(op.result, node.point, Place(region, 0), None)
-            stand_in.aliases = AliasClass(stand_in)
-        access = self.loads[op] = _access(op, self._stand_ins[region], False)
+        access = self.loads[op] = _access(op, self._stand_in(region, node), False)
         access.targets, access.reads = [node], True
+        shared = (_ALL, _ALL_GLOBALS) if isinstance(region, str) else (_ALL,)
+        self.rivals[op] = [self._stand_in(key, node).aliases for key in shared]
+
+    def _stand_in(self, region: Hashable, loaded: Node) -> Node:
+        if region not in self._stand_ins:
+            node = Node(loaded.value, loaded.point, Place(region, 0), None)
+            self._stand_ins[region], node.aliases = node, AliasClass(node)
+        return self._stand_ins[region]
 
     def _add_writes(self, op: Op) -> None:
         models = self.facts.models
@@ -82,11 +91,11 @@ class Memory:
             summary = self._summary_of(op)
             if summary is not None and not summary.changes_memory:
                 return
-            regions |= {_OUTSIDE, *(key for key in self._stand_ins if isinstance(key, str))}
+            regions |= {_OUTSIDE, _ALL_GLOBALS}
         if not regions:
             return
         self.writers.add(op)
-        for region in self._stand_ins if _ANYWHERE in regions else {*regions, _ANYWHERE}:
+        for region in (_ALL,) if _ANYWHERE in regions else {*regions, _ANYWHERE}:
             if region in self._stand_ins and op not in self.loads:
                 stand_in = self._stand_ins[region]
                 write = _access(op, stand_in, True)

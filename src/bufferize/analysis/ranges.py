@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import CARRIED, READ, Access, Node, Range
-from bufferize.ir.dominance import immediate_dominators
+from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.paths import Paths, joined
 
@@ -103,7 +103,7 @@ class Ranges:
             touched, kind = None, CARRIED  # It allows no write at all, so it serves any read.
         covered, entry = readers.setdefault(touched, set()), block.region[0]
         if entry not in self._graphs:
-            self._graphs[entry] = _Graph(facts.graphs[entry], facts)
+            self._graphs[entry] = _Graph(facts.trees[entry], facts)
         found = [(facts.spans[block][0], last, read, READ)]
         if home not in covered:
             covered.add(home)
@@ -116,8 +116,8 @@ class Ranges:
 class _Graph:
     """The blocks of one region, as points."""
 
-    def __init__(self, blocks: list[Block], facts: Facts) -> None:
-        self._paths = Paths(blocks, immediate_dominators(blocks))
+    def __init__(self, tree: Tree, facts: Facts) -> None:
+        blocks, self._paths = tree.blocks, Paths(tree)
         self._spans = [facts.spans[block] for block in blocks]
         self._is_cyclic = is_cyclic = [block in facts.cyclic for block in blocks]
         self._turns = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op
 
+_SHORT_ROAD = 16
+
 
 def immediate_dominators(blocks: list[Block]) -> dict[Block, Block]:
     """For all but the first of `blocks`, which are in reverse post-order."""
@@ -51,9 +53,21 @@ class Tree:
 
     @staticmethod
     def of(region: list[Block]) -> Tree:
-        """Its blocks come after their predecessors, but for those that close a cycle."""
-        parents = immediate_dominators(order.reachable(region))
-        return Tree(region[0], dict(reversed(parents.items())))
+        """Its blocks come after their predecessors, but for those that close a cycle.
+
+        Short side roads come last, so that the blocks on the way to any block are in few rows.
+        """
+        blocks = order.reachable(region)
+        parents, sizes = immediate_dominators(blocks), dict.fromkeys(blocks, 1)
+        for block in blocks[:0:-1]:
+            sizes[parents[block]] += sizes[block]
+
+        def short_first(block: Block) -> list[Block]:
+            targets = order.successors(block)[::-1]  # Otherwise as in `order.reachable`.
+            return sorted(targets, key=lambda target: sizes[target] // _SHORT_ROAD)
+
+        *others, entry = order.post_order(region[:1], short_first)
+        return Tree(entry, {block: parents[block] for block in others})
 
     def dominates(self, one: Block, other: Block) -> bool:
         return self.number[one] <= self.number[other] <= self.last_number[one]

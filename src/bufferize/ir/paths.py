@@ -7,10 +7,11 @@ list of intervals, which is short unless many blocks in between lead elsewhere.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from bufferize.ir import order
+from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block
 
 Intervals: TypeAlias = list[tuple[int, int]]
@@ -29,11 +30,11 @@ def joined(intervals: Iterable[tuple[int, int]]) -> Intervals:
 
 
 class Paths:
-    """Of one region. `blocks` are those that can run, each after its immediate dominator."""
+    """Of one region. Positions are those in `tree.blocks`."""
 
-    def __init__(self, blocks: list[Block], parents: Mapping[Block, Block]) -> None:
-        self.parents = parents
-        self.position = {block: k for k, block in enumerate(blocks)}
+    def __init__(self, tree: Tree) -> None:
+        blocks, parents = tree.blocks, tree.parent
+        self.parents, self.position = parents, tree.number
         self.approach: dict[Block, Intervals] = {block: [] for block in blocks}
         """The blocks that may run between each block and the last run of its parent."""
         self._depth, self._leap = {blocks[0]: 0}, {blocks[0]: blocks[0]}

@@ -19,7 +19,7 @@ class Liveness:
         """Of the bases that a block makes or uses, those that later blocks use."""
         self.ended: dict[Block, list[Value]] = defaultdict(list)
         """The bases that a block has no more use for, while its immediate dominator had."""
-        self._tree, self._paths = tree, Paths(tree.blocks, tree.parent)
+        self._tree, self._paths = tree, Paths(tree)
         users: dict[Value, list[Block]] = defaultdict(list)
         for block in tree.blocks:
             for base in lifetimes.last_use[block]:

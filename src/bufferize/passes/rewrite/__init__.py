@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bufferize.analysis.program import Analysis
-from bufferize.ir.graph import Op
+from bufferize.ir.graph import Op, Value
 from bufferize.ops.rewriter import Rewriter, State
 from bufferize.passes.dead_code import remove_unused
 from bufferize.passes.rewrite.body import BodyRewrite
@@ -27,8 +27,10 @@ def rewrite(analysis: Analysis, state: State) -> None:
             BodyRewrite(analysis.decisions[scope], signatures, rewriter).run()
         if scope in signatures.types:
             signatures.finish(scope)
-    for old, new in reversed(rewriter.folded):
-        old.replace_with(new)
+    replacements: dict[Value, Value] = {}
+    for old, new in rewriter.folded:
+        replacements[old] = replacements.get(new, new)
+        old.replace_with(replacements[old])
     for op in rewriter.leftovers:
         if op.parent is not None and not op.result.uses:
             op.erase()
