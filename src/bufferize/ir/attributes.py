@@ -117,6 +117,9 @@ class AffineMap(Record):
         # The bindings' objects refuse to be compared with None.
         return self.dims, self.results, self.handle or ()
 
+    def __hash__(self) -> int:
+        return hash(self.results)
+
     @staticmethod
     @cache
     def identity(rank: int) -> AffineMap:

@@ -64,16 +64,17 @@ class Paths:
         while self._depth[block] > depth and block not in covered:
             covered.add(block)
             parent, far = self.parents[block], self._leap[block]
-            if self._depth[far] < depth or parent in covered:
+            if far is parent or self._depth[far] < depth or parent in covered:
                 found += self._step(block)
                 block = parent
             else:
-                found += self._along_leap(block)
+                found += self._leaps.get(block) or self._along_leap(block)
                 block = far
         return block, found
 
     def _step(self, block: Block) -> Intervals:
-        return [*self.approach[block], (self.position[block], self.position[block] + 1)]
+        position = self.position[block]
+        return [*self.approach[block], (position, position + 1)]
 
     def _along_leap(self, block: Block) -> Intervals:
         parent = self.parents[block]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 
 from bufferize.ir.attributes import ZERO, AffineMap, Spelled
 from bufferize.ir.builder import Builder
@@ -68,7 +69,12 @@ def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
 
 
 def is_permutation(map_: AffineMap) -> bool:
-    return sorted(map_.results) == list(range(map_.dims))
+    return _is_permutation(map_.results, map_.dims)
+
+
+@lru_cache(maxsize=256)
+def _is_permutation(results: tuple[int, ...], dims: int) -> bool:
+    return sorted(results) == list(range(dims))
 
 
 def _in_step(value: Value, map_: AffineMap, output: Value, output_map: AffineMap) -> bool:

@@ -18,9 +18,12 @@ MAX_DIGITS = 4000
 MAX_EXPANSION = 4 << 20
 """How many bytes an alias may grow by when the aliases in it are written out."""
 
-_NOT_SYNTAX = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*+')
-_ALIAS = re.compile(rb"[#!][A-Za-z_][\w$.-]*+")
-_DEFINITION = re.compile(rb"(%s)\s*+=\s*+" % _ALIAS.pattern)
+# A pattern with one possible first byte is found ten times as fast.
+_STRING = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"')
+_NOT_SYNTAX = re.compile(_STRING.pattern + rb"|//[^\n]*+")
+_NAME = rb"[A-Za-z_][\w$.-]*+"
+_ALIAS = re.compile(rb"[#!]" + _NAME)
+_DEFINITIONS = [re.compile(rb"(%s%s)\s*+=\s*+" % (sign, _NAME)) for sign in (b"#", b"!")]
 
 
 def _keeping(old: bytes, new: bytes) -> Callable[[bytes], bytes]:
@@ -34,7 +37,7 @@ _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def check(data: bytes, name: str) -> None:
-    syntax = _NOT_SYNTAX.sub(b"", data) if b'"' in data or b"//" in data else data
+    syntax = (_NOT_SYNTAX if b"//" in data else _STRING).sub(b"", data)
     for is_past_limit, problem in _LIMITS:
         if is_past_limit(syntax):
             raise BufferizeError(problem, _first_place(data, name, is_past_limit))
@@ -110,10 +113,8 @@ def _bad_alias(syntax: bytes) -> tuple[int, str] | None:
 
 def _definitions(syntax: bytes) -> Iterator[tuple[re.Match[bytes], bytes]]:
     """Each with its value, which ends with the line that closes its brackets."""
-    last = max(syntax.rfind(b"#"), syntax.rfind(b"!"))
-    tail = _DEFINITION.match(syntax, max(last, 0))
-    matches = _DEFINITION.finditer(syntax, 0, tail.end() if tail else max(last, 0))
-    for match, following in pairwise([*matches, None]):
+    matches = [match for pattern in _DEFINITIONS for match in pattern.finditer(syntax)]
+    for match, following in pairwise([*sorted(matches, key=re.Match.start), None]):
         assert match is not None
         limit = following.start() if following else len(syntax)
         end, unclosed = match.end(), 0

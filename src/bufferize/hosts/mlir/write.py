@@ -70,10 +70,11 @@ class Writer:
         block.changed = True
 
     def _update_args(self, block: Block) -> None:
+        location = block.owner.origin.location
         for arg in block.args:
             type_ = self.codec.encode_type(arg.type)
             if arg.handle is None:
-                arg.handle = block.handle.add_argument(type_, block.owner.origin.location)
+                arg.handle = block.handle.add_argument(type_, location)
             else:
                 arg.handle.set_type(type_)
 
@@ -108,7 +109,8 @@ class Writer:
                 attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes
             for name in old.keys() if len(old) else ():
-                attributes[name] = self.codec.host_attribute(old, name, op.origin)
+                if name not in op.attrs:
+                    attributes[name] = self.codec.host_attribute(old, name, op.origin)
         for name, value in op.attrs.items():
             if value is None:
                 attributes.pop(name, None)

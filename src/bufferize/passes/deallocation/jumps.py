@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ops.control import Jump
+from bufferize.ops.control import Edge, Jump
 from bufferize.ops.flags import FlagBuilder
 from bufferize.passes.buffers.lifetimes import is_tracked
 from bufferize.passes.deallocation.liveness import Liveness
@@ -15,6 +17,9 @@ from bufferize.passes.deallocation.trail import Trail
 
 if TYPE_CHECKING:
     from bufferize.passes.deallocation.flow import Flow, Leave
+
+_Route = tuple[FlagBuilder, list[Handed], list[Value]]
+"""Of an edge: where its frees are, what goes with its values, and the arguments that take those."""
 
 
 class GraphWalk:
@@ -28,8 +33,10 @@ class GraphWalk:
         self._liveness = Liveness(self._tree, self.lifetimes, self._is_local)
         self._marks: dict[Block, int] = {}
         """The state of the scope at the end of each block."""
-        self._lost: dict[Block, tuple[list[Value], list[Value]]] = {}
-        """From a block's immediate dominator to it: what has its last use, and what leaves."""
+        self._ended: dict[Block, list[Value]] = {}
+        """The members whose use ends between a block's immediate dominator and the block."""
+        self._lost: dict[Block, list[Value]] = {}
+        """Those that leave the scope on that way."""
 
     def _is_local(self, base: Value) -> bool:
         is_entry_arg = base.owner is self._region[0]
@@ -45,14 +52,10 @@ class GraphWalk:
         tree, scope, changed = self._tree, Trail(self.ledger), False
         for block in tree.blocks:
             bases = self._enter(block, scope) if block in tree.parent else list(self._owned)
-            passed = self.flow.carry(scope, block, bases, self._liveness.outliving[block])
-            end, mark = block.terminator, len(scope.undo)
-            self._marks[block] = mark
+            passed = self.flow.carry(scope, block, bases, self._liveness.outliving.get(block, ()))
+            end, self._marks[block] = block.terminator, len(scope.undo)
             for child in tree.children.get(block, ()):
-                ended = [x for x in passed + self._liveness.ended[child] if x in scope.holders]
-                scope.retire(ended)
-                self._lost[child] = ended, scope.shed(ended)
-                scope.rewind(mark)
+                self._look_ahead(child, passed, scope)
             if not end.successors:
                 leave(end, dict.fromkeys(scope.since(0)))
             elif any(tree.number[x] <= tree.number[block] for x in self._jump(end, scope)):
@@ -60,16 +63,25 @@ class GraphWalk:
         scope.undo.clear()  # It refers to the scope.
         return changed
 
+    def _look_ahead(self, block: Block, passed: list[Value], scope: Trail) -> None:
+        """From the end of its immediate dominator, whose terminator is the last use of `passed`."""
+        unneeded, mark = (*passed, *self._liveness.ended.get(block, ())), len(scope.undo)
+        self._ended[block] = ended = [base for base in unneeded if base in scope.holders]
+        scope.retire(ended)
+        self._lost[block] = scope.shed(ended)
+        scope.rewind(mark)
+
     def _enter(self, block: Block, scope: Trail) -> list[Value]:
         scope.rewind(self._marks[self._tree.parent[block]])
-        ended, _ = self._lost[block]
-        scope.retire(ended)
-        scope.shed(ended)
+        if ended := self._ended.pop(block):
+            scope.retire(ended)
+            scope.shed(ended)
         args = list(filter(is_tracked, block.args))
         for join in map(self.joins.of, args):
             kept = (x for x in join.borrows if x in scope.holders or not self._is_local(x))
             join.borrows = dict.fromkeys(kept)
-        self.flow.enter_args(block, block.args)
+        if args:
+            self.flow.enter_args(block, block.args)
         return args
 
     def _jump(self, end: Op, scope: Trail) -> list[Block]:
@@ -79,39 +91,38 @@ class GraphWalk:
             if any(self.ledger.flags[base] is not False for base in scope.holders):
                 raise end.error(f"cannot free buffers across '{end.name}'; give it a Jump model")
             return []
-        changed, routes = [], []
-        for target, first in model.edges(end):
+        changed, routes, edges = [], {}, model.edges(end)
+        for position, (target, first) in enumerate(edges):
+            older = [base for base in self._lost[target] if base in scope.holders]
+            leaving = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
+            if not leaving and not any(map(is_tracked, target.args)):
+                continue
             at = self.flow.before(end)
-            if len(end.successors) > 1:
+            if leaving and len(edges) > 1:
                 at = FlagBuilder(Block(), None, end, self.flow.journal)
             values = end.operands[first : first + len(target.args)]
-            older = [base for base in self._lost[target][1] if base in scope.holders]
-            leaving = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
             handed = self.ledger.hand_over(leaving, self.flow.passed(values), at)
             if self.joins.absorb(target.args, handed, end):
                 changed.append(target)
-            routes.append((at, values, handed, list(target.args)))
-        leading = model.edges(end)[0].first
-        self.flow.deferred.append(lambda: self._reroute(end, model, leading, routes))
+            routes[position] = at, handed, list(target.args)
+        if routes:
+            self.flow.deferred.append(partial(self._reroute, end, model, edges, routes))
         return changed
 
-    def _reroute(
-        self,
-        end: Op,
-        model: Jump,
-        leading: int,
-        routes: list[tuple[FlagBuilder, list[Value], list[Handed], list[Value]]],
-    ) -> None:
+    def _reroute(self, end: Op, model: Jump, edges: list[Edge], routes: dict[int, _Route]) -> None:
         """Pass the flags, and give each edge that has work to do a block for it."""
-        arguments = []
-        for position, (at, values, handed, args) in enumerate(routes):
-            passed = values + self.joins.flag_operands(args, handed, self.flow.before(end))
+        bounds = [*(edge.first for edge in edges), len(end.operands)]
+        arguments = [end.operands[start:stop] for start, stop in pairwise(bounds)]
+        is_changed = False
+        for position, (at, handed, args) in routes.items():
+            if flags := self.joins.flag_operands(args, handed, self.flow.before(end)):
+                arguments[position] += flags
+                is_changed = True
             if at.block is not end.block and at.block.first is not None:
-                at.op("cf.br", passed).successors = [end.successors[position]]
+                at.op("cf.br", arguments[position]).successors = [end.successors[position]]
                 at.block.owner, at.block.region = end.block.owner, end.block.region
                 end.block.region.append(at.block)
                 end.set_successor(position, at.block)
-                passed = []
-            arguments.append(passed)
-        if end.handle is None or leading + sum(map(len, arguments)) != len(end.operands):
-            model.set_arguments(end, leading, arguments)
+                arguments[position], is_changed = [], True
+        if is_changed:
+            model.set_arguments(end, bounds[0], arguments)

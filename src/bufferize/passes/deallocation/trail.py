@@ -28,9 +28,9 @@ class Trail(Scope):
             self.undo.append(partial(self._take_out, base))
 
     def retire(self, bases: Iterable[Value]) -> None:
-        fresh = [base for base in bases if base not in self.unused]
-        super().retire(fresh)
-        self.undo.append(partial(self.unused.difference_update, fresh))
+        if fresh := [base for base in bases if base not in self.unused]:
+            super().retire(fresh)
+            self.undo.append(partial(self.unused.difference_update, fresh))
 
     def remove(self, base: Value) -> list[Value]:
         self.undo.append(partial(self._put_back, base, base in self.unused))

@@ -7,6 +7,8 @@ could round differently once the two bodies are one, and where attributes would 
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Attribute, segments
 from bufferize.ir.graph import Block, Op, Value
@@ -62,20 +64,16 @@ class _Forwarder:
         if any(user is not reader or not 0 <= index < first_out for user, index in value.uses):
             return None
         theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
-        *inputs, output = producer.attr("indexing_maps")
         read, *again = (theirs[index] for _, index in value.uses)
-        dims = [dim for dim in read.results if dim != ZERO]
-        if again not in ([], [read]) or min(dims, default=0) < 0 or len(set(dims)) != len(dims):
+        composed = _compose(read, producer.attr("indexing_maps"))
+        if composed is None or again not in ([], [read]):
             return None
-        if not linalg.is_permutation(output) or any(COMPUTED in x.results for x in inputs):
+        if not _reads_once(reader, theirs, read) or self.models.uses(producer)[-1].reads:
             return None
-        if not _reads_once(reader, theirs, dims) or self.models.uses(producer)[-1].reads:
-            return None
-        to_reader = dict(zip(output.results, read.results)) | {ZERO: ZERO}
+        maps, keeps_loops = composed
         is_indexed = producer.sealed.indexed if producer.sealed else _is_indexed(producer.body)
-        if is_indexed and any(dim != same for dim, same in to_reader.items()):
+        if is_indexed and not keeps_loops:
             return None
-        maps = [AffineMap(read.dims, tuple([to_reader[dim] for dim in x.results])) for x in inputs]
         # Each loop needs an operand that gives its bound.
         others = [x for k, x in enumerate(theirs) if reader.operands[k] is not value]
         bounded = {dim for x in (*maps, *others) for dim in x.results}
@@ -135,10 +133,26 @@ class _Forwarder:
         return self._sizes[op]
 
 
-def _reads_once(reader: Op, maps: tuple[AffineMap, ...], dims: list[int]) -> bool:
-    """Whether the loops other than `dims` all run once."""
+@lru_cache(maxsize=256)
+def _compose(read: AffineMap, maps: tuple[AffineMap, ...]) -> tuple[list[AffineMap], bool] | None:
+    """A producer's input maps in its reader's loops, and whether those are in its own order."""
+    *inputs, output = maps
+    dims = [dim for dim in read.results if dim != ZERO]
+    if min(dims, default=0) < 0 or len(set(dims)) != len(dims):
+        return None
+    if not linalg.is_permutation(output) or any(COMPUTED in x.results for x in inputs):
+        return None
+    to_reader = dict(zip(output.results, read.results)) | {ZERO: ZERO}
+    found = [AffineMap(read.dims, tuple([to_reader[dim] for dim in x.results])) for x in inputs]
+    return found, output.results == read.results
+
+
+def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> bool:
+    """Whether the loops that `read` does not mention all run once."""
+    if linalg.is_permutation(read):
+        return True
     trips = linalg.trip_counts(reader, maps)
-    return all(count == 1 or dim in dims for dim, count in enumerate(trips))
+    return all(count == 1 or dim in read.results for dim, count in enumerate(trips))
 
 
 def _is_indexed(body: Block) -> bool:
