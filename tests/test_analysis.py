@@ -12,7 +12,7 @@ from bufferize.analysis import inplace
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.ranges import Ranges
-from bufferize.analysis.timeline import RangeIndex
+from bufferize.analysis.time_index import RangeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.cost.profile import Profile
 from bufferize.ir.types import MemRef

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bufferize.analysis.records import FOREVER, Access, Node, Range
-from bufferize.analysis.timeline import Timeline
+from bufferize.analysis.time_index import TimeIndex
 
 
-class AliasClass(Timeline):
+class AliasClass(TimeIndex):
     """A union-find node. Only a root's fields count."""
 
     __slots__ = ("fenced", "is_read", "oldest", "parent", "read_only", "since", "size", "until")

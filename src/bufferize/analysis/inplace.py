@@ -22,7 +22,7 @@ from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
 from bufferize.analysis.records import FOREVER, Access, Range
-from bufferize.analysis.timeline import SHORT, Timeline
+from bufferize.analysis.time_index import SHORT, TimeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.analysis.zones import Entry, Zones
 from bufferize.ops.model import UNKNOWN_OP
@@ -30,7 +30,7 @@ from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
 
 Pairs = Iterator[tuple[Range, Access]]
-Near = Callable[[Entry, AliasClass], Sequence[Timeline]]
+Near = Callable[[Entry, AliasClass], Sequence[TimeIndex]]
 
 _RESERVE = 1 << 15
 """Harmless pairs that a function may look at, beyond what its merges earn."""
@@ -166,7 +166,7 @@ def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
     return not first.until < access.point <= until < second.since
 
 
-def _all_of(_: Entry, aliases: AliasClass) -> Sequence[Timeline]:
+def _all_of(_: Entry, aliases: AliasClass) -> Sequence[TimeIndex]:
     return (aliases,)
 
 
@@ -185,8 +185,8 @@ def _new_pairs(access: Access, first: AliasClass, second: AliasClass, near: Near
 
 def _around(writes: list[Access], reader: AliasClass, near: Near) -> Pairs:
     for write in writes:
-        for timeline in near(write, reader):
-            for protected in timeline.ranges_holding(write.point):
+        for index in near(write, reader):
+            for protected in index.ranges_holding(write.point):
                 yield protected, write
 
 
@@ -194,8 +194,8 @@ def _within(ranges: list[Range], writer: AliasClass, near: Near) -> Pairs:
     for protected in ranges:
         first, last, _, _ = protected
         if first <= writer.until and last >= writer.since:
-            for timeline in near(protected, writer):
-                for write in timeline.writes_within(first, last):
+            for index in near(protected, writer):
+                for write in index.writes_within(first, last):
                     yield protected, write
 
 

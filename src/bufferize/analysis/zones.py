@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.exemptions import exposed
 from bufferize.analysis.records import Access, Range
-from bufferize.analysis.timeline import SHORT, Timeline
+from bufferize.analysis.time_index import SHORT, TimeIndex
 from bufferize.ir.slices import Box, Frame, last_index
 
 Entry: TypeAlias = Range | Access
@@ -25,18 +25,20 @@ Entry: TypeAlias = Range | Access
 T = TypeVar("T")
 Interval: TypeAlias = tuple[int, int, T]
 """The first and the last point or index of something."""
+_Slice: TypeAlias = tuple[Box, list[Entry]]
 
 _FEW = 4
 """A zone of this many slices is not cut."""
 _DEEPEST = 8
+"""Nor is one that lies within this many others."""
 
 
 class _Zone(NamedTuple):
     lane: int
     filed_under: tuple[Hashable, ...] = ()
-    """The timelines, beside the lane's, that hold an entry of this zone."""
+    """The indexes, beside the lane's, that hold an entry of this zone."""
     rivals: tuple[Hashable, ...] = ()
-    """The timelines that hold all of its burst that such an entry may meet."""
+    """The indexes that hold all of its burst that such an entry may meet."""
 
 
 _ANYWHERE = _Zone(-1)
@@ -80,7 +82,7 @@ class Zones:
         for part in parts:
             self._divide(part, inner)
 
-    def near(self, entry: Entry, aliases: AliasClass) -> Sequence[Timeline]:
+    def near(self, entry: Entry, aliases: AliasClass) -> Sequence[TimeIndex]:
         """Parts of a class that hold all of it that the entry can harm, or be harmed by."""
         zone = self._zones.get(entry)
         if zone is None or aliases.size <= SHORT:
@@ -88,31 +90,28 @@ class Zones:
         shelves = self._shelves[aliases]
         shelves.catch_up(aliases, self._zones)
         found = [shelves.zones[key] for key in zone.rivals if key in shelves.zones]
-        return found + [timeline for lane, timeline in shelves.lanes.items() if lane != zone.lane]
+        return found + [index for lane, index in shelves.lanes.items() if lane != zone.lane]
 
 
 class _Shelves:
     """The entries of one class, by lane and by zone."""
 
     def __init__(self) -> None:
-        self.lanes: dict[int, Timeline] = defaultdict(Timeline)
-        self.zones: dict[Hashable, Timeline] = defaultdict(Timeline)
+        self.lanes: dict[int, TimeIndex] = defaultdict(TimeIndex)
+        self.zones: dict[Hashable, TimeIndex] = defaultdict(TimeIndex)
         self._filed = (0, 0)
 
     def catch_up(self, aliases: AliasClass, zones: Mapping[Entry, _Zone]) -> None:
         for protected in aliases.ranges[self._filed[0] :]:
-            for timeline in self._holding(zones.get(protected, _ANYWHERE)):
-                timeline.ranges.append(protected)
+            for index in self._holding(zones.get(protected, _ANYWHERE)):
+                index.ranges.append(protected)
         for write in aliases.writes[self._filed[1] :]:
-            for timeline in self._holding(zones.get(write, _ANYWHERE)):
-                timeline.writes.append(write)
+            for index in self._holding(zones.get(write, _ANYWHERE)):
+                index.writes.append(write)
         self._filed = len(aliases.ranges), len(aliases.writes)
 
-    def _holding(self, zone: _Zone) -> list[Timeline]:
+    def _holding(self, zone: _Zone) -> list[TimeIndex]:
         return [self.lanes[zone.lane], *map(self.zones.__getitem__, zone.filed_under)]
-
-
-_Slice: TypeAlias = tuple[Box, list[Entry]]
 
 
 def _runs(intervals: Iterable[Interval[T]]) -> list[Interval[list[T]]]:

@@ -446,3 +446,8 @@ class Op:
             op.handle = op.memo = None
         if self.parent is not None:
             self.detach()
+
+    def discard(self) -> None:
+        """Erase an op whose results nobody looks at again. It is then freed at once."""
+        self.erase()
+        self.results = []

@@ -10,7 +10,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import FunctionType, Tensor
 from bufferize.ops.model import UNKNOWN, OpModel, Use, tensor_positions
 
-Flow = tuple[Sequence[Value], Sequence[Value]]
+Passing = tuple[Sequence[Value], Sequence[Value]]
 """Values, and those that they may become, position by position."""
 
 OWNED = "bufferize.owned"
@@ -20,7 +20,7 @@ OWNED = "bufferize.owned"
 class Routing(OpModel):
     """An op that hands values on to block arguments or to its results."""
 
-    def flows(self, op: Op) -> list[Flow]:
+    def flows(self, op: Op) -> list[Passing]:
         raise NotImplementedError
 
     def changes(self, op: Op) -> Sequence[Hashable]:
@@ -62,7 +62,7 @@ class Branching(Structured):
         ends = [block.terminator for block in op.blocks()]
         return [end for end in ends if not end.successors and len(end.operands) == len(op.results)]
 
-    def flows(self, op: Op) -> list[Flow]:
+    def flows(self, op: Op) -> list[Passing]:
         return [(end.operands, op.results) for end in self.exits(op)]
 
 
@@ -106,8 +106,8 @@ class Loop(Structured):
         """One for each region, in the order in which they run. The last leads back to the first."""
         return [Hop(op.body.terminator, 0, self.carried(op), op.results)]
 
-    def flows(self, op: Op) -> list[Flow]:
-        found: list[Flow] = [(op.operands[self.first_init(op) :], self.carried(op))]
+    def flows(self, op: Op) -> list[Passing]:
+        found: list[Passing] = [(op.operands[self.first_init(op) :], self.carried(op))]
         for hop in self.hops(op):
             found += [(hop.values, hop.args), (hop.args, hop.results)]
         return found
@@ -172,7 +172,7 @@ class Jump(Routing):
             if type(arg.type) is Tensor
         ]
 
-    def flows(self, op: Op) -> list[Flow]:
+    def flows(self, op: Op) -> list[Passing]:
         edges = self.edges(op)
         return [(op.operands[first : first + len(to.args)], to.args) for to, first in edges]
 

@@ -40,5 +40,4 @@ def remove_unused(ops: list[Op], models: Models, may_go: Callable[[Op], bool]) -
             if op.parent is not None and may_go(op) and models.is_pure(op):
                 inner = [value for nested in op.walk() for value in nested.inputs()]
                 pending += [value.op for value in (*op.inputs(), *inner) if value.op is not None]
-                op.erase()
-                op.results = []
+                op.discard()

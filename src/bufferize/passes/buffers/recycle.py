@@ -80,8 +80,7 @@ class _Recycler:
         old.frees[0].erase()
         new.value.replace_with(old.value)
         del self.made[new.op]
-        new.op.erase()
-        new.op.results.clear()
+        new.op.discard()
         old.frees, old.last = new.frees, new.last
         for free in new.frees:
             if free in self.freed:

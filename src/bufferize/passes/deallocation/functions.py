@@ -17,6 +17,8 @@ from bufferize.passes.deallocation.joins import PATIENCE
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
 from bufferize.passes.deallocation.scope import Handed
 
+_FRESH = Returned(True)
+
 
 def deallocate(
     root: Op,
@@ -70,7 +72,7 @@ class _Deallocation:
                 earlier.flow.undo((0, 0))
             freed, assumed = self._frees.get(function, []), self._returned.get(function, {})
             walk = walks[function] = self.walk(function)
-            if walk is None or not walk.widen(assumed):
+            if walk is None or rounds[function] == PATIENCE or not walk.widen(assumed):
                 return freed != self._frees.get(function, [])
             rounds[function] += 1
             if rounds[function] == PATIENCE:
@@ -119,7 +121,7 @@ class _Deallocation:
     def finish(self, function: Op, walk: Exits | None, convention: Convention) -> None:
         positions = _memref_results(function)
         if walk is None:
-            returned = dict.fromkeys(positions, Returned(True))
+            returned = dict.fromkeys(positions, _FRESH)
         else:
             walk.flow.apply_deferred()
             returned = {k: walk.settle(k, convention) for k in positions}
@@ -143,15 +145,11 @@ class _Deallocation:
         known = self._returned.get(callee, {}) if callee else {}
         results, added = list(op.results), []
         bases = [flow.lifetimes.base(value) for value in op.operands[model.leading :]]
+        any_view = Returned(False, None, range(len(bases)))
         for position, result in enumerate(results):
-            unseen = (
-                Returned(True)
-                if type(result.type) is MemRef
-                else Returned(False, None, range(len(bases)))
-            )
-            returned = known.get(position, unseen)
             if not is_tracked(result):
                 continue
+            returned = known.get(position, _FRESH if type(result.type) is MemRef else any_view)
             flag = Value(I1, op) if returned.owned is None else returned.owned
             if isinstance(flag, Value):
                 added.append(flag)

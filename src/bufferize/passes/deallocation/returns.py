@@ -92,18 +92,19 @@ class Exits(NamedTuple):
         has_grown = False
         for position, old in assumed.items():
             _, found = self.result(position)
-            args, siblings = (
-                sorted({*old.args, *found.args}),
-                sorted({*old.siblings, *found.siblings}),
-            )
+            args = sorted({*old.args, *found.args})
+            siblings = sorted({*old.siblings, *found.siblings})
             if len(args) + len(siblings) > len(old.args) + len(old.siblings):
                 assumed[position], has_grown = old._replace(args=args, siblings=siblings), True
         return has_grown
 
     def assume_the_worst(self, assumed: dict[int, Returned]) -> None:
-        for position, old in assumed.items():
-            others = [k for k in assumed if k != position]
-            assumed[position] = old._replace(args=range(len(self.args)), siblings=others)
+        """The results form a ring, through which each may point into any argument."""
+        positions = list(assumed)
+        for position, neighbour in zip(positions, positions[1:] + positions[:1]):
+            args = range(len(self.args)) if position == positions[0] else ()
+            siblings = [neighbour] if neighbour != position else []
+            assumed[position] = assumed[position]._replace(args=args, siblings=siblings)
 
 
 def sign(function: Op, returned: dict[int, Returned], convention: Convention) -> None:

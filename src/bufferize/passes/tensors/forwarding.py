@@ -195,5 +195,4 @@ def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
         "linalg.memoized_indexing_maps": None,
     }
     reader.become(reader.name, [value for value, _, _ in ins + outs], attrs)
-    producer.erase()
-    producer.results = []
+    producer.discard()

@@ -50,7 +50,7 @@ class RangeIndex:
                         pending += (2 * node + 1, 2 * node + 2)
 
 
-class Timeline:
+class TimeIndex:
     """Both lists only grow, at their ends."""
 
     __slots__ = ("index", "order", "ranges", "writes")
