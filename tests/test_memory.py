@@ -296,3 +296,25 @@ def test_heads_of_a_cache_that_are_repeated_in_a_row_are_not_stored(transposed, 
     expected = start + q @ (keys.transpose(0, 2, 1) if transposed else keys)
     np.testing.assert_array_equal(outcome.returned[0], expected)
     assert (outcome.peak_bytes > start.nbytes) == stored
+
+
+@pytest.mark.parametrize("condition", [False, True])
+@pytest.mark.parametrize("offset", ["64", "%chosen#1"])
+def test_a_branch_is_computed_in_a_later_slice_only_if_that_can_move_up(offset, condition):
+    t = "tensor<?xf32>"
+    text = f"""
+    func.func @main(%x: {t}, %big: tensor<128xf32>, %c: i1, %n: index) -> {t} {{
+      %e = tensor.empty(%n) : {t}
+      %chosen:2 = scf.if %c -> ({t}, index) {{
+        {binary("%sum", "add", "%x", "%x", type_=t)}
+        scf.yield %sum, %n : {t}, index
+      }} else {{
+        {binary("%product", "mul", "%x", "%x", type_=t)}
+        scf.yield %product, %n : {t}, index
+      }}
+      %place = tensor.extract_slice %big[{offset}] [%n] [1] : tensor<128xf32> to {t}
+      {binary("%r", "mul", "%chosen#0", "%x", "%place", t)}
+      return %r : {t}
+    }}"""
+    (result,) = support.execute(text, X, np.zeros(128), condition, 64, args="update")
+    assert result.tolist() == (X * (2 * X if condition else X * X)).tolist()

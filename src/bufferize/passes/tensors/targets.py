@@ -85,8 +85,9 @@ class _Targets:
         branch = value.op
         model = self.models.of(branch) if branch else None
         if branch and isinstance(model, Branching) and branch.parent is consumer.parent:
-            for end in model.exits(branch) if len(value.uses) == 1 and not model.closed else ():
-                self._move_into(end.operands[value.position], end, place)
+            if len(value.uses) == 1 and not model.closed and self.motion.hoist([place], branch):
+                for end in model.exits(branch):
+                    self._move_into(end.operands[value.position], end, place)
             return
         last_read = self.survey.last_read(self.survey.content[place], consumer)
         type_ = strides.dense(place)
