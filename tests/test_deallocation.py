@@ -165,7 +165,7 @@ def test_buffers_that_may_be_each_other_are_freed_after_their_last_use():
     assert (outcome.returned[0].tolist(), outcome.peak_bytes) == ([2], 4)
 
 
-@pytest.mark.parametrize("count", [2, 9])
+@pytest.mark.parametrize("count", [2, 9, 17])
 def test_a_recursion_that_rotates_its_tensors_returns_the_right_ones(count):
     t, names = "tensor<1xi32>", [f"%a{k}" for k in range(count)]
     types, rotated = ", ".join([t] * count), ", ".join([*names[1:], names[0]])

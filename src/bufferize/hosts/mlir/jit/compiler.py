@@ -6,12 +6,11 @@ Only the worker process imports this: MLIR and LLVM may abort on what they are g
 import ctypes
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import load, register_own_dialects
-from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS
+from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS, wide_calls
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
 from bufferize.hosts.mlir.jit.signature import CannotRun
@@ -31,7 +30,6 @@ _EXPANSIONS = {
 # Unlike a `memref.cast`, nothing folds this away before the lowering, where it vanishes.
 _REINTERPRET = "builtin.unrealized_conversion_cast"
 _BOUNDS_CHECKS = "builtin.module(generate-runtime-verification{verbose-level=0})"
-_WIDE = 16
 _RENAMED = {"malloc": "bufferize_malloc", "free": "bufferize_free"}
 
 
@@ -52,9 +50,9 @@ class Compiler:
         with self._context, self.ir.Location.unknown():
             try:
                 module = self.ir.Module.parse(code.source)
-                self._inline_wide_functions(module)
                 if code.check_bounds:
                     self._run(_BOUNDS_CHECKS, module)
+                wide_calls.narrow(module)
                 alignment = self._prepare(module)
                 self._run(LOWERING, module)
             except self.ir.MLIRError as error:
@@ -77,23 +75,6 @@ class Compiler:
             ) from None
         manager.enable_verifier(False)
         manager.run(module.operation)
-
-    def _inline_wide_functions(self, module: Any) -> None:
-        """Results travel in one struct, on which LLVM takes time in the square of its size."""
-        ops = walk(module.operation)
-        calls = Counter(op.attributes["callee"].value for op in ops if op.name == "func.call")
-        functions = {op.attributes["sym_name"].value: op for op in ops if op.name == "func.func"}
-        narrow = [
-            op
-            for name, op in functions.items()
-            if calls[name] != 1 or len(op.attributes["function_type"].value.results) < _WIDE
-        ]
-        if len(narrow) < len(functions):
-            for op in narrow:
-                op.attributes["no_inline"] = self.ir.UnitAttr.get()
-                if len(op.regions[0].blocks) and "sym_visibility" in op.attributes:
-                    del op.attributes["sym_visibility"]  # An unused private one would be erased.
-            self._run("builtin.module(inline{default-pipeline=cse})", module)
 
     def _expand(self, module: Any) -> None:
         """Spell out what the stock lowering, as these wheels build it, cannot take."""
