@@ -102,20 +102,18 @@ def hides_dropped_dims(source: MemRef, sizes: Shape, shape: Shape) -> bool:
 
 
 def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
-    layout = _slice_layout(strided(source), offsets, sizes, steps, shape)
-    return MemRef(shape, source.element, layout, source.space)
-
-
-@lru_cache(maxsize=4096)
-def _slice_layout(
-    whole: Strided, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape
-) -> Strided:
+    whole = strided(source)
     offset = whole.offset
     for start, stride in zip(offsets, whole.strides):
         shift = times(start, stride)
         offset = None if offset is None or shift is None else offset + shift
-    kept = kept_dims(sizes, shape)
-    return Strided(tuple(times(whole.strides[dim], steps[dim]) for dim in kept), offset)
+    layout = Strided(_slice_strides(whole.strides, sizes, steps, shape), offset)
+    return MemRef(shape, source.element, layout, source.space)
+
+
+@lru_cache(maxsize=256)
+def _slice_strides(strides: Shape, sizes: Shape, steps: Shape, shape: Shape) -> Shape:
+    return tuple([times(strides[dim], steps[dim]) for dim in kept_dims(sizes, shape)])
 
 
 def expanded(source: MemRef, groups: Groups, shape: Shape) -> MemRef:

@@ -96,9 +96,11 @@ class Paths:
                     sibling, intervals = self._climb(source, self._depth[block], set())
                     below[block] += intervals
                     siblings[block].append(sibling)
-        for group in order.components(
-            list(siblings), lambda block: [x for x in siblings[block] if x in siblings]
-        ):
+        # Blocks that reach each other, as in an irreducible graph, have one approach.
+        groups = [list(siblings)]
+        if len(siblings) > 1:
+            groups = order.components(groups[0], lambda x: [*filter(siblings.get, siblings[x])])
+        for group in groups:
             found = [interval for block in group for interval in below[block]]
             for sibling in {sibling for block in group for sibling in siblings[block]}:
                 found += self._step(sibling)
