@@ -99,7 +99,8 @@ class Paths:
         # Blocks that reach each other, as in an irreducible graph, have one approach.
         groups = [list(siblings)]
         if len(siblings) > 1:
-            groups = order.components(groups[0], lambda x: [*filter(siblings.get, siblings[x])])
+            among = {x: [y for y in found if y in siblings] for x, found in siblings.items()}
+            groups = order.components(list(among), among.__getitem__)
         for group in groups:
             found = [interval for block in group for interval in below[block]]
             for sibling in {sibling for block in group for sibling in siblings[block]}:
