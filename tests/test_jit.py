@@ -199,3 +199,4 @@ def test_a_function_with_many_results_is_called_like_any_other():
     }}"""
     assert execute_buffers(text, 1) == [2, 21]
     assert execute_buffers(text, 3, entry="unused") == [3]
+    assert execute_buffers(text, 1, entry="wide") == list(range(2, count + 2))

@@ -11,6 +11,7 @@ No native code runs in this process. A worker, started on first use, compiles an
 import importlib.util
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, package_of
@@ -75,7 +76,8 @@ class Executable:
         ]
         shapes = _other_shapes(signature.arguments, out_shapes)
         call = Call(function, signature, accepted, shapes, garbage, timeout)
-        return ask_worker(self._package, self._code, call)
+        code = self._code if signature.public else replace(self._code, private_entry=function)
+        return ask_worker(self._package, code, call)
 
 
 def _other_shapes(

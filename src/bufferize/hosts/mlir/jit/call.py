@@ -17,6 +17,7 @@ COMPILE_LIMIT_S = 600
 class Code:
     source: bytes
     check_bounds: bool
+    private_entry: str | None = None  # It is called from outside, so it keeps its signature.
 
 
 @dataclass(frozen=True, slots=True)

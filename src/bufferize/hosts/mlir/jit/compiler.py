@@ -52,7 +52,7 @@ class Compiler:
                 module = self.ir.Module.parse(code.source)
                 if code.check_bounds:
                     self._run(_BOUNDS_CHECKS, module)
-                wide_calls.narrow(module)
+                wide_calls.narrow(module, code.private_entry)
                 alignment = self._prepare(module)
                 self._run(LOWERING, module)
             except self.ir.MLIRError as error:

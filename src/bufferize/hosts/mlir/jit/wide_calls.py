@@ -14,14 +14,14 @@ from bufferize.hosts.mlir.bindings import ir_of
 _WIDE = 16
 
 
-def narrow(module: Any) -> None:
-    """For private functions that are only called by name. Needs a context and a location."""
+def narrow(module: Any, entry: str | None) -> None:
+    """For private functions that only the module calls, by name. Needs a context and a location."""
     ops = tree.walk(module.operation)
     calls: dict[str, list[Any]] = defaultdict(list)
     for op in ops:
         if op.name == "func.call":
             calls[op.attributes["callee"].value].append(op)
-    taken = {op.attributes["value"].value for op in ops if op.name == "func.constant"}
+    taken = {op.attributes["value"].value for op in ops if op.name == "func.constant"} | {entry}
     for function in [op for op in ops if op.name == "func.func" and _is_wide(op)]:
         name = function.attributes["sym_name"].value
         if name in calls and name not in taken and function.parent == module.operation:
