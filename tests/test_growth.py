@@ -16,10 +16,14 @@ SHAPES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "shape
 UNITS = dict.fromkeys(SHAPES["SHAPES"], 50) | {"depth": 120}
 
 
-def calls(shape, units):
-    module, profile = support.parse(SHAPES["program"](shape, units)), cProfile.Profile()
-    profile.runcall(bufferize.run, module, arena=True)
+def calls_on(text, function, *arguments, **options):
+    module, profile = support.parse(text), cProfile.Profile()
+    profile.runcall(function, module, *arguments, **options)
     return pstats.Stats(profile).total_calls
+
+
+def calls(shape, units):
+    return calls_on(SHAPES["program"](shape, units), bufferize.run, arena=True)
 
 
 @pytest.mark.parametrize(("shape", "units"), UNITS.items())
@@ -71,9 +75,8 @@ def dynamic_sizes(n):
 @pytest.mark.parametrize("program", [early_exits, globals_and_calls, dynamic_sizes])
 def test_one_shot_bufferize_is_linear(program):
     def work(units):
-        module, profile = support.parse(program(units)), cProfile.Profile()
-        profile.runcall(run_pipeline, module, "one-shot-bufferize{bufferize-function-boundaries}")
-        return pstats.Stats(profile).total_calls
+        pipeline = "one-shot-bufferize{bufferize-function-boundaries}"
+        return calls_on(program(units), run_pipeline, pipeline)
 
     work(2)
     assert work(500) <= 11.5 * work(50)

@@ -12,7 +12,7 @@ class AliasClass(TimeIndex):
     __slots__ = ("fenced", "is_read", "oldest", "parent", "read_only", "since", "size", "until")
 
     def __init__(self, node: Node) -> None:
-        self.ranges, self.writes, self.index, self.order = [], [], None, None
+        super().__init__()
         self.parent: AliasClass | None = None
         self.size = 1
         self.oldest = node

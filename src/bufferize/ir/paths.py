@@ -45,7 +45,7 @@ class Paths:
             parent = parents[block]
             depth[block], far = depth[parent] + 1, leap[parent]
             is_even = depth[parent] - depth[far] == depth[far] - depth[leap[far]]
-            leap[block] = leap[far] if is_even and far is not parent else parent
+            leap[block] = leap[far] if is_even else parent
             if predecessors[block] != [parent]:
                 joins.setdefault(parent, []).append(block)
         for parent in filter(joins.__contains__, reversed(blocks)):

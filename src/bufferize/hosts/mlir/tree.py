@@ -45,6 +45,15 @@ def table_around(operation: Any) -> Any:
     return operation if op is None else op
 
 
+def create_before(
+    before: Any, name: str, types: list[Any], operands: list[Any], attributes: Any = None
+) -> Any:
+    """A new op without regions. Needs a context and a location."""
+    ir = ir_of(before)
+    place = ir.InsertionPoint(before)
+    return ir.Operation.create(name, types, operands, attributes, ip=place).operation
+
+
 def value_names(operation: Any) -> Callable[[Value], str]:
     """Gives the names under which values that were lifted from the op are printed."""
     state = cache(lambda: ir_of(operation).AsmState(operation))

@@ -63,7 +63,7 @@ def _find_repetition(value: Value, models: Models) -> _Repeated | None:
             if [len(group) for group in groups_of(op)[-2:]] != [1, 1]:
                 return None
         else:
-            axes = strides.rearranged_axes(op, models) if len(op.operands) == 2 else None
+            axes = strides.rearranged_axes(op, models)
             if axes is None or (rank := len(op.operands[0].shape)) < 3:
                 return None
             if sorted(axes[-2:]) != [rank - 2, rank - 1] or (times := _times(op, axes)) is None:

@@ -34,9 +34,11 @@ def is_updated(value: Value, models: Models) -> bool:
 
 def rearranged_axes(op: Op, models: Models) -> list[int] | None:
     """If the op only rearranges or repeats its input: where each dimension of the result is."""
-    if models.of(op) is not linalg.STRUCTURED or linalg.forwarded_input(op) != 0:
+    if len(op.operands) != 2 or models.of(op) is not linalg.STRUCTURED:
         return None
-    if op.name == "linalg.copy" or type(op.operands[0].type) is not Tensor or not op.results:
+    if op.name == "linalg.copy" or linalg.forwarded_input(op) != 0:
+        return None
+    if type(op.operands[0].type) is not Tensor or not op.results:
         return None
     maps = linalg.indexing_maps(op)
     if maps is None or not linalg.is_permutation(maps[1]) or COMPUTED in maps[0].results:

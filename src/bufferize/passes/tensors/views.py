@@ -21,11 +21,7 @@ _CACHE_BYTES = 32 << 10
 def read_through_views(ops: list[Op], models: Models) -> None:
     types: dict[Value, MemRef] = {}
     for op in ops:
-        axes = (
-            strides.rearranged_axes(op, models)
-            if len(op.operands) == 2 and op.parent is not None
-            else None
-        )
+        axes = None if op.parent is None else strides.rearranged_axes(op, models)
         if axes is None or strides.is_updated(op.operands[0], models):
             continue
         source, result = op.operands[0], op.result

@@ -14,7 +14,7 @@ from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS, wide_calls
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
 from bufferize.hosts.mlir.jit.signature import CannotRun
-from bufferize.hosts.mlir.tree import walk
+from bufferize.hosts.mlir.tree import create_before, walk
 
 # Extra passes, each run only on a program that mentions its key.
 _EXPANSIONS = {
@@ -98,17 +98,15 @@ class Compiler:
         wide = ir.MemRefType.get(
             buffer.type.shape, byte, buffer.type.layout, buffer.type.memory_space
         )
-        op.operands[position] = self._create(_REINTERPRET, wide, [buffer], op)
+        op.operands[position] = create_before(op, _REINTERPRET, [wide], [buffer]).result
         if op.name == "memref.store":
-            op.operands[0] = self._create("arith.extui", byte, [op.operands[0]], op)
+            op.operands[0] = create_before(op, "arith.extui", [byte], [op.operands[0]]).result
         else:
-            loaded = self._create("memref.load", byte, list(op.operands), op)
-            op.result.replace_all_uses_with(self._create("arith.trunci", narrow, [loaded], op))
+            loaded = create_before(op, "memref.load", [byte], list(op.operands)).result
+            op.result.replace_all_uses_with(
+                create_before(op, "arith.trunci", [narrow], [loaded]).result
+            )
             op.erase()
-
-    def _create(self, name: str, type_: Any, operands: list[Any], before: Any) -> Any:
-        place = self.ir.InsertionPoint(before)
-        return self.ir.Operation.create(name, [type_], operands, ip=place).result
 
     def _prepare(self, module: Any) -> int:
         """Rewrite `module` for measuring. Returns the alignment that its allocations need."""
@@ -160,7 +158,7 @@ class Compiler:
         dynamic = ir.ShapedType.get_dynamic_stride_or_offset()
         layout = ir.StridedLayoutAttr.get(dynamic, [dynamic] * source.type.rank)
         hidden = ir.MemRefType.get(source.type.shape, source.type.element_type, layout)
-        copy.operands[0] = self._create(_REINTERPRET, hidden, [source], copy)
+        copy.operands[0] = create_before(copy, _REINTERPRET, [hidden], [source]).result
 
     def _rename_allocator(self, module: Any) -> None:
         symbols = self.ir.SymbolTable(module.operation)

@@ -44,7 +44,7 @@ def _narrow(function: Any, calls: list[Any]) -> None:
     results = _Cells(function, "result", signature.results)
     for call in calls:
         arguments.store(list(call.operands), call)
-        _rebuild_bare(call, {"callee": call.attributes["callee"]})
+        tree.create_before(call, call.name, [], [], {"callee": call.attributes["callee"]})
         results.load(list(call.results), call)
         call.erase()
     entry = function.regions[0].blocks[0]
@@ -53,7 +53,7 @@ def _narrow(function: Any, calls: list[Any]) -> None:
         entry.erase_argument(position)
     for end in [op for op in tree.children(function) if op.name == "func.return"]:
         results.store(list(end.operands), end)
-        _rebuild_bare(end, {})
+        tree.create_before(end, end.name, [], [])
         end.erase()
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get([], []))
     for name in ("arg_attrs", "res_attrs"):
@@ -61,16 +61,11 @@ def _narrow(function: Any, calls: list[Any]) -> None:
             del function.attributes[name]
 
 
-def _rebuild_bare(op: Any, attributes: dict[str, Any]) -> None:
-    ir = ir_of(op)
-    ir.Operation.create(op.name, attributes=attributes, ip=ir.InsertionPoint(op))
-
-
 class _Cells:
     """One global for each of some values."""
 
     def __init__(self, function: Any, role: str, types: Iterable[Any]) -> None:
-        ir = self._ir = ir_of(function)
+        ir = ir_of(function)
         self._cells = []
         for position, type_ in enumerate(types):
             name = f"bufferize.{function.attributes['sym_name'].value}.{role}.{position}"
@@ -81,25 +76,19 @@ class _Cells:
                 "type": ir.TypeAttr.get(cell),
                 "initial_value": ir.UnitAttr.get(),
             }
-            self._create("memref.global", [], [], function, attributes)
+            tree.create_before(function, "memref.global", [], [], attributes)
             self._cells.append((ir.FlatSymbolRefAttr.get(name), cell))
 
     def store(self, values: list[Any], before: Any) -> None:
         for value, cell in zip(values, self._addresses(before)):
-            self._create("memref.store", [], [value, cell], before)
+            tree.create_before(before, "memref.store", [], [value, cell])
 
     def load(self, values: list[Any], before: Any) -> None:
         """What the cells hold takes the place of the values."""
         for value, cell in zip(values, self._addresses(before)):
-            loaded = self._create("memref.load", [value.type], [cell], before)
+            loaded = tree.create_before(before, "memref.load", [value.type], [cell])
             value.replace_all_uses_with(loaded.result)
 
     def _addresses(self, before: Any) -> Iterable[Any]:
         for name, cell in self._cells:
-            yield self._create("memref.get_global", [cell], [], before, {"name": name}).result
-
-    def _create(
-        self, name: str, types: list[Any], operands: list[Any], before: Any, attributes: Any = None
-    ) -> Any:
-        place = self._ir.InsertionPoint(before)
-        return self._ir.Operation.create(name, types, operands, attributes, ip=place).operation
+            yield tree.create_before(before, "memref.get_global", [cell], [], {"name": name}).result
