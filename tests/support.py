@@ -74,6 +74,17 @@ def execute(program, *inputs, entry="main", out_shapes=(), **run_options):
     return outcome.results(signature)
 
 
+def execute_reference(program, *inputs, entry="main"):
+    """The list of results of the reference of `--check`, which frees nothing."""
+    from bufferize.api import make_reference
+
+    reference = parse(program)
+    make_reference(reference)
+    outcome = Executable(reference).call(entry, inputs, timeout=60)
+    assert not outcome.errors, "; ".join(outcome.errors)
+    return outcome.returned
+
+
 def assert_preserved(signature, inputs, outcome, args):
     for index, slot in enumerate(signature.arguments):
         if slot.kind == "tensor" and not slot.may_be_written(args):

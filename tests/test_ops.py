@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import support
 
-from bufferize.api import editing, make_reference
+from bufferize.api import editing
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.options import Options, TensorLike
 from bufferize.ops.registry import Models
@@ -127,9 +127,7 @@ CASES = {
 def test_the_result_is_right(name):
     text, inputs, expected = CASES[name]
     np.testing.assert_array_equal(support.execute(text, *inputs)[0], expected)
-    reference = support.parse(text)
-    make_reference(reference)
-    np.testing.assert_array_equal(support.execute_buffers(reference, *inputs)[0], expected)
+    np.testing.assert_array_equal(support.execute_reference(text, *inputs)[0], expected)
 
 
 def test_equal_constants_share_one_global():

@@ -120,7 +120,9 @@ def run(
 def make_reference(
     module: Any, *, models: GivenModels = None, allow_unknown_ops: bool = False
 ) -> None:
-    """Bufferize a module in place, in the plainest way: every tensor gets a buffer of its own."""
+    """Bufferize a module in place, plainly: every tensor gets a buffer, and none is freed."""
+    from bufferize.passes.reference import build_reference
+
     known = known_models(models)
     with editing(module) as root:
-        Job(root, known, _options(Args.PRESERVE, allow_unknown_ops)).run_reference()
+        build_reference(Job(root, known, _options(Args.PRESERVE, allow_unknown_ops)))

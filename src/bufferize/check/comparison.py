@@ -87,7 +87,7 @@ class _Comparison:
 
     def _accepts(self, inputs: list[Array]) -> bool:
         self._expected = self._reference.call(self._found.name, inputs, garbage=_GARBAGE[0])
-        return not (self._expected.crash or self._expected.faults)
+        return not self._expected.errors
 
     def _problems(self, inputs: list[Array]) -> list[str]:
         found, results = self._found, self._signature.results

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.program import WRITABLE, Analysis
-from bufferize.analysis.records import Access
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
 from bufferize.ops.model import touches_tensors
 from bufferize.ops.options import Args, Options
-from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.ops.rewriter import State
 from bufferize.passes.buffers.recycle import recycle_buffers
@@ -21,9 +19,6 @@ from bufferize.passes.one_shot import prepare, restrict
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.tensors import choose_destinations
 from bufferize.passes.tensors.folded import FoldedBodies
-
-_ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
-_ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
 
 
 class Job:
@@ -40,7 +35,7 @@ class Job:
 
     def to_buffers(self) -> None:
         """The first half: the program is on memrefs, and nothing is freed yet."""
-        self._expand()
+        self.expand()
         for function in self.tensor_results:
             if not Function.is_declaration(function):
                 choose_destinations(function, self.models, self.options, self._folded)
@@ -57,13 +52,8 @@ class Job:
         self._folded.unfold()
         return graph
 
-    def run_reference(self) -> None:
-        """Give every tensor value a buffer of its own, with no analysis and no optimisation."""
-        self._expand()
-        rewrite(Analysis(self.root, self.models, self.options, _copy_everything), self.state)
-        deallocate(self.root, self.models, self._convention)
-
-    def _expand(self) -> None:
+    def expand(self) -> None:
+        """Refuse what cannot be done, and spell out the ops that have no form on buffers."""
         models = self.models
         ops = prepare(self.root, models, self.options)
         for op in reversed(ops):
@@ -85,8 +75,3 @@ class Job:
         given = function.attr("arg_attrs") or ()
         donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
         return Convention(self.tensor_results.get(function, ()), donated, final=True)
-
-
-def _copy_everything(access: Access) -> Reason | None:
-    is_masked_result = access.op.name == "vector.yield"  # No copy can come between the two.
-    return None if is_masked_result or access.op.name in _ONLY_LOOK else _ALWAYS

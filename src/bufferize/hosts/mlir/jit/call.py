@@ -46,10 +46,15 @@ class Outcome:
     leaked_buffers: int = 0
 
     @property
+    def errors(self) -> list[str]:
+        """The problems other than leaks."""
+        return [self.crash] if self.crash else self.faults
+
+    @property
     def problems(self) -> list[str]:
         """Everything that went wrong, whatever the values are."""
         leak = f"leaks {self.leaked_bytes} bytes in {self.leaked_buffers} buffer(s)"
-        return [self.crash] if self.crash else self.faults + [leak] * bool(self.leaked_buffers)
+        return self.errors + [leak] * bool(self.leaked_buffers)
 
     def results(self, original: Signature) -> list[Array]:
         """The results of the function as it was on tensors, whichever way they came back."""
