@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from generator.values import INDEX, Block, Type, Value, shaped
+from generator.values import BOOL, INDEX, NUMERIC, Block, Value, shaped
 
 FAMILIES = {}
-# Keys of an environment, beside its values: the contents of globals and of memref arguments.
+# A key of an environment, beside its values. It holds the contents of each global, by name,
 MEMORY = "memory"
+# and under this key the tasks that were started and not yet awaited.
+RUNNING = "running"
 
 
 @dataclass(frozen=True)
@@ -22,31 +24,42 @@ class Family:
     build: object
     weight: float
     nests: bool  # It has statements inside.
-    effects: bool  # It must stay out of parallel loops.
+    effects: bool  # It must stay out of parallel loops and tasks.
+    passes: object  # Draws a type that the family brings to loops, branches and calls, or is None.
+
+    @property
+    def group(self):
+        return self.build.__module__.rpartition(".")[2]
 
 
-def family(weight=1, nests=False, effects=False):
+def family(weight=1, nests=False, effects=False, passes=None):
     """Register a function that appends one kind of statement to a builder."""
 
     def register(build):
-        FAMILIES[build.__name__] = Family(build, weight, nests, effects)
+        FAMILIES[build.__name__] = Family(build, weight, nests, effects, passes)
         return build
 
     return register
 
 
+def families_named(names):
+    """The families of these names, and all those of the files of these names."""
+    return {name for name, each in FAMILIES.items() if name in names or each.group in names}
+
+
 class Module:
     """What all the builders of a program share. Its style is drawn once, so programs differ."""
 
-    def __init__(self, seed, skipped, excluded):
+    def __init__(self, seed, skipped, excluded, favoured):
         self.rng = rng = random.Random(seed)
         self.skipped = skipped
         self.parts = []  # The seed of each part that could be skipped.
         self.names = itertools.count()
         self.functions = []
-        self.globals = {}
+        self.globals = {}  # The type and first contents of each, by name.
+        self.single_use = []  # The texts of functions that no later statement may call.
         self.families_used = set()
-        self.elements = rng.sample(["i32", "i64", "f32", "f64"], rng.choice([1, 1, 2]))
+        self.elements = rng.sample(NUMERIC, rng.choice([1, 1, 2]))
         # A sum of products of numbers up to this is exact, in any order.
         self.limit = 2**9 if "f32" in self.elements else 2**20
         self.sizes = rng.sample([1, 2, 2, 3, 4, 4, 6], 2)
@@ -54,7 +67,17 @@ class Module:
         self.death_rate = rng.choice([0.1, 0.5, 0.8, 0.95])
         share = rng.choice([0.15, 0.3, 0.6, 1])
         drawn = [name for name in sorted(FAMILIES) if rng.random() < share]
-        self.families = sorted({*drawn, "insert", "generic", "extract_slice"} - set(excluded))
+        always = {"insert", "generic", "extract_slice"}
+        self.families = sorted({*drawn, *always, *favoured} - set(excluded))
+        self.favoured = favoured
+        self.passers = [FAMILIES[name].passes for name in self.families if FAMILIES[name].passes]
+        lanes = f"vector<{rng.choice(['2', '3', '8', '3x4'])}x{self.elements[0]}>"
+        special = {
+            "unsigned_elements": rng.choice(["ui8", "ui32"]),
+            "narrow_elements": rng.choice(["i1", "i3", "i4"]),
+            "vector_elements": lanes,
+        }
+        self.special = {name: special[name] for name in special if name in self.families}
 
 
 class Builder:
@@ -64,6 +87,7 @@ class Builder:
         self.pool = list(parent.pool) if parent else []
         self.empties = list(parent.empties) if parent else []
         self.frame = parent.frame if parent else None  # The enclosing function.
+        self.pending = []  # Tokens and futures that this block must await, or hand over.
         self.pure = pure
         self.nesting = nesting
 
@@ -93,6 +117,9 @@ class Builder:
 
     def statement(self):
         names = [name for name in self.module.families if self._allows(FAMILIES[name])]
+        favoured = [name for name in names if name in self.module.favoured]
+        if favoured and self.chance(0.5):
+            names = favoured
         [name] = self.rng.choices(names, [FAMILIES[name].weight for name in names])
         self.module.families_used.add(name)
         FAMILIES[name].build(self)
@@ -111,6 +138,8 @@ class Builder:
     def define(self, type_):
         value = Value(f"%v{next(self.module.names)}", type_, self.rng.getrandbits(48))
         self.pool.append(value)
+        if type_.is_awaitable:
+            self.pending.append(value)
         return value
 
     def emit(self, text, types, meaning):
@@ -125,6 +154,21 @@ class Builder:
         """Append an op whose one result is `function` of the operands, values or plain numbers."""
         return self.emit(text, [type_], lambda env: [function(*evaluate(env, operands))])[0]
 
+    def hidden(self, text, type_, function=lambda: None, *operands):
+        """Append an op whose result no later statement will pick."""
+        value = self.op(text, type_, function, *operands)
+        self.hide(value)
+        return value
+
+    def effect(self, text, action=lambda _: None):
+        """Append an op without results. `action` takes the environment."""
+        self.block.lines.append(text)
+        self.block.steps.append(action)
+
+    def hand_over(self, values):
+        """Leave it to whoever receives these to await the tasks among them."""
+        self.pending = [value for value in self.pending if value not in values]
+
     def exact(self, function):
         """`function`, with NaN for results that are too large."""
         limit = self.module.limit
@@ -137,8 +181,11 @@ class Builder:
 
     # Choosing
 
-    def pick(self, accepts):
-        """A visible value whose type is accepted, or None. Unused and local ones are likelier."""
+    def pick(self, accepts, hollow=False):
+        """A visible value whose type is accepted, or None. Unused and local ones are likelier.
+
+        Only with `hollow` may it have no elements.
+        """
         nonce, dies = self.rng.getrandbits(48), self.chance(self.module.death_rate)
 
         def score(value):
@@ -146,6 +193,7 @@ class Builder:
             return draw ** ((1 if value.used else 0.2) * (0.5 if value in recent else 1))
 
         candidates = [value for value in self.pool if not value.dead and accepts(value.type)]
+        candidates = [value for value in candidates if hollow or 0 not in value.type.shape]
         recent = candidates[-2:]
         chosen = max(candidates, key=score, default=None)
         if chosen:
@@ -161,38 +209,41 @@ class Builder:
     def dynamic_mask(self, shape):
         return tuple(self.chance(self.module.dynamic_rate) for _ in shape)
 
+    def element(self):
+        special = list(self.module.special.values())
+        return self.rng.choice(special if special and self.chance(0.15) else self.module.elements)
+
     def tensor_type(self, element=None, shape=None, ranks=(0, 1, 1, 1, 1, 2, 2, 2, 3)):
         if shape is None:
             shape = [self.rng.choice(self.module.sizes) for _ in range(self.rng.choice(ranks))]
             shape[2:] = [min(size, 2) for size in shape[2:]]
-        element = element or self.rng.choice(self.module.elements)
+        element = element or self.element()
         return shaped(element, shape, self.dynamic_mask(shape))
 
     def loosened(self, type_):
         """The type, or at times one that lets 1-D tensors of other sizes flow into one value."""
-        if len(type_.shape) == 1 and self.chance(self.module.dynamic_rate / 2):
+        if (
+            type_.kind == "tensor"
+            and len(type_.shape) == 1
+            and self.chance(self.module.dynamic_rate / 2)
+        ):
             return replace(type_, shape=(1,), dynamic=(True,), ragged=True)
         return type_
 
     # Indices
 
     def constant_index(self, number):
-        value = self.op(f"arith.constant {number} : index", INDEX, lambda: number)
-        self.hide(value)
-        return value
+        return self.hidden(f"arith.constant {number} : index", INDEX, lambda: number)
 
     def runtime_index(self, number):
         """An index that equals `number`, which the compiler cannot know."""
         constant = self.constant_index(number)
-        value = self.op(f"arith.addi {self.frame.zero}, {constant} : index", INDEX, lambda: number)
-        self.hide(value)
-        return value
+        text = f"arith.addi {self.frame.zero}, {constant} : index"
+        return self.hidden(text, INDEX, lambda: number)
 
     def remainder(self, index, bound):
         text = f"arith.remui {index}, {self.constant_index(bound)} : index"
-        value = self.op(text, INDEX, lambda number: number % bound, index)
-        self.hide(value)
-        return value
+        return self.hidden(text, INDEX, lambda number: number % bound, index)
 
     def index_below(self, bound):
         """An index in range: a constant, or one that varies with the inputs or the iteration."""
@@ -203,7 +254,7 @@ class Builder:
     def compare(self, predicate, left, right):
         holds = {"eq": int.__eq__, "ult": int.__lt__}[predicate]
         text = f"arith.cmpi {predicate}, {left}, {right} : index"
-        return self.op(text, Type("i1"), holds, left, right)
+        return self.hidden(text, BOOL, holds, left, right)
 
     def condition(self):
         parity = self.remainder(self.pick(lambda type_: type_ == INDEX), 2)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from generator.builder import MEMORY, Builder, evaluate, family
 from generator.cfg import graph
+from generator.handles import settle
 from generator.operands import of_type
 from generator.regions import branches, carried, finish, some_types
 from generator.values import INDEX, Type, commas, declared, typed
@@ -35,6 +36,10 @@ class Function:
         return self.arguments[2]
 
     @property
+    def has_handles(self):
+        return any(t.is_handle for t in [*(value.type for value in self.arguments), *self.results])
+
+    @property
     def type(self):
         return f"({commas(value.type for value in self.arguments)}) -> ({commas(self.results)})"
 
@@ -52,7 +57,7 @@ def begin(module, name, types, results, pure=False, nesting=0):
 
 
 def define(b, types, results, start=None):
-    """A new function. `start` appends its first statement, and gives what it returns."""
+    """A new function. `start` appends its first statements, and gives what it returns."""
     name = f"@f{next(b.module.names)}"
     inner = begin(
         b.module, name, types, results, b.pure or (not start and b.chance(0.5)), b.nesting + 1
@@ -62,6 +67,7 @@ def define(b, types, results, start=None):
     if start:
         inner.block.yields = start(inner)
         inner.statements(1)
+        settle(inner, inner.block.yields)
         region, function.body = (
             f"{{\n{inner.block}\nreturn {typed(inner.block.yields)}\n}}",
             inner.block.run,
@@ -73,19 +79,21 @@ def define(b, types, results, start=None):
             finish(inner, results, "return", function.arguments[3:]),
             inner.block.run,
         )
-    visibility = "" if b.chance(0.2) else "private "
+    # At a public boundary, a memref may be copied, and nothing says how long a pointer lasts.
+    visibility = "" if b.chance(0.2) and not function.has_handles else "private "
     function.text = f"func.func {visibility}{name}({declared(function.arguments)}) -> ({commas(results)}) {region}"
     return function
 
 
-def _callee(b):
+def _callee(b, plain=False):
     """A finished function, old or new, and arguments for it."""
     old = [each for each in b.module.functions if each.text and (each.pure or not b.pure)]
+    old = [each for each in old if not (plain and each.has_handles)]
     if b.chance(0.35) and old:
         return old[-1], _arguments(b, old[-1])
-    values = carried(b)
+    values = carried(b, plain=plain)
     types = [value.type for value in values]
-    return define(b, types, types if b.chance(0.6) else some_types(b)), values
+    return define(b, types, types if b.chance(0.6) else some_types(b, plain)), values
 
 
 def _arguments(b, function):
@@ -96,6 +104,7 @@ def _call(b, head, choose, values, depth=None):
     """`choose` takes the environment, and returns the function that is called."""
     passed = [b.frame.zero, b.index_below(6), depth or b.frame.depth, *values]
     function = choose(None)
+    b.hand_over(values)
 
     def meaning(env):
         return choose(env).run(env[MEMORY], *evaluate(env, passed))
@@ -114,7 +123,7 @@ def call(b):
 
 @family(nests=True)
 def indirect_call(b):
-    first, values = _callee(b)
+    first, values = _callee(b, plain=True)
     second = (
         define(b, [value.type for value in first.arguments[3:]], first.results)
         if b.chance(0.5)
@@ -149,6 +158,7 @@ def recursive_call(b):
     less = deeper.op(text, INDEX, lambda number: number - 1, depth)
     values = _arguments(deeper, function)
     deeper.block.yields = call_to(deeper, function, values, less)
+    settle(deeper, deeper.block.yields)
     [bottom], [otherwise] = branches(b, 1, function.results)
     then = f"{{\n{deeper.block}\nscf.yield {typed(deeper.block.yields)}\n}}"
     text = f"scf.if {flag} -> ({commas(function.results)}) {then} else {otherwise}"

@@ -4,6 +4,7 @@ Every block has a way forward. It goes back only while a counter of visits is lo
 """
 
 from generator.builder import evaluate, family
+from generator.handles import settle
 from generator.regions import increment, some_types, yields
 from generator.values import INDEX, Type, commas, declared, typed
 
@@ -61,12 +62,14 @@ class _Graph:
             visits = increment(b, b.block.arguments[0]) if index else b.constant_index(0)
             own = b.block.arguments[1:] if index else ()
             passed = [[visits, *yields(b, self.signatures[target], own)] for target in targets]
+            settle(b, set.intersection(*map(set, passed)))
             jumps = [
                 f"{self.label}{target}({typed(each)})" for target, each in zip(targets, passed)
             ]
             end, choose = _branch(b, jumps, visits if targets[0] <= index and not dead else None)
         else:
             passed, choose = [yields(b, self.types)], lambda _: 0
+            settle(b, passed[0])
             end = f"{self.terminator} {typed(passed[0])}"
         head = f"{self.label}{index}({declared(b.block.arguments)}):\n" if index else ""
         self.texts.append(f"{head}{b.block}\n{end}")

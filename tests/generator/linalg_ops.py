@@ -68,7 +68,7 @@ def _inputs(b, domain, count):
     found = []
     for _ in range(count):
         loops = [loop for loop in _loops(b, range(len(domain))) if b.chance(0.85)]
-        element = b.rng.choice(b.module.elements)
+        element = b.element()
         found.append((of_shape(b, element, [domain[loop] for loop in loops]), loops))
     return found
 
@@ -84,6 +84,12 @@ def update(b, target):
     return _structured(b, target.shape, ins, [(target, loops)], b.chance(0.6))[0]
 
 
+def mapped(b, source, target, reads_target=False):
+    """Compute `target` from `source`, element for element. Their elements may differ in type."""
+    loops = list(range(source.rank))
+    return _structured(b, source.shape, [(source, loops)], [(target, loops)], reads_target)[0]
+
+
 @family(3)
 def fill(b):
     fill_into(b, tensor(b, ragged=True))
@@ -96,7 +102,7 @@ def generic(b):
     ins = [(first, list(range(first.rank))), *_inputs(b, domain, b.rng.choice([0, 0, 1, 2]))]
     outs = []
     for _ in range(b.rng.choice([1, 1, 1, 1, 2])):
-        loops, element = _loops(b, range(first.rank)), b.rng.choice(b.module.elements)
+        loops, element = _loops(b, range(first.rank)), b.element()
         shape = tuple(domain[loop] for loop in loops)
         if shape == first.shape and b.chance(0.25):
             outs.append((first, loops))
@@ -125,7 +131,7 @@ def generic_diagonal(b):
     _structured(b, line.shape, pair[:1], pair[1:], False)
 
 
-def _named(b, name, ins, target, function, tail=None):
+def named(b, name, ins, target, function, tail=None):
     tail = f"-> {target.type}" if tail is None else tail
     text = f"linalg.{name} ins({typed(ins)}) outs({typed([target])}) {tail}"
     return b.op(text, target.type, b.exact(function), target, *ins)
@@ -133,32 +139,32 @@ def _named(b, name, ins, target, function, tail=None):
 
 @family(3)
 def named_elementwise(b):
-    left = tensor(b)
     name = b.rng.choice(
         ["copy", "add", "sub", "max", "elementwise kind=#linalg.elementwise_kind<add>"]
     )
+    left = tensor(b, numeric=name != "copy")
     function = {"copy": np.asarray, "sub": np.subtract, "max": np.maximum}.get(name, np.add)
     ins = [left] if name == "copy" else [left, of_shape(b, left.element, left.shape)]
     target = b.rng.choice(ins) if b.chance(0.3) else destination(b, left.element, left.shape)
-    _named(b, name, ins, target, lambda _, *arrays: function(*arrays))
+    named(b, name, ins, target, lambda _, *arrays: function(*arrays))
 
 
 @family(2)
 def matmul(b):
-    left = tensor(b, (1, 2, 3), most=36)
+    left = tensor(b, (1, 2, 3), most=36, numeric=True)
     name = b.rng.choice(
         {1: ["dot", "vecmat"], 2: ["matmul", "matmul", "matvec"], 3: ["batch_matmul"]}[left.rank]
     )
     columns = [] if name in ("dot", "matvec") else [b.rng.choice(b.module.sizes)]
     right = of_shape(b, left.element, [*left.shape[:-2], left.shape[-1], *columns])
     target = of_shape(b, left.element, [*left.shape[:-1], *columns])
-    _named(b, name, [left, right], target, lambda old, x, y: old + x @ y)
+    named(b, name, [left, right], target, lambda old, x, y: old + x @ y)
 
 
 @family(0.5)
 def grouped_matmul(b):
     """Each right matrix is repeated, in a row or in turn, and may be transposed."""
-    cache = tensor(b, (3,), most=24)
+    cache = tensor(b, (3,), most=24, numeric=True)
     element, axis, order = cache.element, b.rng.choice([0, 1, 1, 1]), [0, 2, 1]
     cache = cast(b, cache, shaped(element, cache.shape))
     shape = [*cache.shape[:axis], b.rng.randint(1, 3), *cache.shape[axis:]]
@@ -167,14 +173,14 @@ def grouped_matmul(b):
         return np.broadcast_to(np.expand_dims(array, axis), shape)
 
     place = empty(b, shaped(element, shape))
-    repeated = _named(b, "broadcast", [cache], place, spread, f"dimensions = [{axis}]")
+    repeated = named(b, "broadcast", [cache], place, spread, f"dimensions = [{axis}]")
     heads = shaped(element, [shape[0] * shape[1], *shape[2:]])
     text = f"tensor.collapse_shape {repeated} [[0, 1], [2], [3]] : {repeated.type} into {heads}"
     right = b.op(text, heads, lambda array: np.reshape(array, heads.shape), repeated)
     b.hide(repeated, right)  # Another use would have it stored anyway.
     if b.chance(0.5):
         place = empty(b, shaped(element, [heads.shape[k] for k in order]))
-        right = _named(
+        right = named(
             b,
             "transpose",
             [right],
@@ -186,15 +192,15 @@ def grouped_matmul(b):
     left, target = (
         of_type(b, shaped(element, [right.shape[0], rows, width])) for width in right.shape[1:]
     )
-    _named(b, "batch_matmul", [left, right], target, lambda old, x, y: old + x @ y)
+    named(b, "batch_matmul", [left, right], target, lambda old, x, y: old + x @ y)
 
 
 @family(0.5)
 def convolution(b):
-    signal = tensor(b, (1,), most=24)
+    signal = tensor(b, (1,), most=24, numeric=True)
     kernel = of_shape(b, signal.element, [b.rng.randint(1, min(signal.shape[0], 3))])
     target = of_shape(b, signal.element, [signal.shape[0] - kernel.shape[0] + 1])
-    _named(b, "conv_1d", [signal, kernel], target, lambda old, x, y: old + np.correlate(x, y))
+    named(b, "conv_1d", [signal, kernel], target, lambda old, x, y: old + np.correlate(x, y))
 
 
 @family(2)
@@ -203,7 +209,7 @@ def transpose(b):
     order = _loops(b, range(source.rank), 1)
     target = destination(b, source.element, [source.shape[axis] for axis in order])
     source = _alike(b, source, dict(zip(order, target.type.dynamic)))
-    _named(
+    named(
         b, "transpose", [source], target, lambda _, x: x.transpose(order), f"permutation = {order}"
     )
 
@@ -226,7 +232,7 @@ def broadcast(b):
     def spread(_, array):
         return np.broadcast_to(np.expand_dims(array, axis), shape)
 
-    _named(b, "broadcast", [source], target, spread, f"dimensions = [{axis}]")
+    named(b, "broadcast", [source], target, spread, f"dimensions = [{axis}]")
 
 
 @family()
@@ -254,12 +260,12 @@ def map_elements(b):
 
 @family()
 def reduce(b):
-    source = tensor(b, (1, 2, 3))
+    source = tensor(b, (1, 2, 3), numeric=True)
     axis = b.rng.randrange(source.rank)
     target = of_shape(b, source.element, source.shape[:axis] + source.shape[axis + 1 :])
     target = _alike(b, target, source.type.dynamic[:axis] + source.type.dynamic[axis + 1 :])
     name = f"reduce {{ arith.add{source.element[0]} }}"
-    _named(b, name, [source], target, lambda old, x: old + x.sum(axis), f"dimensions = [{axis}]")
+    named(b, name, [source], target, lambda old, x: old + x.sum(axis), f"dimensions = [{axis}]")
 
 
 class _Tiling:

@@ -1,21 +1,30 @@
-"""Statements where tensors meet memory: globals, memory spaces and the program's own memrefs."""
-
-from dataclasses import replace
+"""Statements where tensors meet memory: globals, copies and the program's own memrefs."""
 
 import numpy as np
 
 from generator import operands
-from generator.builder import MEMORY, evaluate, family
+from generator.builder import MEMORY, family
 from generator.calls import call_to, define
-from generator.operands import destination, of_shape, of_type, tensor
-from generator.scalars import scalar
-from generator.values import Type, commas
+from generator.handles import access, alias_of, any_handle, read, settle, write
+from generator.linalg_ops import mapped, update
+from generator.memrefs import (
+    allocate,
+    as_memref,
+    buffer_of,
+    materialize_in,
+    memref,
+    memref_type,
+    new_memref,
+    tensor_of,
+)
+from generator.operands import copy_of, destination, of_shape, of_type, tensor
+from generator.values import Type
 
 
 def _global(b):
     """The name and type of a global. There are few, so that statements meet at them."""
     name = f"@g{b.rng.randrange(2)}"
-    type_ = b.tensor_type(ranks=(1, 2)).static
+    type_ = b.tensor_type(b.rng.choice(b.module.elements), ranks=(1, 2)).static
     return name, b.module.globals.setdefault(name, (type_, operands.numbers(b, type_.shape)))[0]
 
 
@@ -26,7 +35,8 @@ def _load_global(b, name, type_):
 
 
 def _store_global(b, name, value):
-    _store(b, f"ml_program.global_store {name} = {value} : {value.type}", name, value)
+    text = f"ml_program.global_store {name} = {value} : {value.type}"
+    b.effect(text, lambda env: env[MEMORY].update({name: env[value]}))
     return []
 
 
@@ -61,27 +71,9 @@ def global_accessors(b):
         _store_global(b, name, new)
 
 
-def _store(b, text, place, value):
-    def meaning(env):
-        env[MEMORY][place] = env[value]
-        return []
-
-    b.emit(text, [], meaning)
-
-
-def _copy(b, source, space=""):
-    text = f"bufferization.alloc_tensor() copy({source}) {space} : {source.type}"
-    return b.op(text, source.type, np.asarray, source)
-
-
 @family()
 def explicit_copy(b):
-    _copy(b, tensor(b, ragged=True))
-
-
-@family()
-def memory_space(b):
-    _copy(b, tensor(b, ragged=True), f"{{memory_space = {b.rng.randint(1, 2)} : i64}}")
+    copy_of(b, tensor(b, ragged=True))
 
 
 @family()
@@ -94,59 +86,161 @@ def materialize(b):
     )
 
 
-def _materialize_text(source, buffer):
-    return f"bufferization.materialize_in_destination {source} in writable {buffer} : ({source.type}, {buffer.type}) -> ()"
-
-
-def _load(b, buffer, shape, element, contents):
-    indices = [b.index_below(size) for size in shape]
-    text = f"memref.load {buffer}[{commas(indices)}] : {buffer.type}"
-    b.emit(text, [Type(element)], lambda env: [contents(env)[tuple(evaluate(env, indices))]])
-
-
 @family(effects=True)
 def memref_argument(b):
     for buffer in b.frame.memrefs:
         if b.chance(0.6):
-            source = of_shape(b, buffer.element, buffer.shape)
-            _store(b, _materialize_text(source, buffer), buffer, source)
-        _load(b, buffer, buffer.shape, buffer.element, lambda env, at=buffer: env[MEMORY][at])
+            materialize_in(b, of_shape(b, buffer.element, buffer.shape), buffer)
+        read(b, buffer)
 
 
-@family()
+@family(passes=memref_type)
 def to_buffer(b):
-    """A write through the buffer must not show in the tensor."""
-    source, read_only = tensor(b), b.chance(0.6)
-    plain = str(replace(source.type, kind="memref"))
-    strided = f"{plain[:-1]}, strided<[{commas('?' * source.rank)}], offset: ?>>"
-    type_ = Type(b.rng.choice([plain, strided]))
-    text = f"bufferization.to_buffer {source} {'read_only ' * read_only}: {source.type} to {type_}"
-    buffer = b.op(text, type_, np.array, source)
-    if not read_only:
-        number, indices = scalar(b, source.element), [b.index_below(size) for size in source.shape]
-
-        def store(env):
-            env[buffer][tuple(evaluate(env, indices))] = env[number]
-            return []
-
-        b.emit(f"memref.store {number}, {buffer}[{commas(indices)}] : {type_}", [], store)
-    _load(b, buffer, source.shape, source.element, lambda env: env[buffer])
+    """A write through the buffer must not show in the tensor, nor an update of that in it."""
+    source = tensor(b)
+    buffer = buffer_of(
+        b, source, as_memref(source.type, strided=b.chance(0.5), frozen=b.chance(0.6))
+    )
+    if not buffer.type.frozen:
+        write(b, buffer)
+    if b.chance(0.3):
+        b.hide(source)
+        update(b, source)
+    read(b, buffer)
 
 
 @family(nests=True)
 def own_buffer(b):
     """Allocate, view as a tensor, compute, and free. Only a copy outlives the buffer."""
     source, writable = tensor(b), b.chance(0.5)
-    type_ = replace(source.type, kind="memref")
-    buffer = b.op(f"memref.alloc({commas(b.dynamic_sizes(type_))}) : {type_}", type_, lambda: None)
-    b.emit(_materialize_text(source, buffer), [], lambda _: [])
+    buffer = allocate(b, as_memref(source.type), manual=b.chance(0.3))
+    b.hide(buffer)
+    materialize_in(b, source, buffer)
     inner = b.nested()
-    text = f"bufferization.to_tensor {buffer} restrict {'writable ' * writable}: {type_} to {source.type}"
-    inner.op(text, source.type, np.asarray, source)
+    inner.pool = [value for value in inner.pool if value.type.kind != "slot"]
+    tensor_of(inner, buffer, "restrict writable" if writable else "restrict")
     inner.statements()
+    settle(inner)
     kept = tensor(inner, ragged=True)
-    b.emit(str(inner.block), [], inner.block.run)
-    _copy(b, kept)
+    b.effect(str(inner.block), inner.block.run)
+    copy_of(b, kept)
     if not writable:
-        _load(b, buffer, source.shape, source.element, lambda env: env[source])
-    b.emit(f"memref.dealloc {buffer} : {type_}", [], lambda _: [])
+        read(b, buffer)
+    b.effect(f"memref.dealloc {buffer} : {buffer.type}")
+
+
+def _global_memref(b, name=None):
+    name = name or f"@m{b.rng.randrange(2)}"
+    type_ = as_memref(b.tensor_type(b.rng.choice(b.module.elements), ranks=(1, 1, 2)).static)
+    type_, _ = b.module.globals.setdefault(name, (type_, operands.numbers(b, type_.shape)))
+    text = f"memref.get_global {name} : {type_}"
+    return name, b.emit(text, [type_], lambda env: [env[MEMORY][name]])[0]
+
+
+@family(effects=True)
+def global_memref(b):
+    access(b, _global_memref(b)[1])
+
+
+@family(3, effects=True, passes=memref_type)
+def load_or_store(b):
+    for _ in range(b.rng.randint(1, 2)):
+        access(b, any_handle(b))
+
+
+@family(2, nests=True, effects=True)
+def access_in_callee(b):
+    _access_in_callee(b, any_handle(b))
+
+
+def _access_in_callee(b, handle):
+    def start(inner):
+        return [access(inner, inner.frame.arguments[-1])]
+
+    call_to(b, define(b, [handle.type], [Type(handle.element)], start), [handle])
+
+
+def _disturb(b, buffer, name=None):
+    """Read or write the memory of `buffer` in some other way. `name` is its global, if any."""
+    if name and b.chance(0.6):
+
+        def start(inner):
+            return [access(inner, _global_memref(inner, name)[1])]
+
+        call_to(b, define(b, [], [Type(buffer.element)], start), [])
+    elif b.chance(0.4):
+        _access_in_callee(b, alias_of(b, buffer))
+    else:
+        access(b, alias_of(b, buffer))
+
+
+def _mutable_memref(b):
+    return _global_memref(b) if b.chance(0.3) else (None, memref(b, mutable=True))
+
+
+def _computed(b, buffer):
+    """A tensor that could be computed straight into `buffer`."""
+    target = operands.empty(b, buffer.type.tensor)
+    b.hide(result := mapped(b, of_shape(b, buffer.element, buffer.shape), target))
+    return result
+
+
+@family(3, nests=True, effects=True)
+def materialize_among_effects(b):
+    """Between a value and its write to memory lies an access that must see the old contents."""
+    if restrict := b.chance(0.3):  # No other tensor may ever be made over this memory.
+        name, buffer = None, new_memref(b, as_memref(b.tensor_type()), exclusive=True)
+    else:
+        name, buffer = _mutable_memref(b)
+    first = len(b.pool)
+
+    def steps(b, buffer, other):
+        source = _computed(b, buffer)
+        if restrict:
+            access(b, other)
+        else:
+            _disturb(b, other, name)
+        materialize_in(b, source, buffer, restrict)
+        return read(b, other)
+
+    if b.chance(0.6):
+        steps(b, buffer, alias_of(b, buffer) if restrict else buffer)
+    else:
+        other = alias_of(b, buffer)
+
+        def start(inner):
+            if restrict:
+                inner.hide(*inner.frame.arguments[3:])
+            return [steps(inner, *inner.frame.arguments[3:])]
+
+        function = define(b, [buffer.type, other.type], [Type(buffer.element)], start)
+        if restrict:
+            b.module.functions.remove(function)
+            b.module.single_use.append(function.text)
+        call_to(b, function, [buffer, other])
+    if restrict:
+        b.hide(buffer, *(value for value in b.pool[first:] if value.type.is_handle))
+
+
+@family(2, nests=True, effects=True)
+def snapshot(b):
+    """A tensor keeps its value when the memory that it came from changes."""
+    name, buffer = _mutable_memref(b)
+    early = alias_of(b, buffer)
+    before = tensor_of(b, buffer)
+    if b.chance(0.8):
+        _disturb(b, b.rng.choice([early, buffer]), name)
+    if b.chance(0.3):
+        materialize_in(b, update(b, before), buffer)
+
+
+@family()
+def to_tensor(b):
+    tensor_of(b, memref(b))
+
+
+@family(0.5)
+def assertion(b):
+    bound = b.rng.randint(1, 4)
+    flag = b.compare("ult", b.index_below(bound), b.runtime_index(bound))
+    b.effect(f'cf.assert {flag}, "out of range"')

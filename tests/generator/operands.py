@@ -6,18 +6,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from generator.builder import evaluate
-from generator.scalars import scalar
-from generator.values import Value, commas, literal, shaped
+from generator.scalars import is_vector, scalar, wrapped
+from generator.values import NUMERIC, Value, commas, literal, shaped
+
+_MAKERS = {}
 
 
-def tensor(b, ranks=(0, 1, 2, 3), most=200, ragged=False):
+def maker(*kinds):
+    """Register the function that makes a new handle of a given type, for these kinds."""
+
+    def register(make):
+        _MAKERS.update(dict.fromkeys(kinds, make))
+        return make
+
+    return register
+
+
+def tensor(b, ranks=(0, 1, 2, 3), most=200, ragged=False, numeric=False):
     """Any tensor of one of these ranks, with at most so many elements."""
 
     def accepts(type_):
         fits = len(type_.shape) in ranks and math.prod(type_.shape) <= most
+        fits = fits and (type_.element in NUMERIC or not numeric)
         return type_.kind == "tensor" and fits and (ragged or not type_.ragged)
 
-    return b.pick(accepts) or fresh(b, b.tensor_type(ranks=ranks))
+    element = b.rng.choice(b.module.elements) if numeric else None
+    return b.pick(accepts) or fresh(b, b.tensor_type(element, ranks=ranks))
 
 
 def of_shape(b, element, shape):
@@ -33,7 +47,7 @@ def of_shape(b, element, shape):
         )
         return _is_tensor(type_, element) and fits
 
-    if b.chance(0.85) and (old := b.pick(same_sizes)):
+    if b.chance(0.85) and (old := b.pick(same_sizes, hollow=True)):
         return old
     if b.chance(0.7) and (whole := b.pick(larger)):
         return window_of(b, whole.shape, b.tensor_type(element, shape)).extract(b, whole)
@@ -44,6 +58,9 @@ def of_type(b, type_):
     """A value of exactly this type."""
     if type_.kind == "scalar":
         return scalar(b, type_.element)
+    if type_.is_handle:
+        old = b.pick(type_.__eq__) if b.chance(0.6) else None
+        return old or _MAKERS[type_.kind](b, type_)
     if not type_.ragged:
         return cast(b, of_shape(b, type_.element, type_.shape), type_)
     old = b.pick(lambda other: _is_tensor(other, type_.element) and len(other.shape) == 1)
@@ -79,6 +96,12 @@ def cast(b, value, type_):
 # New tensors
 
 
+def copy_of(b, source, space=None):
+    attributes = f"{{memory_space = {space} : i64}} " if space else ""
+    text = f"bufferization.alloc_tensor() copy({source}) {attributes}: {source.type}"
+    return b.op(text, source.type, np.asarray, source)
+
+
 def fresh(b, type_):
     return b.rng.choice([constant, constant, splat, filled, filled])(b, type_)
 
@@ -87,24 +110,34 @@ def numbers(b, shape):
     return np.reshape([float(b.rng.randint(-20, 20)) for _ in range(math.prod(shape))], shape)
 
 
+def dense(array, element):
+    same = array.size and np.all(array == array.flat[0])
+    return f"dense<{literal(array.flat[0] if same else array.tolist(), element) if array.size else ''}>"
+
+
 def constant(b, type_):
+    if is_vector(type_.element):
+        return splat(b, type_)  # There is no attribute for it.
     # Few different constants, so that equal ones come to share a global.
     array = np.arange(math.prod(type_.shape), dtype=float).reshape(type_.shape) % 23
-    array = array * b.rng.choice([0, 1, -1]) + b.rng.randint(1, 2)
-    text = f"arith.constant dense<{literal(array.tolist(), type_.element)}> : {type_.static}"
+    array = wrapped(array * b.rng.choice([0, 1, -1]) + b.rng.randint(1, 2), type_.element)
+    text = f"arith.constant {dense(array, type_.element)} : {type_.static}"
     return cast(b, b.op(text, type_.static, lambda: array), type_)
 
 
-def splat(b, type_):
-    number, sizes = scalar(b, type_.element), b.dynamic_sizes(type_)
+def splat(b, type_, number=None):
+    number, sizes = number or scalar(b, type_.element), b.dynamic_sizes(type_)
     text = f"tensor.splat {number}{f'[{commas(sizes)}]' if sizes else ''} : {type_}"
     return b.op(text, type_, lambda each: np.full(type_.shape, each), number)
 
 
-def empty(b, type_):
+def empty(b, type_, space=None):
     """An undefined tensor. Statements rarely read it, since that hides what they compute."""
-    name = "bufferization.alloc_tensor" if b.chance(0.15) else "tensor.empty"
-    text = f"{name}({commas(b.dynamic_sizes(type_))}) : {type_}"
+    if space is None and "staged" in b.module.families and b.chance(0.2):
+        space = b.rng.randint(1, 2)
+    name = "bufferization.alloc_tensor" if space or b.chance(0.15) else "tensor.empty"
+    attributes = f"{{memory_space = {space} : i64}} " if space else ""
+    text = f"{name}({commas(b.dynamic_sizes(type_))}) {attributes}: {type_}"
     value = b.op(text, type_, lambda: np.full(type_.shape, np.nan))
     value.used, value.dead = True, b.chance(0.95)
     b.empties.append(value)
@@ -114,6 +147,9 @@ def empty(b, type_):
 def fill_into(b, target):
     number, type_ = scalar(b, target.element), target.type
     text = f"linalg.fill ins({number} : {number.type}) outs({target} : {type_}) -> {type_}"
+    if is_vector(target.element):  # `linalg.fill` takes no vector.
+        body = f"(%old{next(b.module.names)}: {number.type}) {{\nlinalg.yield {number} : {number.type}\n}}"
+        text = f"linalg.map outs({target} : {type_}) {body}"
     return b.op(text, type_, np.full_like, target, number)
 
 
@@ -177,7 +213,7 @@ def _window(b, shape, sizes, dynamic, type_):
     window = Window([], [], [], type_)
     for extent, size, hide in zip(shape, sizes, dynamic):
         stride = 2 if 2 * (size - 1) < extent and b.chance(0.3) else 1
-        room = extent - (size - 1) * stride
+        room = extent - max(size - 1, 0) * stride
         window.offsets.append(b.index_below(room) if b.chance(0.35) else b.rng.randrange(room))
         window.sizes.append(b.runtime_index(size) if hide else size)
         window.strides.append(b.runtime_index(stride) if b.chance(0.05) else stride)

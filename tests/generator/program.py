@@ -3,15 +3,32 @@
 import random
 from dataclasses import dataclass, replace
 
-from generator import memory_ops, tensor_ops, vector_ops  # noqa: F401 (they register families)
-from generator.builder import Module
+import numpy as np
+
+from generator import (  # noqa: F401 (they register families)
+    async_ops,
+    corner_cases,
+    elements,
+    memory_ops,
+    pointer_ops,
+    spaces,
+    tensor_ops,
+    vector_ops,
+    view_ops,
+)
+from generator.builder import RUNNING, Module
 from generator.calls import begin
 from generator.cfg import graph
-from generator.operands import numbers, tensor
+from generator.handles import TALLY, read_tally, settle
+from generator.linalg_ops import mapped
+from generator.operands import dense, empty, numbers, tensor
 from generator.regions import some_types
-from generator.values import Type, commas, literal, typed
+from generator.scalars import convert, wrapped
+from generator.values import NUMERIC, Type, commas, typed
 
 _MOST_RESULTS = 8
+_PASSABLE = (*NUMERIC, "i1", "ui8")
+"""The elements that NumPy can give and take as they are."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +39,15 @@ class Recipe:
     statements: tuple  # A seed for each statement of `@main`.
     skipped: frozenset = frozenset()  # The seeds of parts to leave out.
     excluded: frozenset = frozenset()  # Names of families to do without.
+    favoured: frozenset = frozenset()  # Names of families that make half of the statements.
 
     @classmethod
-    def from_seed(cls, seed, excluded=()):
+    def from_seed(cls, seed, excluded=(), favoured=()):
         rng = random.Random(seed)
         seeds = [rng.getrandbits(48) for _ in range(rng.randint(2, 10))]
-        return cls(rng.getrandbits(48), tuple(seeds), excluded=frozenset(excluded))
+        return cls(
+            rng.getrandbits(48), tuple(seeds), frozenset(), frozenset(excluded), frozenset(favoured)
+        )
 
 
 @dataclass
@@ -39,7 +59,7 @@ class Example:
 
 class Program:
     def __init__(self, recipe):
-        module = Module(recipe.style, recipe.skipped, recipe.excluded)
+        module = Module(recipe.style, recipe.skipped, recipe.excluded, recipe.favoured)
         b = _begin_main(module)
         self.arguments = b.block.arguments
         self.writable = [_draw_writable(b, value) for value in self.arguments]
@@ -59,19 +79,27 @@ class Program:
             f"{value}: {value.type}{marks[mark]}"
             for value, mark in zip(self.arguments, self.writable)
         )
-        lines = [
-            f"ml_program.global private mutable {name}(dense<{literal(array.tolist(), type_.element)}> : {type_}) : {type_}"
-            for name, (type_, array) in module.globals.items()
-        ]
-        lines += [function.text for function in module.functions]
+        lines = [_global_text(name, *each) for name, each in module.globals.items()]
+        lines += [function.text for function in module.functions] + module.single_use
         return _indented(
             [*lines, f"func.func @main({arguments}) -> ({commas(main.results)}) {region}"]
         )
 
 
+def _global_text(name, type_, array):
+    contents = dense(array, type_.element)
+    if type_.kind == "memref":
+        return f'memref.global "private" {name} : {type_} = {contents}'
+    return f"ml_program.global private mutable {name}({contents} : {type_}) : {type_}"
+
+
+def _passable(b, type_):
+    return type_ if type_.element in _PASSABLE else replace(type_, element=b.module.elements[0])
+
+
 def _begin_main(module):
     draft = begin(module, "", [], [])
-    types = [draft.tensor_type() for _ in range(module.rng.randint(1, 3))]
+    types = [_passable(draft, draft.tensor_type()) for _ in range(module.rng.randint(1, 3))]
     types += [types[0]] * draft.chance(0.5) + [Type(module.elements[0])]
     types += [replace(types[0], kind="memref")] * ("memref_argument" in module.families)
     b = begin(module, "@main", types, [])
@@ -86,33 +114,47 @@ def _draw_writable(b, value):
 def _draw_inputs(b, parity):
     """The two sets of inputs differ in parity, so between them they take both branches."""
     indices = [0, 2 * b.rng.randrange(4) + parity, 1 + parity]
-    return indices + [numbers(b, value.shape) for value in b.block.arguments[3:]]
+    return indices + [wrapped(numbers(b, v.shape), v.element) for v in b.block.arguments[3:]]
 
 
 def _build_main(b, seeds):
     for seed in seeds:
         b.part(b.statement, seed)
     if "graph_region" in b.module.families and b.chance(0.3) and not _skips(b):
-        b.frame.results = some_types(b) + some_types(b)
+        types = some_types(b, plain=True) + some_types(b, plain=True)
+        b.frame.results = [_passable(b, type_) for type_ in types]
         region, b.frame.body = graph(b, b.frame.results, "return")
         return region
+    settle(b)
     results = b.block.yields
-    elements = b.module.elements
+    returnable = [*b.module.elements, *b.module.special.values()]
     unused = [
         v
         for v in b.pool
         if not v.used
         and not v.dead
         and v.type.kind in ("tensor", "scalar")
-        and v.element in elements
+        and v.element in returnable
     ]
     for value in unused[-_MOST_RESULTS:]:
         if value not in b.block.arguments or value.key % 3 == 0:
-            b.part(lambda value=value: results.append(value), value.key)
+            b.part(lambda value=value: results.extend(_returned(b, value)), value.key)
     for _ in range(b.rng.randint(0, 2)):
-        b.part(lambda: results.append(tensor(b, ragged=True)))
+        b.part(lambda: results.extend(_returned(b, tensor(b, ragged=True))))
+    if TALLY in b.module.globals:
+        results.append(read_tally(b))
     b.frame.results, b.frame.body = [value.type for value in results], b.block.run
     return f"{{\n{b.block}\nreturn {typed(results)}\n}}"
+
+
+def _returned(b, value):
+    """The value, or numbers computed from it if NumPy cannot take it."""
+    type_ = _passable(b, value.type)
+    if type_ == value.type:
+        return [value]
+    if type_.kind == "scalar":
+        return [convert(b, value, type_.element)]
+    return [] if type_.ragged else [mapped(b, value, empty(b, type_))]
 
 
 def _skips(b):
@@ -123,14 +165,13 @@ def _skips(b):
 
 
 def _evaluate(module, main, inputs):
-    memory = {name: array for name, (_, array) in module.globals.items()}
-    memory.update(
-        (value, given) for value, given in zip(main.arguments, inputs) if value in main.memrefs
-    )
-    results = main.run(memory, *inputs)
-    return Example(
-        inputs, results, {main.arguments.index(value): memory[value] for value in main.memrefs}
-    )
+    memory = {name: np.array(array) for name, (_, array) in module.globals.items()}
+    memory[RUNNING] = set()
+    positions = map(main.arguments.index, main.memrefs)
+    memrefs = {position: np.array(inputs[position]) for position in positions}
+    results = main.run(memory, *(memrefs.get(k, given) for k, given in enumerate(inputs)))
+    assert not memory[RUNNING], "the program ends before one of its tasks"
+    return Example(inputs, results, memrefs)
 
 
 def _indented(chunks):

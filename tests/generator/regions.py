@@ -5,13 +5,20 @@ import operator
 import numpy as np
 
 from generator.builder import evaluate, family
-from generator.linalg_ops import update
-from generator.operands import Window, cast, of_type, tensor
-from generator.scalars import element_of, expression, scalar
+from generator.handles import settle
+from generator.linalg_ops import mapped, update
+from generator.operands import Window, cast, empty, filled, of_type, splat, tensor
+from generator.scalars import convert, element_of, expression, scalar
 from generator.values import INDEX, Type, commas, declared, shaped, typed, types_of
 
 
-def carried(b, most=3):
+def _passed_types(b):
+    """At times, a type that one of the program's families wants passed around."""
+    passers = b.module.passers
+    return [b.rng.choice(passers)(b)] if passers and b.chance(0.4) else []
+
+
+def carried(b, most=3, plain=False):
     """Values to pass into a region. They often have one type, so that they can be swapped."""
     values = []
     for _ in range(b.rng.choice([1, 1, 2, 2, 3][: 2 * most - 1])):
@@ -22,15 +29,19 @@ def carried(b, most=3):
         else:
             value = tensor(b, ragged=True)
             values.append(cast(b, value, b.loosened(value.type)))
+    for type_ in [] if plain else _passed_types(b):
+        values += [of_type(b, type_) for _ in range(1 + b.chance(0.25))]
+    b.hand_over(values)
     return values
 
 
-def some_types(b):
+def some_types(b, plain=False):
     """Types for the results of a region, mostly those of values at hand."""
     known = [value.type for value in b.pool if value.type.kind == "tensor" and not value.dead]
     first = b.loosened(known[-1] if known and b.chance(0.7) else b.tensor_type())
     others = [first, first, b.tensor_type(), Type(first.element)]
-    return [first, *b.rng.sample(others, b.rng.choice([0, 0, 1, 2]))]
+    types = [first, *b.rng.sample(others, b.rng.choice([0, 0, 1, 2]))]
+    return types if plain else types + _passed_types(b)
 
 
 def yields(b, types, own=()):
@@ -51,6 +62,7 @@ def finish(b, types, terminator="scf.yield", own=()):
     """Fill a block with statements, and end it. Returns its text in braces."""
     b.statements()
     b.block.yields = yields(b, types, own)
+    settle(b, b.block.yields)
     return f"{{\n{b.block}\n{terminator} {typed(b.block.yields)}\n}}"
 
 
@@ -106,23 +118,76 @@ def increment(b, counter):
 
 @family(3, nests=True)
 def while_loop(b):
+    def forward(before, arguments):
+        before.statements(b.rng.choice([0, 2]))
+        if b.chance(0.5):
+            return arguments
+        types = [value.type for value in arguments]
+        return yields(before, types if b.chance(0.6) else some_types(before), arguments)
+
+    def come_back(after, types):
+        after.statements()
+        return yields(after, types, after.block.arguments[1:])
+
+    _while(b, forward, come_back)
+
+
+def _temporary(b, source):
+    """A new tensor that is written first, and only then computed from `source`."""
+    start = filled(b, b.tensor_type(b.element(), source.shape))
+    b.hide(start)
+    return mapped(b, source, start, reads_target=True)
+
+
+def _through_temporaries(b, values):
+    """Numbers and new tensors that come from `values`, which are not used again."""
+    found = []
+    for value in values:
+        if value.type.kind == "tensor" and not value.type.ragged and 0 not in value.shape:
+            for _ in range(b.rng.randint(1, 2)):
+                b.hide(value)
+                value = _temporary(b, value)
+            if b.chance(0.5):
+                b.hide(value)
+                value = element_of(b, value)
+        found.append(value)
+    b.statements(1)
+    return found
+
+
+@family(3, nests=True)
+def while_with_temporaries(b):
+    """Each region makes anew what it hands to the other, and has temporaries beside that."""
+
+    def come_back(after, types):
+        sources = _through_temporaries(after, after.block.arguments[1:])
+        return [_made_from(after, source, type_) for source, type_ in zip(sources, types)]
+
+    _while(b, _through_temporaries, come_back)
+
+
+def _made_from(b, source, type_):
+    if source.type == type_:
+        return source
+    if source.type.kind == "scalar":
+        return splat(b, type_, convert(b, source, type_.element))
+    return mapped(b, source, empty(b, type_))
+
+
+def _while(b, forward, come_back):
+    """`forward` and `come_back` fill the two regions, and give what each hands to the other."""
     limit, inits = b.index_below(4), [b.constant_index(0), *carried(b)]
     types = [value.type for value in inits[1:]]
     before = b.nested(INDEX, *types)
     count, *arguments = before.block.arguments
-    before.statements(b.rng.choice([0, 2]))
-    if b.chance(0.5):
-        forwarded = arguments
-    else:
-        forwarded = yields(before, types if b.chance(0.6) else some_types(before), arguments)
+    forwarded = forward(before, arguments)
+    settle(before, forwarded)
     before.block.yields = [before.compare("ult", count, limit), count, *forwarded]
     results = [value.type for value in before.block.yields[1:]]
     after = b.nested(*results)
-    after.statements()
-    after.block.yields = [
-        increment(after, after.block.arguments[0]),
-        *yields(after, types, after.block.arguments[1:]),
-    ]
+    returned = come_back(after, types)
+    settle(after, returned)
+    after.block.yields = [increment(after, after.block.arguments[0]), *returned]
 
     def meaning(env):
         goes_on, *values = before.block.run(env, *evaluate(env, inits))
@@ -213,6 +278,7 @@ def tiled_for(b):
     window = _tile(body, counter, whole, trips)
     old = window.extract(body, whole)
     body.statements(2)
+    settle(body)
     body.block.yields = [window.insert(body, update(body, old), whole)]
 
     def meaning(env):
@@ -237,6 +303,7 @@ def forall(b):
     windows = [_tile(body, counter, whole, trips) for whole in shared]
     tiles = [window.extract(body, whole) for window, whole in zip(windows, shared) if b.chance(0.8)]
     body.statements()
+    settle(body)
     body.block.yields = [
         yields(body, [window.type], tiles[i:])[0] for i, window in enumerate(windows)
     ]
@@ -265,6 +332,7 @@ def parallel(b):
     init, bounds = scalar(b, element), [b.constant_index(0), b.index_below(4), b.constant_index(1)]
     body = b.nested(INDEX, pure=True)
     body.statements()
+    settle(body)
     source = tensor(body, ragged=True)
     body.block.yields = [expression(body, [element_of(body, source)], element)]
     left, right, total = (body.define(Type(element)) for _ in range(3))

@@ -8,6 +8,7 @@ from generator.program import Program
 from generator.trial import attempt
 
 _DEFINES = re.compile(r"\s*(?:(%v\d+(?:, %v\d+)*) = |func\.func (?:private )?(@f\d+))")
+_EFFECTS = r"store|in writable|outs\(%\w+ : memref|memref\.copy|atomic_rmw|async\."
 
 
 def shrink(recipe, options, failure):
@@ -48,7 +49,7 @@ def _without_op(program, start):
         end += 1
     removed, rest = "".join(lines[start:end]), "".join(lines[:start] + lines[end:])
     names = (match[1] or match[2]).replace(", ", "|")
-    effects = "global_store|in writable" + "|call" * ("global_store" in program.text)
+    effects = _EFFECTS + "|call" * bool(re.search(_EFFECTS, program.text))
     if re.search(rf"({names})\b", rest) or (match[1] and re.search(effects, removed)):
         return None
     smaller = copy.copy(program)

@@ -54,7 +54,10 @@ def generate(b):
 
 @family(2)
 def pad(b):
-    source = tensor(b, (1, 2), most=24)
+    padded(b, tensor(b, (1, 2), most=24))
+
+
+def padded(b, source):
     widths = [(b.rng.choice([0, 0, 1, 2]), b.rng.choice([0, 0, 1, 2])) for _ in source.shape]
     shape = [n + low + high for n, (low, high) in zip(source.shape, widths)]
     hidden = b.dynamic_mask(shape)
@@ -84,6 +87,11 @@ def concat(b):
         shape = list(first.shape)
         shape[axis] = b.rng.choice([shape[axis], *b.module.sizes])
         parts.append(of_shape(b, first.element, shape))
+    concatenated(b, parts, axis)
+
+
+def concatenated(b, parts, axis):
+    first = parts[0]
     b.rng.shuffle(parts)
     shape = list(first.shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
@@ -102,9 +110,13 @@ def extract(b):
 
 
 @family(5)
-def insert(b):
-    target = tensor(b, ragged=True)
-    number, indices = scalar(b, target.element), [b.index_below(size) for size in target.shape]
+def insert(b, target=None, number=None):
+    target = target or tensor(b, ragged=True)
+    target.used = True
+    number, indices = (
+        number or scalar(b, target.element),
+        [b.index_below(size) for size in target.shape],
+    )
 
     def inserted(array, element, *at):
         result = np.array(array)
@@ -112,7 +124,7 @@ def insert(b):
         return result
 
     text = f"tensor.insert {number} into {target}[{commas(indices)}] : {target.type}"
-    b.op(text, target.type, inserted, target, number, *indices)
+    return b.op(text, target.type, inserted, target, number, *indices)
 
 
 @family()
@@ -174,6 +186,27 @@ def assemble(b):
         part = cast(b, update(b, part), window.type)
         part.used, part.dead = True, b.chance(b.module.death_rate)
         whole = window.insert(b, part, whole)
+
+
+@family()
+def repeating_slice(b):
+    """A slice with a stride of 0, whose elements would all be one in a view."""
+    whole = tensor(b, (1, 2), most=24)
+    axis, shape = b.rng.randrange(whole.rank), list(whole.shape)
+    shape[axis] = b.rng.choice(b.module.sizes)
+    offsets, strides = [0] * whole.rank, [1] * whole.rank
+    offsets[axis] = b.index_below(whole.shape[axis])
+    strides[axis] = b.runtime_index(0) if b.chance(0.2) else 0
+    window = operands.Window(offsets, shape, strides, shaped(whole.element, shape))
+    text = f"tensor.extract_slice {whole}{window} : {whole.type} to {window.type}"
+
+    def repeated(array, at):
+        return np.take(array, [at] * shape[axis], axis)
+
+    part = b.op(text, window.type, repeated, whole, offsets[axis])
+    if b.chance(0.6):
+        b.hide(part)
+        update(b, part)
 
 
 @family(0.5)
@@ -328,7 +361,7 @@ def reshape(b):
 
 @family(2)
 def whole_arithmetic(b):
-    left = tensor(b)
+    left = tensor(b, numeric=True)
     if b.chance(0.2):
         b.op(f"math.abs{left.element[0]} {left} : {left.type}", left.type, np.abs, left)
     elif (element := b.rng.choice(b.module.elements)) != left.element:
@@ -350,7 +383,7 @@ def select(b):
 
 @family(0.5)
 def select_elements(b):
-    left = tensor(b)
+    left = tensor(b, numeric=True)
     right, other, flags = (
         of_type(b, left.type),
         of_type(b, left.type),

@@ -2,9 +2,13 @@
 
 The meaning of a tensor, vector or number is a float64 array of whole numbers, so that every
 operation is exact. NaN marks what is not known: undefined, or too large to be exact.
+The meaning of a memref, or of anything that points into one, is a NumPy view of mutable memory.
 """
 
 from dataclasses import dataclass, field, replace
+
+_PLAIN_KINDS = ("scalar", "tensor", "vector")
+_SPELLINGS = {"pointer": "!llvm.ptr", "address": "index", "token": "!async.token"}
 
 
 @dataclass(frozen=True)
@@ -16,12 +20,42 @@ class Type:
     dynamic: tuple = ()
     # A 1-D tensor whose size depends on the path taken. `shape` is then a lower bound.
     ragged: bool = False
+    strided: bool = False  # A memref whose offset and strides are dynamic.
+    inner: "Type | None" = None  # What a slot or a future holds, or a descriptor describes.
+    # Two promises about memory, which the program's types do not show.
+    frozen: bool = False  # Nothing writes it, so a task may read it.
+    local: bool = False  # It is on the stack, so it is never yielded, returned or stored.
 
     def __str__(self):
-        if self.kind == "scalar":
-            return self.element
+        match self.kind:
+            case "scalar":
+                return self.element
+            case "slot":
+                return f"memref<{self.inner}>"
+            case "future":
+                return f"!async.value<{self.inner}>"
+            case "descriptor":
+                arrays = f", array<{len(self.inner.shape)} x i64>" * 2 * bool(self.inner.shape)
+                return f"!llvm.struct<(ptr, ptr, i64{arrays})>"
+            case kind if kind in _SPELLINGS:
+                return _SPELLINGS[kind]
         sizes = "".join("?x" if hide else f"{n}x" for n, hide in zip(self.shape, self.dynamic))
-        return f"{self.kind}<{sizes}{self.element}>"
+        layout = f", strided<[{commas('?' * len(self.shape))}], offset: ?>" if self.strided else ""
+        return f"{self.kind}<{sizes}{self.element}{layout}>"
+
+    @property
+    def is_handle(self):
+        """Whether it refers to memory or to a task."""
+        return self.kind not in _PLAIN_KINDS
+
+    @property
+    def is_awaitable(self):
+        return self.kind in ("token", "future")
+
+    @property
+    def tensor(self):
+        """The tensor type of a memref's contents."""
+        return shaped(self.element, self.shape, self.dynamic)
 
     @property
     def static(self):
@@ -30,6 +64,14 @@ class Type:
 
 INDEX = Type("index")
 BOOL = Type("i1")
+I64 = Type("i64")
+TOKEN = Type("", "token")
+NUMERIC = ("i32", "i64", "f32", "f64")
+"""The elements that any op takes. `elements.py` has the others."""
+
+
+def byte_size(element):
+    return int(element[1:]) // 8
 
 
 def shaped(element, shape, dynamic=None, kind="tensor"):
@@ -99,4 +141,6 @@ def declared(values):
 def literal(numbers, element):
     if isinstance(numbers, list):
         return f"[{commas(literal(each, element) for each in numbers)}]"
+    if element == "ui32":
+        return str(int(numbers) % 2**32)
     return str(float(numbers) if element.startswith("f") else int(numbers))

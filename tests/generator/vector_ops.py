@@ -72,7 +72,7 @@ def _vector_type(b, whole):
 
 @family()
 def transfer_read(b):
-    source = tensor(b, (1, 2, 3))
+    source = tensor(b, (1, 2, 3), numeric=True)
     type_, padding = _vector_type(b, source), scalar(b, source.element)
     transfer = _Transfer(b, source, type_.shape)
 
@@ -90,7 +90,7 @@ def transfer_read(b):
 
 @family(2)
 def transfer_write(b):
-    target = tensor(b, (1, 2, 3))
+    target = tensor(b, (1, 2, 3), numeric=True)
 
     def fits(type_):
         return (
