@@ -2,21 +2,28 @@
 
 import argparse
 import collections
+import functools
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from generator.builder import FAMILIES
+from generator.builder import FAMILIES, families_named
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
-from generator.trial import OPTIONS, attempt
+from generator.trial import OPTIONS, Failure, attempt
 
 _SAVED_OF_A_KIND = 3
 
 
 def _arguments():
-    parser = argparse.ArgumentParser(prog="python -m generator", description=__doc__)
+    names = sorted({*FAMILIES, *(each.group for each in FAMILIES.values())})
+    parser = argparse.ArgumentParser(
+        prog="python -m generator",
+        description=__doc__,
+        epilog=f"A FAMILY is a kind of statement, or a file of them: {', '.join(names)}",
+    )
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument(
         "--seed", type=int, default=0, help="of the first program; the next has one more"
@@ -24,9 +31,10 @@ def _arguments():
     parser.add_argument(
         "--out", type=Path, default=Path(tempfile.gettempdir(), "bufferize-failures")
     )
-    parser.add_argument(
-        "--without", nargs="+", default=[], choices=sorted(FAMILIES), metavar="FAMILY"
-    )
+    families = {"nargs": "+", "default": [], "choices": names, "metavar": "FAMILY"}
+    parser.add_argument("--without", **families, help="leave these out")
+    parser.add_argument("--favour", **families, help="make half of the statements from these")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run programs")
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument(
         "--print", action="store_true", help="print the programs instead of running them"
@@ -34,31 +42,49 @@ def _arguments():
     return parser.parse_args()
 
 
-def _save(directory, seed, options, failure):
-    directory.mkdir(parents=True, exist_ok=True)
-    path = directory / f"{seed}.mlir"
+def _trial(arguments, seed):
+    excluded, favoured = map(families_named, (arguments.without, arguments.favour))
+    return Recipe.from_seed(seed, excluded, favoured), OPTIONS[seed % len(OPTIONS)]
+
+
+def _run(arguments, seed):
+    recipe, options = _trial(arguments, seed)
+    failure = attempt(Program(recipe), options)
+    return failure and (failure.kind, failure.message)
+
+
+def _save(arguments, seed, kind, message):
+    recipe, options = _trial(arguments, seed)
+    failure = Failure(kind, message, Program(recipe))
+    if not arguments.no_shrink:
+        failure = shrink(recipe, options, failure)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    path = arguments.out / f"{seed}.mlir"
     path.write_text(f"// {options}: {failure.message}\n{failure.program.text}")
-    print(f"{path}: {failure.kind}", flush=True)
+    print(f"{path}: {kind}", flush=True)
 
 
 def main():
-    arguments, kinds, start = _arguments(), collections.Counter(), time.perf_counter()
-    for seed in range(arguments.seed, arguments.seed + arguments.count):
-        recipe, options = Recipe.from_seed(seed, arguments.without), OPTIONS[seed % len(OPTIONS)]
-        if arguments.print:
+    arguments, start = _arguments(), time.perf_counter()
+    seeds = range(arguments.seed, arguments.seed + arguments.count)
+    if arguments.print:
+        for recipe, options in (_trial(arguments, seed) for seed in seeds):
             print(f"// {options}\n{Program(recipe).text}")
-        elif failure := attempt(Program(recipe), options):
-            kinds[failure.kind] += 1
-            if kinds[failure.kind] <= _SAVED_OF_A_KIND:
-                smallest = failure if arguments.no_shrink else shrink(recipe, options, failure)
-                _save(arguments.out, seed, options, smallest)
-    for kind, times in kinds.most_common():
-        print(f"{times:6} {kind}")
-    if not arguments.print:
-        print(
-            f"{kinds.total()} of {arguments.count} programs failed, in {time.perf_counter() - start:.0f} s"
-        )
-    return bool(kinds)
+        return False
+    failed = collections.defaultdict(list)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        outcomes = pool.map(functools.partial(_run, arguments), seeds, chunksize=10)
+        for seed, outcome in zip(seeds, outcomes):
+            if outcome:
+                kind, message = outcome
+                failed[kind].append(seed)
+                if len(failed[kind]) <= _SAVED_OF_A_KIND:
+                    _save(arguments, seed, kind, message)
+    for kind, found in sorted(failed.items(), key=lambda item: -len(item[1])):
+        print(f"{len(found):6} {kind} (last at seed {found[-1]})")
+    total, seconds = sum(map(len, failed.values())), time.perf_counter() - start
+    print(f"{total} of {arguments.count} programs failed, in {seconds:.0f} s")
+    return bool(failed)
 
 
 if __name__ == "__main__":

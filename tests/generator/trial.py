@@ -12,6 +12,7 @@ import support
 
 from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit.signature import signatures
+from bufferize.hosts.mlir.tree import walk
 from generator.program import Program
 
 
@@ -28,7 +29,9 @@ class Options:
         )
 
     def apply(self, module):
-        return support.bufferized(module, args=self.args, **self.more)
+        module = support.bufferized(module, args=self.args, **self.more)
+        _check_spaces(module)
+        return module
 
     def check_ownership(self, signature, lowered):
         donates = any(slot.may_be_written(self.args) for slot in signature.arguments)
@@ -38,6 +41,18 @@ class Options:
                 assert slot.owned or donates or self.more.get("arena"), (
                     f"result {index} is not owned"
                 )
+
+
+def _check_spaces(module):
+    """The ops that `spaces.py` has marked must use the space that their location names."""
+    for op in walk(module.operation):
+        is_load = op.name == "memref.load"
+        is_structured = op.name.startswith("linalg.") and len(op.regions)
+        if (is_load or is_structured) and op.location.is_a_name():
+            stated = int(op.location.name_str.removeprefix("space "))
+            space = op.operands[0 if is_load else len(op.operands) - 1].type.memory_space
+            actual = 0 if space is None else space.value
+            assert actual == stated, f"{op.name} uses memory space {actual}, not {stated}"
 
 
 class Reference(Options):
@@ -60,13 +75,20 @@ class Reference(Options):
 
 # Every program runs under one of these. A new option or pipeline is one more entry.
 OPTIONS = [
-    *[Options("preserve"), Options("update"), Options("donate")] * 3,
-    Reference("preserve"),
-    Options("preserve", {"out_params": True}),
-    Options("update", {"out_params": True}),
-    Options("preserve", {"arena": True}),
-    Options("donate", {"arena": True, "out_params": True}),
+    *(
+        Options(args, more)
+        for more in (
+            {},
+            {"arena": True},
+            {},
+            {"out_params": True},
+            {"arena": True, "out_params": True},
+        )
+        for args in ("preserve", "update", "donate")
+    ),
     Options("update", {"arena": True, "arena_bound": 64}),
+    Options("preserve", {"arena": True, "arena_bound": 64, "out_params": True}),
+    Reference("preserve"),
 ]
 
 
