@@ -222,12 +222,18 @@ class Facts:
                 if not use.writes:
                     target.definition = source.definition
                     target.content = source.content if target.follows else target
+                    if use.part is not None and self._may_repeat_elements(use.part):
+                        target.read_only = target
             elif use.writes:
                 target.definition = target
             else:
                 target.definition = _older(target.definition, source.definition)
             targets.append(target)
         self.link(access, targets)
+
+    def _may_repeat_elements(self, part: Slice) -> bool:
+        """A write to one would show in the others. Upstream trusts a stride that is not known."""
+        return any(step == 0 or (self.sharp and type(step) is Value) for step in part.steps())
 
     def _place_of(self, result: Value, access: Access) -> Place | None:
         use, source = access.use, access.node.place

@@ -99,6 +99,11 @@ class Builder:
             return left
         return self.value("arith.subi", (self.index(left), self.index(right)), INDEX)
 
+    def at_least_zero(self, extent: Extent) -> Extent:
+        if isinstance(extent, int):
+            return max(extent, 0)
+        return self.value("arith.maxsi", (extent, self.integer(0)), INDEX)
+
     def multiply(self, left: Extent, right: Extent) -> Extent:
         if isinstance(left, int) and isinstance(right, int):
             return left * right

@@ -6,14 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 
 from bufferize.ir.attributes import Opaque
-from bufferize.ir.types import MemRef, Shape, Strided
+from bufferize.ir.types import MemRef, Shape, Shaped, Strided, element_bytes
 
 Groups = Sequence[Sequence[int]]
 """For each dimension of the smaller rank, the dimensions of the larger that it stands for."""
 
 _IDENTITIES = (None, Strided((1,), 0))
+_INDEX_LIMIT = 1 << 63
 
 
 def times(left: int | None, right: int | None) -> int | None:
@@ -61,6 +63,42 @@ def as_strided(type_: MemRef) -> Strided | None:
 
 def has_strides(type_: MemRef) -> bool:
     return type_.layout is None or as_strided(type_) is not None
+
+
+def is_addressable(type_: Shaped) -> bool:
+    """Whether its bytes, strides and offset fit in an `index`, as far as they are static."""
+    layout = type_.layout if isinstance(type_, MemRef) else None
+    numbers = [*layout.strides, layout.offset] if isinstance(layout, Strided) else []
+    numbers.append(prod(filter(None, type_.shape or ())) * (element_bytes(type_.element) or 1))
+    return max(map(abs, filter(None, numbers))) < _INDEX_LIMIT
+
+
+def is_contiguous(type_: MemRef) -> bool:
+    """Whether its elements provably lie in one row, in order. The offset may be any."""
+    if type_.layout is None or type_.shape is None:
+        return type_.layout is None
+    steps = zip(type_.shape, strided(type_).strides, dense_strides(type_.shape))
+    return strided(type_).strides[-1:] in ((), (1,)) and all(
+        size == 1 or (have is not None and have == want) for size, have, want in steps
+    )
+
+
+def overlaps_itself(type_: MemRef) -> bool:
+    """Whether the layout gives reason to think that two elements have one address."""
+    if type_.layout is None or type_.shape is None:
+        return False
+    layout = as_strided(type_)
+    if layout is None:
+        named = re.findall(r"d(\d+)", str(type_.layout).partition("->")[2])
+        return any(size != 1 and str(dim) not in named for dim, size in enumerate(type_.shape))
+    # From the innermost on, each stride has to step over all that the smaller ones reach.
+    known = [(abs(x), n or 2) for x, n in zip(layout.strides, type_.shape) if x is not None]
+    reach = 0
+    for stride, size in sorted(known):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
 
 
 def unknown_layout(shape: Shape) -> Strided:

@@ -51,6 +51,21 @@ class Slice(NamedTuple):
         starts = tuple(offsets)
         return Slice(starts, tuple(sizes), (1,) * len(starts))
 
+    def steps(self) -> list[Extent]:
+        """The strides that matter: those of the dimensions that may have several elements."""
+        pairs = zip(self.sizes, self.strides)
+        return [_folded(step) for size, step in pairs if step != 1 and _folded(size) not in (0, 1)]
+
+    def lies_in(self, shape: Shape) -> bool:
+        """Whether it provably stays within a tensor of this shape."""
+        for extents, whole in zip(zip(*self), shape):
+            start, size, step = statics(map(_folded, extents))
+            if start is None or size is None or step is None or whole is None:
+                return False
+            if size and not (0 <= start < whole and 0 <= start + (size - 1) * step < whole):
+                return False
+        return True
+
     def operands(self) -> list[Value]:
         return dynamics((*self.offsets, *self.sizes, *self.strides))
 

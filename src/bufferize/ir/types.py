@@ -92,6 +92,12 @@ def vector_shape(type_: Type) -> Shape | None:
     return tuple(int(size) if size.isdigit() else None for size in match[1].split("x")[:-1])
 
 
+def signless(element: Type) -> Type:
+    """`i8` for `ui8` and `si8`. Any other type is its own."""
+    integer = re.fullmatch(r"[su](i\d+)", str(element))
+    return Scalar(integer[1]) if integer else element
+
+
 @cache
 def element_bytes(element: Type) -> int | None:
     """What one element takes in memory on a 64-bit target, or None if that is not known."""

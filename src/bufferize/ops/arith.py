@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import AffineMap
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
+from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.model import UNKNOWN, OpModel, Use
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
@@ -32,6 +32,8 @@ class Scalar(OpModel):
     pure = True
 
     def expand(self, op: Op) -> None:
+        if not is_ranked(op):
+            return
         builder = TensorBuilder.ahead_of(op)
         for position, result in enumerate(op.results):
             result.replace_with(self._map(op, position, builder))
@@ -44,10 +46,10 @@ class Scalar(OpModel):
     def _map(op: Op, position: int, builder: ShapedBuilder) -> Value:
         ins = [value for value in op.operands if isinstance(value.type, (Tensor, MemRef))]
         type_ = op.results[position].tensor
-        if not ins and is_static(type_.shape):  # Poison.
+        if not ins:  # Poison.
+            if not is_static(type_.shape):
+                raise op.error(f"'{op.name}' does not tell the sizes of {type_}; use tensor.empty")
             return builder.empty(type_)
-        if type_.shape is None or not ins:
-            raise op.error(f"cannot apply '{op.name}' to {type_}; cast it to a ranked tensor first")
 
         def body(inside: Builder, args: list[Value]) -> Value:
             elements = dict(zip(ins, args))
@@ -56,9 +58,7 @@ class Scalar(OpModel):
             scalar.inherits = op.inherits
             return scalar.results[position]
 
-        result = builder.empty_of(type_, builder.sizes(ins[0]))
-        maps = [AffineMap.identity(len(type_.shape))] * (len(ins) + 1)
-        return builder.generic(ins, result, maps, body)
+        return map_elements(builder, ins, type_, body)
 
 
 class Select(Scalar):

@@ -7,7 +7,9 @@ from collections.abc import Hashable, Sequence
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import overlaps_itself
 from bufferize.ir.types import MemRef, Tensor
+from bufferize.ops.memref import uncast
 from bufferize.ops.model import OpModel, Use
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
@@ -84,7 +86,7 @@ def _is_unshared(buffer: Value, op: Op) -> bool:
 
 class ToTensor(OpModel):
     def is_read_only(self, op: Op) -> bool:
-        return bool(op.attr("writable") != UNIT)
+        return op.attr("writable") != UNIT or _overlaps_itself(op.operands[0])
 
     def loads(self, op: Op) -> Hashable | None:
         return op.operands[0]
@@ -95,6 +97,11 @@ class ToTensor(OpModel):
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         rewriter.bind(op.result, op.operands[0])
         rewriter.leftovers.append(op)
+
+
+def _overlaps_itself(buffer: Value) -> bool:
+    """A write to one element would then show in another. A cast may hide that from the type."""
+    return any(type(x.type) is MemRef and overlaps_itself(x.type) for x in (buffer, uncast(buffer)))
 
 
 class ToBuffer(OpModel):

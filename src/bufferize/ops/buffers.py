@@ -9,11 +9,20 @@ from bufferize.ir.attributes import Attribute, integer, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, dynamics, statics
-from bufferize.ir.types import INDEX, MemRef, Shape, Strided
+from bufferize.ir.types import INDEX, MemRef, Shape, Shaped, Strided
 from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
 from bufferize.ops.reasons import Reason
 
 ALIGNMENT = 64
+
+
+def too_large(type_: Shaped) -> str:
+    return f"{type_} is too large to address: its bytes and strides must fit in 63 bits; split it"
+
+
+def _is_inferable(sizes: Sequence[int | None]) -> bool:
+    """The stock lowering finds a dynamic size of an expansion by dividing by the others."""
+    return None not in sizes or (sizes.count(None) == 1 and 0 not in sizes)
 
 
 class BufferBuilder(ShapedBuilder):
@@ -33,10 +42,11 @@ class BufferBuilder(ShapedBuilder):
         """A dense buffer of the same sizes, in the memory space of `like` or else the same one."""
         type_ = buffer.memref._replace(layout=None, space=(like or buffer.memref).space)
         if type_.shape is None:
-            return self._allocate_unranked(buffer, type_)
+            return self.allocate_unranked(buffer, type_)[0]
         return self.allocate(type_, dynamics(self.sizes(buffer)))
 
-    def _allocate_unranked(self, buffer: Value, type_: MemRef) -> Value:
+    def allocate_unranked(self, buffer: Value, type_: MemRef) -> tuple[Value, Value]:
+        """A new unranked buffer with the sizes of `buffer`, and the same as one row."""
         rank = self.value("memref.rank", (buffer,), INDEX)
         shape = self.allocate(MemRef((None,), INDEX), [rank])
         one = self.integer(1)
@@ -47,9 +57,9 @@ class BufferBuilder(ShapedBuilder):
         inside.op("memref.store", (size, shape, axis))
         inside.op("scf.yield", (inside.index(inside.multiply(count, size)),))
         flat = self.allocate(type_._replace(shape=(None,)), [loop.result])
-        reshaped = self.value("memref.reshape", (flat, shape), type_)
+        reshaped = self.value("memref.reshape", (flat, shape), type_._replace(shape=None))
         self.op("memref.dealloc", (shape,))
-        return reshaped
+        return reshaped, flat
 
     def copy(self, source: Value, target: Value, reason: Reason) -> None:
         self.op("memref.copy", (source, target)).note = reason
@@ -151,6 +161,7 @@ class BufferBuilder(ShapedBuilder):
             if len(shape) < len(unit) and 1 in shape and any(step != 1 for step in unit):
                 buffer = BufferBuilder.subview(self, buffer, part, statics(part.sizes))
                 part = Slice.dense([0] * len(unit), part.sizes)
+        part = self._pass_verifier(part, buffer.shape)
         offsets, sizes, steps = part.statics()
         if len(shape) < len(sizes) and layouts.hides_dropped_dims(buffer.memref, sizes, shape):
             base, offset, strides = self.geometry(BufferBuilder.subview(self, buffer, part, sizes))
@@ -158,15 +169,32 @@ class BufferBuilder(ShapedBuilder):
             extents = [part.sizes[dim] for dim in kept]
             return self.reinterpret(base, offset, extents, [strides[dim] for dim in kept])
         type_ = layouts.sliced(buffer.memref, offsets, sizes, steps, shape)
+        if not layouts.is_addressable(type_):
+            raise self.anchor.error(too_large(type_))
         return self.value("memref.subview", (buffer, *part.operands()), type_, part.attrs(1))
+
+    def _pass_verifier(self, part: Slice, shape: Shape) -> Slice:
+        """MLIR refuses a static offset at the end of a dimension, even that of an empty slice.
+
+        Such an offset becomes an operand.
+        """
+        for axis, (offset, size, step, whole) in enumerate(zip(*part, shape)):
+            if isinstance(offset, int) and whole is not None:
+                span = (size - 1) * step if isinstance(size, int) and isinstance(step, int) else 0
+                if offset + max(span, 0) >= whole:
+                    offsets = (*part.offsets[:axis], self.index(offset), *part.offsets[axis + 1 :])
+                    part = part._replace(offsets=offsets)
+        return part
 
     def expand(self, buffer: Value, groups: layouts.Groups, sizes: Sequence[Extent]) -> Value:
         shape = statics(sizes)
-        if all(sum(shape[dim] is None for dim in group) < 2 for group in groups):
+        if not groups and None in shape:  # One element, and MLIR wants the type to say so.
+            ones = self.expand(buffer, groups, [1] * len(shape))
+            return self.cast(ones, ones.memref._replace(shape=shape))
+        if all(_is_inferable([shape[dim] for dim in group]) for group in groups):
             type_ = layouts.expanded(buffer.memref, groups, shape)
             attrs = expansion_attrs(groups, sizes)
             return self.value("memref.expand_shape", (buffer, *dynamics(sizes)), type_, attrs)
-        # The stock lowering cannot expand one dimension into two dynamic ones.
         base, offset, outer = self.geometry(buffer)
         strides: list[Extent] = [1] * len(sizes)
         for group, stride in zip(groups, outer):

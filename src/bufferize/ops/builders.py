@@ -28,6 +28,13 @@ def read_element(builder: Builder, shaped: Value, indices: Sequence[Value]) -> V
     return builder.value(name, (shaped, *indices), element_of(shaped))
 
 
+def with_sign(builder: Builder, scalar: Value, type_: Type) -> Value:
+    """The same bits, with or without a sign. `arith` has no op for that, and LLVM needs none."""
+    if scalar.type == type_:
+        return scalar
+    return builder.value("builtin.unrealized_conversion_cast", (scalar,), type_)
+
+
 def loop_indices(builder: Builder, rank: int) -> list[Value]:
     """Inside a linalg body, the position in the iteration space."""
     return [builder.value("linalg.index", (), INDEX, {"dim": Integer(k)}) for k in range(rank)]
@@ -48,6 +55,9 @@ class ShapedBuilder(Builder):
 
     def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
         """A place for a tensor, given its dynamic sizes."""
+        raise NotImplementedError
+
+    def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
         raise NotImplementedError
 
     def insert(self, source: Value, into: Value, part: Slice) -> Value:
@@ -94,6 +104,8 @@ class ShapedBuilder(Builder):
         return self._finish(self._linalg("linalg.fill", [scalar], out, {}), lambda _, x: x[0])
 
     def transpose(self, source: Value, out: Value, permutation: Sequence[int]) -> Value:
+        if not permutation:  # MLIR aborts on a linalg.transpose of rank 0.
+            return self.generic([source], out, [AffineMap.identity(0)] * 2, lambda _, x: x[0])
         op = self._linalg("linalg.transpose", [source], out, {"permutation": Ints((*permutation,))})
         return self._finish(op, lambda _, x: x[0])
 
@@ -148,7 +160,7 @@ class TensorBuilder(ShapedBuilder):
         operands = (source, into, border, *part.operands())
         return self.value(PAD_INTO, operands, into.type, part.attrs(3))
 
-    def extract(self, source: Value, part: Slice, type_: Type) -> Value:
+    def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
         operands = (source, *part.operands())
         return self.value("tensor.extract_slice", operands, type_, part.attrs(1))
 

@@ -6,7 +6,9 @@ from collections.abc import Hashable, Sequence
 
 from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ops.buffers import too_large
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
@@ -21,6 +23,8 @@ class Global(OpModel):
             return
         if not is_static(tensor.shape):
             raise op.error(f"a global buffer cannot have the type {tensor}; give it a static shape")
+        if not is_addressable(tensor):
+            raise op.error(too_large(tensor))
         value = op.attr("value")
         is_external = isinstance(value, Opaque) and str(value).startswith("#ml_program.extern")
         contents = value if isinstance(value, (Elements, Opaque)) else UNIT
@@ -31,6 +35,8 @@ class Global(OpModel):
             "is_mutable": None,
             "value": None,
         }
+        if is_external:  # A private one would be defined here, as undefined.
+            attrs["sym_visibility"] = None
         op.become("memref.global", attrs=attrs)
 
 

@@ -237,10 +237,13 @@ class Rewriter(BufferBuilder):
         self._places[view] = self._place_maker.sliced(self.place(buffer), part, shape)
         return view
 
+    def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
+        return self.subview(self.viewable(source), part, type_.shape or ())
+
     def insert(self, source: Value, into: Value, part: Slice) -> Value:
         into = self.viewable(into)
         target = self._place_maker.sliced(self.place(into), part, source.shape)
-        if target.key != self.place(source).key:
+        if target.key != self.place(source).key and 0 not in source.shape:
             self.copy(source, self.subview(into, part, source.shape), _INSERTION)
         return into
 

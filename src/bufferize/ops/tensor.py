@@ -9,9 +9,17 @@ from bufferize.ir import layouts
 from bufferize.ir.attributes import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Slice, mixed
-from bufferize.ir.types import INDEX
-from bufferize.ops.builders import PAD_INTO, ShapedBuilder, element_of, loop_indices, read_element
+from bufferize.ir.slices import Slice, mixed, statics
+from bufferize.ir.types import INDEX, Shape, Tensor, signless
+from bufferize.ops.builders import (
+    PAD_INTO,
+    ShapedBuilder,
+    element_of,
+    loop_indices,
+    read_element,
+    with_sign,
+)
+from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.kinds import Composite, DestinationStyle, Reader, SubsetInsertion, View
 from bufferize.ops.model import RESHAPED, SAME, OpModel, Use
 from bufferize.ops.reasons import Reason
@@ -83,13 +91,23 @@ def _cast(op: Op, source: Value, rewriter: Rewriter) -> Value:
     return rewriter.recast(source, op.result.tensor.shape)
 
 
+def _require_one_element(op: Op, shape: Shape) -> None:
+    """MLIR's verifier does not, of the other side of a reshape from or to rank 0."""
+    if not groups_of(op) and any(size not in (1, None) for size in shape):
+        raise op.error(f"'{op.name}' changes the number of elements; rank 0 goes with sizes of 1")
+
+
 def _expand(op: Op, source: Value, rewriter: Rewriter) -> Value:
+    _require_one_element(op, op.result.shape)
     source = rewriter.viewable(source)
     return rewriter.reshaped(rewriter.expand(source, groups_of(op), expanded_sizes(op)), source)
 
 
 def _collapse(op: Op, source: Value, rewriter: Rewriter) -> Value:
     source, groups, shape = rewriter.viewable(source), groups_of(op), op.result.shape
+    _require_one_element(op, source.shape)
+    if not groups:
+        source = rewriter.recast(source, (1,) * len(source.shape))
     if layouts.collapsed(source.memref, groups, shape) is None:
         reason = Reason.layout("the dimensions to collapse are not known to be contiguous")
         source = rewriter.duplicate(source, reason)
@@ -99,15 +117,18 @@ def _collapse(op: Op, source: Value, rewriter: Rewriter) -> Value:
 def _reshape(op: Op, source: Value, rewriter: Rewriter) -> Value:
     reason = Reason.layout("a reshape needs a dense buffer")
     source = rewriter.convert(source, source.memref._replace(layout=None), reason)
-    type_ = source.memref._replace(shape=op.result.tensor.shape)
-    view = rewriter.value("memref.reshape", (source, op.operands[1]), type_)
-    return rewriter.reshaped(view, source)
+    sizes, wanted = op.operands[1], source.memref._replace(shape=op.result.tensor.shape)
+    type_, rank = wanted, sizes.shape[0]
+    if wanted.shape is None and rank is not None:  # The stock lowering wants to see that rank.
+        type_ = wanted._replace(shape=(None,) * rank)
+    view = rewriter.reshaped(rewriter.value("memref.reshape", (source, sizes), type_), source)
+    return rewriter.cast(view, wanted)
 
 
 def _extract_slice(op: Op, source: Value, rewriter: Rewriter) -> Value:
     part = rewriter.uses[0].part
     assert part is not None
-    return rewriter.subview(rewriter.viewable(source), part, op.result.shape)
+    return rewriter.extract(source, part, op.result.tensor)
 
 
 def _splat(op: Op, builder: ShapedBuilder) -> Value:
@@ -141,6 +162,25 @@ def _uniform_border(op: Op) -> Value | None:
     return None if others or border.block is op.body else border
 
 
+def _cut_by(amount: Extent) -> int:
+    """How many elements a negative amount of padding takes away."""
+    return max(-(amount if isinstance(amount, int) else amount.constant or 0), 0)
+
+
+def _crop(
+    builder: ShapedBuilder, source: Value, part: Slice, high: Sequence[Extent]
+) -> tuple[Value, Slice]:
+    """What negative padding leaves of the source, and where in the result that goes."""
+    starts = [_cut_by(low) for low in part.offsets]
+    sizes: list[Extent] = []
+    for size, start, above in zip(part.sizes, starts, high):
+        left = builder.subtract(size, start + _cut_by(above))
+        sizes.append(builder.at_least_zero(left) if start or _cut_by(above) else left)
+    offsets = [0 if start else low for start, low in zip(starts, part.offsets)]
+    type_ = Tensor(statics(sizes), element_of(source))
+    return builder.extract(source, Slice.dense(starts, sizes), type_), Slice.dense(offsets, sizes)
+
+
 def _pad(op: Op, builder: ShapedBuilder) -> Value:
     source, dynamic = op.operands[0], iter(op.operands[1:])
     low, high = (mixed(op.ints(name), dynamic) for name in ("static_low", "static_high"))
@@ -148,10 +188,13 @@ def _pad(op: Op, builder: ShapedBuilder) -> Value:
     dynamic_axes = [axis for axis, size in enumerate(op.result.shape) if size is None]
     total = [builder.add(builder.add(low[k], sizes[k]), high[k]) for k in dynamic_axes]
     result, part = builder.empty(op.result.tensor, total), Slice.dense(low, sizes)
-    border = _uniform_border(op)
-    if border is None:
-        return builder.insert(source, builder.generate(op.body, result), part)
-    return builder.pad(source, border, result, part)
+    border, crops = _uniform_border(op), any(map(_cut_by, (*low, *high)))
+    if crops:
+        source, part = _crop(builder, source, part, high)
+    elif border is not None and 0 not in sizes:
+        return builder.pad(source, border, result, part)
+    filled = builder.generate(op.body, result) if border is None else builder.fill(border, result)
+    return builder.insert(source, filled, part)
 
 
 def _indexed(op: Op, inside: Builder, indices: Value, window: Value, rank: int) -> list[Value]:
@@ -160,13 +203,12 @@ def _indexed(op: Op, inside: Builder, indices: Value, window: Value, rank: int) 
     batch = len(indices.shape) - 1
     position = loop_indices(inside, len(window.shape))
     rest = position[batch:]
-    if len(rest) < rank:  # The indexed dimensions are left out of the window.
-        for axis in axes:
-            rest.insert(axis, rest[0] if rest else position[0])
+    keeps_axes = len(rest) == rank
     for k, axis in enumerate(axes):
         index = read_element(inside, indices, [*position[:batch], inside.integer(k)])
-        is_index = index.type == INDEX
-        rest[axis] = index if is_index else inside.value("arith.index_cast", (index,), INDEX)
+        if index.type != INDEX:
+            index = inside.value("arith.index_cast", (index,), INDEX)
+        rest[axis : axis + keeps_axes] = [index]
     return rest
 
 
@@ -194,15 +236,22 @@ def _scatter(op: Op, rewriter: Rewriter) -> None:
     rewriter.replace(op)
 
 
+class Bitcast(Composite):
+    def expand(self, op: Op) -> None:
+        if is_ranked(op):
+            super().expand(op)
+
+
 def _bitcast(op: Op, builder: ShapedBuilder) -> Value:
-    source = op.operands[0]
-    result = builder.empty_of(op.result.tensor, builder.sizes(source))
-    return builder.generic(
-        [source],
-        result,
-        [AffineMap.identity(len(source.shape))] * 2,
-        lambda inside, elements: inside.value("arith.bitcast", elements[:1], element_of(result)),
-    )
+    wanted = op.result.tensor.element
+
+    def body(inside: Builder, elements: list[Value]) -> Value:
+        bits = with_sign(inside, elements[0], signless(elements[0].type))
+        if bits.type != signless(wanted):
+            bits = inside.value("arith.bitcast", (bits,), signless(wanted))
+        return with_sign(inside, bits, wanted)
+
+    return map_elements(builder, op.operands, op.result.tensor, body)
 
 
 _INSERT_SLICE = SubsetInsertion(lambda op: Slice.of(op, 2))
@@ -227,6 +276,6 @@ MODELS: dict[str, OpModel] = {
     "tensor.concat": Composite(_concat),
     "tensor.pad": Composite(_pad),
     "tensor.gather": Composite(_gather),
-    "tensor.bitcast": Composite(_bitcast),
+    "tensor.bitcast": Bitcast(_bitcast),
     PAD_INTO: PadInto(lambda op: Slice.of(op, 3)),
 }

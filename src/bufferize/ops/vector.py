@@ -3,17 +3,52 @@
 from __future__ import annotations
 
 from bufferize.ir.attributes import AffineMap
-from bufferize.ir.graph import Op
-from bufferize.ir.types import vector_shape
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import is_contiguous, strided
+from bufferize.ir.types import MemRef, vector_shape
 from bufferize.ops.arith import SCALAR
 from bufferize.ops.control import Branching
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel
+from bufferize.ops.reasons import Reason
+from bufferize.ops.rewriter import Rewriter
+
+_COUNTS_THROUGH = Reason.layout("a gather or a scatter needs a contiguous buffer")
 
 
 class Writer(DestinationStyle):
     def is_pure(self, op: Op) -> bool:
         return bool(op.results)
+
+
+class Gather(Reader):
+    """Its offsets count elements from one position on, so they need a contiguous buffer."""
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        op.set_operand(0, _contiguous(op.operands[0], rewriter))
+
+
+class Scatter(Writer):
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        into = op.operands[0]
+        super().rewrite(op, rewriter)
+        op.set_operand(0, _contiguous(into, rewriter))
+        rewriter.move_behind(op)
+        rewriter.copy(op.operands[0], into, _COUNTS_THROUGH)
+
+
+def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
+    """Upstream leaves the layout to whoever lowers the op, and so does its stand-in."""
+    if is_contiguous(buffer.memref) or not rewriter.options.whole_job:
+        return buffer
+    return rewriter.duplicate(buffer, _COUNTS_THROUGH)
+
+
+def takes_layout(model: OpModel, type_: MemRef) -> bool:
+    """Whether an op of this dialect is as well off with a buffer of this type as a dense one."""
+    if isinstance(model, (Gather, Scatter)):
+        return is_contiguous(type_)
+    return strided(type_).strides[-1:] == (1,)
 
 
 class TransferWrite(Writer):
@@ -40,9 +75,9 @@ _ON_VECTORS = (
 
 MODELS: dict[str, OpModel] = {
     "vector.transfer_read": Reader(pure=True),
-    "vector.gather": Reader(pure=True),
+    "vector.gather": Gather(pure=True),
     "vector.transfer_write": TransferWrite(),
-    "vector.scatter": Writer(),
+    "vector.scatter": Scatter(),
     "vector.mask": Branching(closed=True),
     **{f"vector.{name}": SCALAR for name in _ON_VECTORS},
     "ub.poison": SCALAR,

@@ -123,7 +123,7 @@ def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Valu
     point = insertion_point(empty, user, needed)
     if point is None or part is None:
         return None if point is None else destination
-    return TensorBuilder(point.block, point, empty).extract(destination, part, source.type)
+    return TensorBuilder(point.block, point, empty).extract(destination, part, source.tensor)
 
 
 def _view_of_memref(insertion: Op, empty: Op, user: Op) -> Value | None:

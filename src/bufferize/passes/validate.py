@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from bufferize.ir.errors import Message
-from bufferize.ir.graph import Op
-from bufferize.ir.types import Tensor, Type
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import is_addressable
+from bufferize.ir.types import MemRef, Scalar, Tensor, Type
+from bufferize.ops.buffers import too_large
 from bufferize.ops.model import UNKNOWN_OP, touches_tensors
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason
@@ -19,7 +21,9 @@ _LOWER_FIRST = {
 }
 
 
-def refuse_sparse(op: Op, type_: Type) -> None:
+def refuse_unsupported(op: Op, type_: Type) -> None:
+    if isinstance(type_, (Tensor, MemRef)) and not is_addressable(type_):
+        raise op.error(too_large(type_))
     if type(type_) is Tensor and str(type_.encoding).startswith("#sparse"):
         raise op.error(
             "sparse tensors are not supported; lower them first with MLIR's sparsifier"
@@ -29,13 +33,12 @@ def refuse_sparse(op: Op, type_: Type) -> None:
 
 def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
     unknown: dict[str, Op] = {}
+    accepted: set[Type] = set()
     for op in ops:
-        for value in op.results:
-            if type(value.type) is Tensor and value.type.encoding is not None:
-                refuse_sparse(op, value.type)
-        for block in op.blocks() if op.regions else ():
-            for arg in block.args:
-                refuse_sparse(op, arg.type)
+        for value in (*op.results, *_arguments(op)) if op.regions else op.results:
+            if type(value.type) is not Scalar and value.type not in accepted:
+                refuse_unsupported(op, value.type)
+                accepted.add(value.type)
         is_unknown = models.unrestricted(op) is UNKNOWN_OP and models.of(op) is UNKNOWN_OP
         if is_unknown and not options.allow_unknown_ops and _is_meant(op, models):
             unknown.setdefault(op.name, op)
@@ -43,6 +46,10 @@ def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
         first, *others = unknown.values()
         notes = [Message("note", op.location, f"'{op.name}' has none either") for op in others]
         raise first.error(f"op was not bufferized: {_why_unknown(first, options)}", notes)
+
+
+def _arguments(op: Op) -> list[Value]:
+    return [arg for block in op.blocks() for arg in block.args]
 
 
 def broken_promise(op: Op, reason: Reason, options: Options) -> list[Message]:

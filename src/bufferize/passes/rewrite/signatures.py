@@ -15,7 +15,7 @@ from bufferize.ops.options import Layout
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.passes.rewrite.strides import strided_nodes
-from bufferize.passes.validate import refuse_sparse
+from bufferize.passes.validate import refuse_unsupported
 
 _BUFFER_LAYOUT = "bufferization.buffer_layout"
 _AT_BOUNDARY = Reason.layout("the function's signature asks for another layout or memory space")
@@ -55,7 +55,7 @@ class Signatures:
         if not isinstance(type_, Tensor):
             return type_
         self.rewriter.anchor = function
-        refuse_sparse(function, type_)
+        refuse_unsupported(function, type_)
         dense = self.rewriter.dense_type(type_)
         if self.options.argument_type:
             return self.options.argument_type(type_, dense.space, function)

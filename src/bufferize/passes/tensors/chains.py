@@ -13,7 +13,7 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, is_static
-from bufferize.ops import linalg
+from bufferize.ops import linalg, vector
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
 from bufferize.ops.model import RESHAPED, SAME, Use, use_at
@@ -123,9 +123,9 @@ class Chains:
     def _takes_strides(self, use: Use, type_: MemRef) -> bool:
         if use.writes:
             return not use.reads
-        if use.op.name.startswith("vector."):
-            return layouts.strided(type_).strides[-1:] == (1,)
         model = self.models.of(use.op)
+        if use.op.name.startswith("vector."):
+            return vector.takes_layout(model, type_)
         only_looks = model.pure and not use.targets and not isinstance(model, (Exit, Loop))
         return only_looks or model is linalg.STRUCTURED
 
@@ -136,7 +136,7 @@ class Chains:
         model = self.models.of(use.op)
         if isinstance(model, (Loop, SharedOutputs)):
             return type_.layout is None or use.op not in self._needing_dense
-        return not use.op.name.startswith("vector.") or layouts.strided(type_).strides[-1:] == (1,)
+        return not use.op.name.startswith("vector.") or vector.takes_layout(model, type_)
 
     def commit(self, cut: Cut, place: Value, anchor: Op) -> None:
         survey, builder = self.survey, TensorBuilder.ahead_of(anchor)

@@ -7,6 +7,7 @@ could round differently once the two bodies are one, and where attributes would 
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from bufferize.cost.profile import estimated_bytes
@@ -24,7 +25,8 @@ _MAX_GAP = 16
 _USUAL_ATTRS = frozenset(
     {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
 )
-_NARROW_FLOATS = ("bf16", "f16", "f8", "f6E", "f4E")
+_NARROW_FLOAT = re.compile(r"f16|tf32|f[468]E")
+"""Found in the spelling of such a scalar, and of a vector or a complex number of them."""
 
 
 def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
@@ -164,7 +166,7 @@ def _rounds_alike(op: Op) -> bool:
     if not op.results:
         return True
     is_exact = str(op.attr("fastmath") or "<none>").endswith("<none>")
-    return is_exact and not str(op.results[0].type).startswith(_NARROW_FLOATS)
+    return is_exact and not _NARROW_FLOAT.search(str(op.results[0].type))
 
 
 def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:

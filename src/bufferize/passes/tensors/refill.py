@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from bufferize.ir.attributes import Elements
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor, is_static
+from bufferize.ir.types import Tensor, Type, is_static, signless
 from bufferize.ops import linalg
 from bufferize.ops.arith import Constant
 from bufferize.ops.builders import TensorBuilder
@@ -44,7 +44,7 @@ def _is_cheap(op: Op, models: Models) -> bool:
     if isinstance(model, Constant):
         contents = op.attr("value")
         is_splat = isinstance(contents, Elements) and contents.splat is not None
-        return is_splat and is_static(type_.shape)
+        return is_splat and is_static(type_.shape) and _is_arithmetic(type_.element)
     if model is not linalg.STRUCTURED or len(op.operands) != 2 or models.uses(op)[-1].reads:
         return False
     if op.name == "linalg.fill":
@@ -52,6 +52,11 @@ def _is_cheap(op: Op, models: Models) -> bool:
     source = op.operands[0].type
     is_smaller = not isinstance(source, Tensor) or len(source.shape or ()) < len(op.result.shape)
     return is_smaller and linalg.forwarded_input(op) == 0
+
+
+def _is_arithmetic(element: Type) -> bool:
+    """Whether `arith.constant` can make such a scalar."""
+    return signless(element) == element and "<" not in str(element)
 
 
 def _puts_slices_back(value: Value, models: Models) -> Op | None:

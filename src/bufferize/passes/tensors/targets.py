@@ -118,7 +118,7 @@ class _Targets:
             base = self._private_base(use, base, builder)
         if use.part is not None:
             assert use.source is not None
-            base = builder.extract(base, use.part, use.op.operands[use.source].type)
+            base = builder.extract(base, use.part, use.op.operands[use.source].tensor)
         self.chains.commit(cut, base, anchor)
         return True
 
