@@ -173,7 +173,9 @@ def after(facts, op):
     if parent is facts.scope:
         return []
     again = (
-        [region[0].first for region in parent.regions] if facts.models.of(parent).repeats else []
+        [region[0].first for region in parent.regions]
+        if facts.models.of(parent).region_kind(parent).repeats
+        else []
     )
     return again + after(facts, parent)
 

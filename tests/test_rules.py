@@ -9,6 +9,7 @@ import support
 from bufferize.analysis import decisions, facts, memory, ranges
 from bufferize.ir import layouts
 from bufferize.ops import builders, flags, scf, vector
+from bufferize.ops.model import ONCE
 
 T = "tensor<4xf32>"
 X = np.array([1, 2, 3, 4], np.float32)
@@ -82,7 +83,7 @@ RULES = {
         }}""",
         (X,),
         [2],
-        (scf.MODELS["scf.for"], "repeats", False),
+        (scf.MODELS["scf.for"], "region_kind", lambda op: ONCE),
     ),
     "a destination is read": Case(
         f"""

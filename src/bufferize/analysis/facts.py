@@ -161,9 +161,9 @@ class Facts:
         outer = self.loop, self.repetition, self._fence
         if isinstance(model, Loop):
             self.loop = op
-        if model.repeats:
+        if model.region_kind(op).repeats:
             self.repetition = op.start
-        if model.parallel and model is not UNKNOWN_OP:
+        if model.region_kind(op).overlaps and model is not UNKNOWN_OP:
             self._fence = op.start
         self._walk_regions(op, read_only_args=not isinstance(model, (Loop, SharedOutputs)))
         self.loop, self.repetition, self._fence = outer

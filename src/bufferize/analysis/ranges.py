@@ -77,7 +77,7 @@ class Ranges:
             block = block.owner.block
         for depth in reversed(range(len(nest))):
             owner = nest[depth].owner
-            if facts.model[owner].repeats:
+            if facts.model[owner].region_kind(owner).repeats:
                 found.append((owner.start + 2, owner.end, read, CARRIED))
                 nest, last = nest[depth + 1 :], owner.start + 1
                 break

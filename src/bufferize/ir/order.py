@@ -79,3 +79,12 @@ def in_cycles(blocks: list[Block]) -> set[Block]:
         for block in members
         if len(members) > 1 or block in successors(block)
     }
+
+
+def by_cycles(region: list[Block]) -> list[Block]:
+    """As `reachable`, but the blocks of a cycle stand together, ahead of all that it leads to."""
+    if len(region) <= 1:
+        return region
+    rank = {block: k for k, block in enumerate(reachable(region))}
+    groups = components(list(rank), successors)[::-1]
+    return [block for group in groups for block in sorted(group, key=rank.__getitem__)]

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import FunctionType, Tensor
-from bufferize.ops.model import UNKNOWN, OpModel, Use, tensor_positions
+from bufferize.ops.model import (
+    ONCE,
+    SEQUENTIAL,
+    UNKNOWN,
+    OpModel,
+    RegionKind,
+    Use,
+    tensor_positions,
+)
 
 Passing = tuple[Sequence[Value], Sequence[Value]]
 """Values, and those that they may become, position by position."""
@@ -46,16 +54,16 @@ class Structured(Routing):
     """An op whose regions hand values to each other and to its results."""
 
     pure = True
-    parallel = False
 
 
 class Branching(Structured):
     """Runs one of its regions once. What that region's terminator takes are the op's results."""
 
-    repeats = False
-
     def __init__(self, closed: bool = False) -> None:
         self.closed = closed
+
+    def region_kind(self, op: Op) -> RegionKind:
+        return ONCE
 
     def exits(self, op: Op) -> list[Op]:
         """The terminators that leave the op."""
@@ -91,6 +99,9 @@ class Loop(Structured):
     ) -> None:
         self.leading = leading
         self.trip_count = trip_count
+
+    def region_kind(self, op: Op) -> RegionKind:
+        return SEQUENTIAL
 
     def runs(self, op: Op) -> int | None:
         return self.trip_count(op)
@@ -180,7 +191,8 @@ class Jump(Routing):
 class Function(OpModel):
     """`func.func`, or an op with its attributes."""
 
-    repeats = parallel = False
+    def region_kind(self, op: Op) -> RegionKind:
+        return ONCE
 
     @staticmethod
     def signature(op: Op) -> FunctionType:

@@ -29,7 +29,30 @@ class Relation(Enum):
     """Somewhere in it, or in another buffer altogether."""
 
 
+class RegionKind(Enum):
+    """How an op runs its regions. Each kind allows all that the ones before it do."""
+
+    ONCE = auto()
+    """Each at most once."""
+    SEQUENTIAL = auto()
+    """Any number of times, one run after the other."""
+    PARALLEL = auto()
+    """Runs may overlap in time, and all are over when the op is."""
+    ASYNCHRONOUS = auto()
+    """Runs may go on while the ops behind it run."""
+
+    @cached_property
+    def repeats(self) -> bool:
+        return self is not RegionKind.ONCE
+
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether a run may overlap in time with another."""
+        return self in (RegionKind.PARALLEL, RegionKind.ASYNCHRONOUS)
+
+
 SAME, RESHAPED, PART, UNKNOWN = Relation
+ONCE, SEQUENTIAL, PARALLEL, ASYNCHRONOUS = RegionKind
 _FULLY_LINKED = 8
 _NO_VALUE = Value(INDEX, Block())
 
@@ -125,10 +148,6 @@ class OpModel:
 
     pure = False
     """Its results are its only effect, so it may be moved, or erased when they are unused."""
-    repeats = True
-    """A region may run more than once."""
-    parallel = True
-    """Runs of a region may overlap in time."""
     closed = False
     """No op may be added to its regions; what they need goes before it."""
     declares = False
@@ -152,9 +171,12 @@ class OpModel:
     def is_pure(self, op: Op) -> bool:
         return self.pure
 
+    def region_kind(self, op: Op) -> RegionKind:
+        return PARALLEL
+
     def runs(self, op: Op) -> int | None:
         """How often one run of the op runs its regions, at most. None if that is not known."""
-        return None if self.repeats else 1
+        return None if self.region_kind(op).repeats else 1
 
     def is_undefined(self, op: Op) -> bool:
         """Whether the contents of its results are arbitrary."""
@@ -189,6 +211,9 @@ class Unknown(OpModel):
             # Targets of one use share a buffer, so one of them can stand for all.
             use.targets, use.relation = shared if position < _FULLY_LINKED else shared[:1], UNKNOWN
         return uses
+
+    def region_kind(self, op: Op) -> RegionKind:
+        return ASYNCHRONOUS
 
     def is_read_only(self, op: Op) -> bool:
         return True

@@ -12,7 +12,7 @@ from bufferize.ir.slices import mixed
 from bufferize.ir.types import INDEX
 from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs
 from bufferize.ops.kinds import Reader
-from bufferize.ops.model import OpModel
+from bufferize.ops.model import ONCE, OpModel, RegionKind
 
 
 def _steps(low: int | None, high: int | None, step: int | None) -> int | None:
@@ -97,7 +97,9 @@ class Forall(Grid, SharedOutputs):
 
 class InParallel(OpModel):
     pure = closed = True
-    repeats = parallel = False
+
+    def region_kind(self, op: Op) -> RegionKind:
+        return ONCE
 
 
 class ScalarLoop(OpModel):

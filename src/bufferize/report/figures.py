@@ -76,7 +76,7 @@ class Figures:
                 caveats |= self._around(owner.block)
                 is_certain = model.runs(owner) and len(owner.regions) == 1
                 caveats |= _NONE if is_certain else _PATHS
-                if model.parallel and model.repeats:
+                if model.region_kind(owner).overlaps:
                     caveats |= _THREADS
             self._blocks[block] = caveats
         return self._blocks[block]

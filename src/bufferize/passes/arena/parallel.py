@@ -20,7 +20,7 @@ def homes(reach: Reach) -> dict[Block, Op | None]:
     for op in reach.ops:
         if op.regions:
             model, home = reach.models.unrestricted(op), found[op.block]
-            if home is not None and model.parallel and model.repeats:
+            if home is not None and model.region_kind(op).overlaps:
                 is_counted = isinstance(model, Grid) and model.runs(op) is not None
                 home = op if is_counted else None
             found.update(dict.fromkeys(op.blocks(), home))

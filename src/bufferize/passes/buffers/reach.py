@@ -13,7 +13,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar
 from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
 from bufferize.ops.memref import Address, Allocation, Free, Store, exposes
-from bufferize.ops.model import UNKNOWN_OP, OpModel
+from bufferize.ops.model import SEQUENTIAL, UNKNOWN_OP, OpModel
 from bufferize.ops.registry import Models
 from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.dead_code import remove_unreachable_blocks
@@ -138,7 +138,7 @@ class Reach:
     def is_loop_body(self, block: Block) -> bool:
         """Of a sequential loop."""
         model = self.models.unrestricted(block.owner)
-        return isinstance(model, Loop) and not model.parallel
+        return model.region_kind(block.owner) is SEQUENTIAL
 
     @cached_property
     def tree(self) -> BlockTree:

@@ -44,7 +44,7 @@ def _is_tile(use: Use, models: Models) -> bool:
     """A program is tiled so that the rows of its tiles can become vectors."""
     maker = use.value.op
     is_slice = maker is not None and maker.name == "tensor.extract_slice"
-    return is_slice and models.of(use.op.block.owner).repeats
+    return is_slice and models.of(owner := use.op.block.owner).region_kind(owner).repeats
 
 
 def _vectorizes_rows(trips: list[int | None], read: AffineMap) -> bool:

@@ -113,7 +113,11 @@ class Survey:
     def _scan_regions(self, op: Op) -> None:
         for region in op.regions:
             arms = self._arms.get(op.parent, ()) if op.parent else ()
-            if len(region) == 1 and region is not op.regions[-1] and not self.models.of(op).repeats:
+            if (
+                len(region) == 1
+                and region is not op.regions[-1]
+                and not self.models.of(op).region_kind(op).repeats
+            ):
                 arms = (*arms[-_MAX_ARMS:], region[0])
             for block in order.reachable(region):
                 if arms:
@@ -156,13 +160,13 @@ class Survey:
 
     def _scan_nest(self, op: Op, model: OpModel) -> None:
         outer = self._parallel
-        if model.repeats:
+        if model.region_kind(op).repeats:
             self._loops.append(op)
             self._read_in_loop.append([])
-            self._parallel = len(self._loops) if model.parallel else outer
+            self._parallel = len(self._loops) if model.region_kind(op).overlaps else outer
         self._scan_regions(op)
         op.end = self.point = self.point + STEP
-        if model.repeats:
+        if model.region_kind(op).repeats:
             self._loops.pop()
             self._parallel = outer
             for content in self._read_in_loop.pop():
