@@ -135,7 +135,7 @@ def _run_time(module: Any, owned: list[bool]) -> float:
     from mlir import ir
     from mlir.execution_engine import ExecutionEngine
 
-    from bufferize.hosts.mlir.jit import LOWERING
+    from bufferize import lower_to_llvm
 
     main = next(op for op in module.body if op.attributes["sym_name"].value == "main")
     inputs, results = (list(map(str, types)) for types in (main.type.inputs, main.type.results))
@@ -154,7 +154,8 @@ def _run_time(module: Any, owned: list[bool]) -> float:
         r"memref.copy (\S+), (\S+) : (.*) to (.*)", r"linalg.copy ins(\1 : \3) outs(\2 : \4)", head
     )
     timed = ir.Module.parse("\n".join([head, *lines, "return } }"]), ir.Context())
-    engine = ExecutionEngine(_upstream(timed, LOWERING), opt_level=2)
+    lower_to_llvm(timed)
+    engine = ExecutionEngine(timed, opt_level=2)
     engine.invoke("timed")  # The first call compiles.
     return best_of(lambda: "timed", engine.invoke, 20)
 

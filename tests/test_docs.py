@@ -13,8 +13,6 @@ from pathlib import Path
 
 import pytest
 
-from bufferize.hosts.mlir.jit import LOWERING
-
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (file|not run): ([^\n]*?) -->\n)?```(\w*)\n(.*?)^```", re.S | re.M)
@@ -53,8 +51,3 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
-
-
-def test_the_readme_shows_the_lowering_that_the_tests_use():
-    shown = re.search(r'LOWERING = """(.*?)"""', PAGES[0].read_text(), re.S)[1]
-    assert "".join(shown.split()) == LOWERING

@@ -7,13 +7,19 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from bufferize.api import run
+    from bufferize.hosts.mlir.lowering import lower_to_llvm
     from bufferize.ir.errors import BufferizeError
     from bufferize.report.model import Report
 
 __version__ = "0.1.0"
-__all__ = ["BufferizeError", "Report", "run"]
+__all__ = ["BufferizeError", "Report", "lower_to_llvm", "run"]
 
-_HOMES = {"BufferizeError": "ir.errors", "Report": "report.model", "run": "api"}
+_HOMES = {
+    "BufferizeError": "ir.errors",
+    "Report": "report.model",
+    "run": "api",
+    "lower_to_llvm": "hosts.mlir.lowering",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -86,6 +86,7 @@ class Inputs:
         values = dict(self._given)
         for index, slot in self._missing.items():
             shape = [next(unknown) if size is None else size for size in slot.shape or ()]
+            shape += slot.lanes
             # Small positive floats keep deep networks finite. Signs give a ReLU something to do.
             signed = run % 3 == 2 and len(shape) != 1
             drawn = _random(rng, slot.dtype.kind, shape, bound, signed)

@@ -67,7 +67,7 @@ def add_passes(
     passes.load_dialects(context)
     runner = Runner(Environment(known_models(models), hooks))
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
-        if is_plainly_theirs(batch[0]):
+        if all(map(is_plainly_theirs, batch)):
             manager.add(",".join(map(str, batch)))
             continue
         if not batch[0].ours:

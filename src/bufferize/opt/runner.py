@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
 from bufferize import api
@@ -32,6 +33,9 @@ _COMMON = (
     *("convert-linalg-to-loops", "convert-scf-to-cf", "expand-strided-metadata", "convert-to-llvm"),
     *("finalize-memref-to-llvm", "convert-func-to-llvm", "reconcile-unrealized-casts"),
     *(INTERPRETER, PRELOAD),
+)
+_LOWERS_MEMORY = re.compile(
+    r"(memref|vector|convert|lower|gpu)-to-llvm|gpu-(lower-)?to-(nvvm|rocdl|xevm)|sparsifier"
 )
 
 AnyOp = TypeVar("AnyOp", Op, Any)
@@ -95,8 +99,13 @@ def batches(steps: Iterable[Step]) -> list[list[Step]]:
     return [list(batch) for _, batch in groupby(steps, _kind)]
 
 
+def lowers_memory(pipeline: str) -> bool:
+    """Whether it may turn accesses to memrefs into those of LLVM."""
+    return bool(_LOWERS_MEMORY.search(pipeline))
+
+
 def is_plainly_theirs(step: Step) -> bool:
-    return _kind(step) is True
+    return _kind(step) is True and not lowers_memory(str(step))
 
 
 class Runner:
@@ -166,9 +175,21 @@ class Runner:
                 self.environment.messages.append(remark)
             return
         if steps[0].name not in (INTERPRETER, PRELOAD):
-            passes.run(f"{target.name}({','.join(map(str, steps))})", target, self.verify_each)
+            self._stock(steps, target)
             return
         from bufferize.opt import transform
 
         for op in under(target, steps[0].path, tree.children):
             transform.run(steps[0]._replace(path=()), op, self)
+
+    def _stock(self, steps: list[Step], target: Any) -> None:
+        """Before a pass lowers accesses to memory, give it those that it gets right."""
+        starts = [k for k, step in enumerate(steps) if not k or lowers_memory(str(step))]
+        for start, end in pairwise([*starts, len(steps)]):
+            if lowers_memory(str(steps[start])):
+                from bufferize.hosts.mlir.lowering import narrow
+
+                if narrow.is_mentioned(tree.outline(target)):
+                    narrow.widen_accesses(target)
+            pipeline = f"{target.name}({','.join(map(str, steps[start:end]))})"
+            passes.run(pipeline, target, self.verify_each)

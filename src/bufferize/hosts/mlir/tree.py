@@ -10,6 +10,8 @@ from bufferize.ir.symbols import TABLE_OPS
 
 ISOLATED = TABLE_OPS | {"func.func", "gpu.func", "llvm.func"}
 """The usual ops that use no value from outside. The bindings cannot tell that of an op."""
+CAST = "builtin.unrealized_conversion_cast"
+"""Unlike a `memref.cast`, nothing folds it away before the lowering, where it vanishes."""
 
 
 def walk(operation: Any) -> list[Any]:
@@ -23,6 +25,12 @@ def walk(operation: Any) -> list[Any]:
 
     operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found
+
+
+def outline(operation: Any) -> str:
+    """Its text without large constants. Searching that is much faster than a walk."""
+    flags = {"assume_verified": True, "use_local_scope": True}
+    return str(operation.get_asm(large_elements_limit=0, large_resource_limit=0, **flags))
 
 
 def marked(operation: Any, attribute: str) -> list[Any]:
@@ -76,3 +84,11 @@ def copy_module(module: Any) -> Any:
     for op in original.regions[0].blocks[0]:
         op.operation.clone(ir.InsertionPoint(copy.body))
     return copy
+
+
+def replace_contents(module: Any, donor: Any) -> None:
+    """Give a module the ops of another."""
+    for op in reversed(list(children(module))):
+        op.erase()
+    for op in list(children(donor)):
+        module.regions[0].blocks[0].append(op)

@@ -21,7 +21,7 @@ from bufferize.ops.rewriter import Rewriter
 from bufferize.opt.catalogue import ERASE_SCHEDULE, PASSES
 from bufferize.opt.options import spell
 from bufferize.opt.pipeline import Step, our_steps, steps_of
-from bufferize.opt.runner import Runner
+from bufferize.opt.runner import Runner, lowers_memory
 from bufferize.passes.empty_to_alloc import allocate_instead
 
 _APPLY_PASS = "transform.apply_registered_pass"
@@ -137,7 +137,7 @@ OPS: dict[str, tuple[Effect, Callable[[Request, Runner], None]]] = {
 def effect_of(name: str, attrs: Mapping[str, Any]) -> Effect | None:
     """None for an op that is MLIR's to run. Raises if an option is known to be wrong."""
     if name == _APPLY_PASS:
-        if attrs["pass_name"] not in PASSES:
+        if attrs["pass_name"] not in PASSES and not lowers_memory(attrs["pass_name"]):
             return None
         with suppress(IndexError):  # The values of parameters are known only later.
             _steps(attrs, ())

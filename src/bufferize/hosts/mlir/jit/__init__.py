@@ -2,10 +2,11 @@
 
 No native code runs in this process. A worker, started on first use, compiles and runs it.
 
-    signature, call   what crosses to the worker, and back
-    client, worker    the two ends
-    compiler          the lowering, with our allocator in it
-    heap, memref      that allocator, and the descriptors of buffers
+    signature, elements, call   what crosses to the worker, and back
+    client, worker              the two ends
+    compiler                    the lowering, with our run time in it
+    preconditions, retyping     what it does to a program first
+    heap, memref, tasks         that run time: the allocator, descriptors and copies, and `async`
 """
 
 import importlib.util
@@ -18,17 +19,6 @@ from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, package_of
 from bufferize.hosts.mlir.jit.call import Call, Code, Outcome
 from bufferize.hosts.mlir.jit.client import ask_worker
 from bufferize.hosts.mlir.jit.signature import CannotRun, Slot, signatures
-
-TO_LOOPS = (
-    "func.func(lower-vector-mask,lower-vector-multi-reduction),"
-    "convert-linalg-to-loops,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine"
-)
-# The stock passes that take our output to the LLVM dialect.
-LOWERING = (
-    f"builtin.module({TO_LOOPS},convert-scf-to-cf,convert-complex-to-standard,"
-    "convert-math-to-funcs,convert-math-to-llvm,convert-math-to-libm,convert-vector-to-llvm,"
-    "convert-to-llvm,reconcile-unrealized-casts)"
-)
 
 
 class Executable:
@@ -89,6 +79,7 @@ def _other_shapes(
             continue
         static = tuple(size for size in slot.shape or () if size is not None)
         shape = next(given, static) if slot.role == "out" else static
+        shape = shape if slot.shape is None else shape[: len(slot.shape)]  # Without lanes.
         if not slot.fits(shape):
             raise CannotRun("the shape of an out-parameter or arena is not known")
         shapes.append(shape)

@@ -9,8 +9,10 @@ import numpy as np
 from bufferize.hosts.mlir.jit.heap import Heap
 from bufferize.hosts.mlir.jit.memref import Descriptor, lend_buffer
 from bufferize.hosts.mlir.jit.signature import Array, Signature, Slot
+from bufferize.hosts.mlir.jit.tasks import Scheduler
 
 COMPILE_LIMIT_S = 600
+_VECTOR_ALIGNMENT = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,7 @@ class Outcome:
         ]
 
 
-def perform(call: Call, entry: int, heap: Heap) -> Outcome:
+def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome:
     """Run the function whose packed entry point is at `entry`. It may never return."""
     slots = call.signature.arguments
     inputs, shapes = iter(call.inputs), iter(call.other_shapes)
@@ -73,10 +75,11 @@ def perform(call: Call, entry: int, heap: Heap) -> Outcome:
         _Argument(heap, slot, next(inputs) if slot.role == "value" else next(shapes))
         for slot in slots
     ]
-    results = np.zeros((), _result_layout(call.signature.results))
+    results = _aligned(_result_layout(call.signature.results))
     cells = [cell for argument in arguments for cell in argument.cells] + [results]
     pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)(pointers)
+    scheduler.finish()
 
     outcome = Outcome(
         out_parameters=[each.contents() for each in arguments if each.slot.role == "out"],
@@ -98,30 +101,46 @@ class _Argument:
 
     def __init__(self, heap: Heap, slot: Slot, content: Array | tuple[int, ...]) -> None:
         self.slot = slot
+        values = None if isinstance(content, tuple) else slot.form.encode(content)
         if slot.kind == "scalar":
-            self.stored = slot.encode(np.asarray(content))
+            self.stored = _aligned(slot.form.storage)
+            self.stored[...] = values
             self.cells = [self.stored]
             return
-        buffer = lend_buffer(heap, slot, content if isinstance(content, tuple) else content.shape)
-        self.stored = buffer.view(slot.storage)
-        if not isinstance(content, tuple):
-            self.stored[...] = slot.encode(content)
+        buffer = lend_buffer(heap, slot, tuple(content) if values is None else values.shape)
+        self.stored = buffer.view(slot.form.storage)
+        if values is not None:
+            self.stored[...] = values
         self.ranked = np.array(buffer.words(), np.int64)
         unranked = (len(buffer.shape), self.ranked.ctypes.data)
         words = unranked if slot.shape is None else buffer.words()
         self.cells = [np.array(word, np.int64) for word in words]
 
     def contents(self) -> Array:
-        return self.slot.decode(self.stored)
+        return self.slot.form.decode(self.stored)
+
+
+def _aligned(dtype: np.dtype[Any]) -> Array:
+    """One value, placed as the widest vector needs."""
+    room = np.zeros(dtype.itemsize + _VECTOR_ALIGNMENT, np.uint8)
+    return np.ndarray((), dtype, room.data, -room.ctypes.data % _VECTOR_ALIGNMENT)
 
 
 def _result_layout(slots: tuple[Slot, ...]) -> np.dtype[Any]:
-    def layout(slot: Slot) -> np.dtype[Any]:
+    """The struct in which LLVM returns them."""
+    fields: list[np.dtype[Any]] = []
+    offsets, end = [], 0
+    for slot in slots:
         if slot.kind == "scalar":
-            return slot.storage
-        return np.dtype((np.int64, (2 if slot.shape is None else 3 + 2 * len(slot.shape),)))
-
-    return np.dtype([(str(index), layout(slot)) for index, slot in enumerate(slots)], align=True)
+            field, alignment = slot.form.storage, slot.form.alignment
+        else:
+            words = 2 if slot.shape is None else 3 + 2 * len(slot.shape)
+            field, alignment = np.dtype((np.int64, (words,))), 8
+        fields.append(field)
+        offsets.append(end + -end % alignment)
+        end = offsets[-1] + field.itemsize
+    names = [str(index) for index in range(len(slots))]
+    return np.dtype({"names": names, "formats": fields, "offsets": offsets})
 
 
 def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Array]:
@@ -129,7 +148,7 @@ def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Ar
     for index, slot in enumerate(slots):
         cell = packed[str(index)]
         if slot.kind == "scalar":
-            values.append(slot.decode(cell))
+            values.append(slot.form.decode(cell))
             continue
         if slot.shape is None:
             buffer = Descriptor.read_unranked(cell.ctypes.data)
@@ -137,7 +156,9 @@ def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Ar
         else:
             buffer = Descriptor.read(cell.ctypes.data, len(slot.shape))
         _check_result(heap, index, slot, buffer)
-        values.append(slot.decode(buffer.view(slot.storage)))
+        storage, is_gone = slot.form.storage, buffer.allocated in heap.freed
+        stored = np.zeros(buffer.shape, storage) if is_gone else buffer.view(storage)
+        values.append(slot.form.decode(stored))
         buffers.append((index, slot.owned, buffer.allocated))
     _free_results(heap, buffers)
     return values

@@ -43,7 +43,7 @@ class _Worker:
                 raise CannotRun(f"LLVM does not compile it in {COMPILE_LIMIT_S} s") from None
             raise CannotRun(f"the compiler died with status {status}{self._last_words()}") from None
         if isinstance(answer, CannotRun):
-            return CannotRun(f"{answer}{self._last_words()}")
+            return type(answer)(f"{answer}{self._last_words()}")
         if answer.crash:
             answer.crash += self._last_words()
         return answer

@@ -1,42 +1,36 @@
-"""Compile a memref program so that its allocations and copies come to our run-time functions.
+"""Compile a memref program so that its allocations, copies and tasks come to our run time.
 
 Only the worker process imports this: MLIR and LLVM may abort on what they are given.
 """
 
 import ctypes
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from bufferize.hosts.mlir import lowering
 from bufferize.hosts.mlir.bindings import load, register_own_dialects
-from bufferize.hosts.mlir.jit import LOWERING, TO_LOOPS, wide_calls
+from bufferize.hosts.mlir.jit import retyping, wide_calls
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
+from bufferize.hosts.mlir.jit.preconditions import assert_preconditions
 from bufferize.hosts.mlir.jit.signature import CannotRun
-from bufferize.hosts.mlir.tree import create_before, walk
+from bufferize.hosts.mlir.lowering import spaces
+from bufferize.hosts.mlir.tree import CAST, create_before, outline, walk
+from bufferize.ir.errors import BufferizeError
 
-# Extra passes, each run only on a program that mentions its key.
-_EXPANSIONS = {
-    "tm_tensor.": "func.func(tm-tensor-to-loops)",
-    "memref.realloc": "expand-realloc",
-    "bufferization.dealloc": "bufferization-lower-deallocations",
-    "bufferization.clone": "convert-bufferization-to-memref",
-    # Whether LLVM would need a helper library for bf16 depends on the CPU.
-    "bf16": "math-extend-to-supported-types,"
-    "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"
-    "arith-expand{include-bf16}",
-}
-# Unlike a `memref.cast`, nothing folds this away before the lowering, where it vanishes.
-_REINTERPRET = "builtin.unrealized_conversion_cast"
-_BOUNDS_CHECKS = "builtin.module(generate-runtime-verification{verbose-level=0})"
-_RENAMED = {"malloc": "bufferize_malloc", "free": "bufferize_free"}
+_RUNNABLE_DIALECTS = frozenset(
+    "affine arith async builtin cf complex func index llvm math memref ptr scf ub vector".split()  # noqa: SIM905
+)
+_TO_COROUTINES = "async-func-to-async-runtime,async-to-async-runtime,convert-async-to-llvm"
+_ALLOCATOR = ("malloc", "aligned_alloc", "free")
+_CHECK_ALIGNMENT = "bufferize_check_alignment"
+_LEAST_ALIGNMENT = 64
 
 
 class Compiler:
     def __init__(self, package: str, runtime: dict[str, ctypes.c_void_p]) -> None:
         self.ir = load(package)
-        self._passes = load(package, "passmanager").PassManager
         self._engine = load(package, "execution_engine").ExecutionEngine
         self._runtime = runtime
         self._context = self.ir.Context()
@@ -50,128 +44,102 @@ class Compiler:
         with self._context, self.ir.Location.unknown():
             try:
                 module = self.ir.Module.parse(code.source)
-                if code.check_bounds:
-                    self._run(_BOUNDS_CHECKS, module)
-                wide_calls.narrow(module, code.private_entry)
-                alignment = self._prepare(module)
-                self._run(LOWERING, module)
-            except self.ir.MLIRError as error:
-                raise CannotRun(f"it does not lower to LLVM: {_first_error(error)}") from None
-            self._rename_allocator(module)
+                alignment = self._lower(module.operation, code)
+            except (self.ir.MLIRError, BufferizeError) as error:
+                first = str(error).partition("\n")[0].replace("error: ", "", 1)
+                raise CannotRun(f"it does not lower to LLVM: {first}") from None
+            self._rename_allocator(module.operation)
+            symbols = self.ir.SymbolTable(module.operation)
             try:
                 engine = self._engine(module, opt_level=0)
             except RuntimeError:
-                raise CannotRun(f"it does not lower to LLVM: {self._leftover(module)}") from None
+                raise _does_not_lower(lowering.left_over(module.operation)) from None
         for name, address in self._runtime.items():
-            engine.raw_register_runtime(name, address)
+            if name in symbols:
+                engine.raw_register_runtime(name, address)
         return Compiled(engine, alignment)
 
-    def _run(self, pipeline: str, module: Any) -> None:
-        try:
-            manager = self._passes.parse(pipeline)
-        except ValueError:
-            raise CannotRun(
-                f"this build of MLIR lacks a pass of {pipeline}; name another with --mlir"
-            ) from None
-        manager.enable_verifier(False)
-        manager.run(module.operation)
-
-    def _expand(self, module: Any) -> None:
-        """Spell out what the stock lowering, as these wheels build it, cannot take."""
-        text = module.operation.get_asm(large_elements_limit=0, assume_verified=True)
-        for mention, passes in _EXPANSIONS.items():
-            if mention in text:
-                self._run(f"builtin.module({passes})", module)
-        if re.search(r"[x<]i[1-7][,>]", text):
-            self._run(f"builtin.module({TO_LOOPS})", module)
-            for op in walk(module.operation):
-                if op.name in ("memref.load", "memref.store"):
-                    self._widen_access(op)
-
-    def _widen_access(self, op: Any) -> None:
-        """Load or store a whole byte. The default wheels abort on anything narrower."""
-        ir, position = self.ir, int(op.name == "memref.store")
-        buffer = op.operands[position]
-        narrow, byte = buffer.type.element_type, ir.IntegerType.get_signless(8)
-        if not isinstance(narrow, ir.IntegerType) or narrow.width >= 8:
-            return
-        wide = ir.MemRefType.get(
-            buffer.type.shape, byte, buffer.type.layout, buffer.type.memory_space
-        )
-        op.operands[position] = create_before(op, _REINTERPRET, [wide], [buffer]).result
-        if op.name == "memref.store":
-            op.operands[0] = create_before(op, "arith.extui", [byte], [op.operands[0]]).result
-        else:
-            loaded = create_before(op, "memref.load", [byte], list(op.operands)).result
-            op.result.replace_all_uses_with(
-                create_before(op, "arith.trunci", [narrow], [loaded]).result
-            )
-            op.erase()
-
-    def _prepare(self, module: Any) -> int:
-        """Rewrite `module` for measuring. Returns the alignment that its allocations need."""
-        self._expand(module)
-        alignment = 64
-        padding = self.ir.IntegerAttr.get(self.ir.IntegerType.get_signless(64), PADDING)
-        ops = walk(module.operation)
-        self._strip_memory_spaces(ops)
-        for op in ops:
-            if op.name == "memref.alloc":
-                if "alignment" in op.attributes:
-                    alignment = max(alignment, op.attributes["alignment"].value)
-                op.attributes["alignment"] = padding
-            elif op.name == "memref.copy":
-                self._hide_layout(op)
+    def _lower(self, module: Any, code: Code) -> int:
+        """Returns the alignment that the program's buffers need."""
+        if code.check_bounds:
+            assert_preconditions(module)
+        text = outline(module)
+        if spaces.may_be_mentioned(text):
+            retyping.flatten_memory_spaces(module)
+        wide_calls.narrow(module, code.private_entry)
+        lowering.to_loops(module)
+        alignment = self._instrument(module)
+        if "async." in text:
+            lowering.run(_TO_COROUTINES, module)
+            retyping.tokens_to_pointers(module)
+        lowering.to_llvm(module)
         return alignment
 
-    def _strip_memory_spaces(self, ops: list[Any]) -> None:
-        """The JIT has one kind of memory, and the lowering knows few spaces."""
-        for op in ops:
-            values = list(op.results)
-            for region in op.regions:
-                for block in region:
-                    values += block.arguments
-            for value in values:
-                value.set_type(self._without_space(value.type))
-            key = {"func.func": "function_type", "memref.global": "type"}.get(op.name)
-            if key:
-                stripped = self._without_space(op.attributes[key].value)
-                op.attributes[key] = self.ir.TypeAttr.get(stripped)
-
-    def _without_space(self, type_: Any) -> Any:
-        ir = self.ir
-        if isinstance(type_, ir.MemRefType) and type_.memory_space is not None:
-            element = self._without_space(type_.element_type)
-            return ir.MemRefType.get(type_.shape, element, type_.layout)
-        if isinstance(type_, ir.UnrankedMemRefType) and type_.memory_space is not None:
-            return ir.Type.parse(f"memref<*x{type_.element_type}>")
-        if isinstance(type_, ir.FunctionType):
-            sides = (type_.inputs, type_.results)
-            return ir.FunctionType.get(*([self._without_space(t) for t in side] for side in sides))
-        return type_
+    def _instrument(self, module: Any) -> int:
+        alignment, assumptions = _LEAST_ALIGNMENT, []
+        padding = self.ir.IntegerAttr.get(self.ir.IntegerType.get_signless(64), PADDING)
+        for op in walk(module):
+            name = op.name
+            if name.partition(".")[0] not in _RUNNABLE_DIALECTS:
+                raise _does_not_lower(op)
+            if name in ("memref.alloc", "memref.assume_alignment") and "alignment" in op.attributes:
+                alignment = max(alignment, op.attributes["alignment"].value)
+            if name == "memref.alloc":
+                op.attributes["alignment"] = padding
+            elif name == "memref.assume_alignment":
+                assumptions.append(op)
+            elif name == "memref.copy":
+                self._hide_layout(op)
+            elif name in ("ptr.load", "ptr.store"):
+                self._access_through_llvm(op)
+        if assumptions:
+            self._check_alignments(module, assumptions)
+        return alignment
 
     def _hide_layout(self, copy: Any) -> None:
         """Keep a dense copy from becoming a `memcpy`, which would hide an overlap."""
         ir, source = self.ir, copy.operands[0]
-        if not isinstance(source.type, ir.MemRefType):
+        old = source.type
+        if not isinstance(old, ir.MemRefType):
             return
         dynamic = ir.ShapedType.get_dynamic_stride_or_offset()
-        layout = ir.StridedLayoutAttr.get(dynamic, [dynamic] * source.type.rank)
-        hidden = ir.MemRefType.get(source.type.shape, source.type.element_type, layout)
-        copy.operands[0] = create_before(copy, _REINTERPRET, [hidden], [source]).result
+        layout = ir.StridedLayoutAttr.get(dynamic, [dynamic] * old.rank)
+        hidden = ir.MemRefType.get(old.shape, old.element_type, layout, old.memory_space)
+        copy.operands[0] = create_before(copy, CAST, [hidden], [source]).result
+
+    def _access_through_llvm(self, access: Any) -> None:
+        """MLIR lowers the ops that make a `!ptr.ptr`, but not those that use one."""
+        pointer = self.ir.Type.parse("!llvm.ptr")
+        operands = [*access.operands]
+        operands[-1] = create_before(access, CAST, [pointer], operands[-1:]).result
+        name, types = access.name.replace("ptr", "llvm"), list(access.results.types)
+        for old, new in zip(access.results, create_before(access, name, types, operands).results):
+            old.replace_all_uses_with(new)
+        access.erase()
+
+    def _check_alignments(self, module: Any, assumptions: list[Any]) -> None:
+        ir, index = self.ir, self.ir.IndexType.get()
+        declared = ir.Module.parse(f"func.func private @{_CHECK_ALIGNMENT}(index, index)")
+        module.regions[0].blocks[0].append(declared.body.operations[0])
+        self._context.get_dialect_descriptor("arith")
+        callee = {"callee": ir.FlatSymbolRefAttr.get(_CHECK_ALIGNMENT)}
+        for op in assumptions:
+            value = {"value": ir.IntegerAttr.get(index, op.attributes["alignment"].value)}
+            parts = [
+                create_before(
+                    op, "memref.extract_aligned_pointer_as_index", [index], [*op.operands]
+                ),
+                create_before(op, "arith.constant", [index], [], value),
+            ]
+            create_before(op, "func.call", [], [part.result for part in parts], callee)
 
     def _rename_allocator(self, module: Any) -> None:
-        symbols = self.ir.SymbolTable(module.operation)
-        for old, new in _RENAMED.items():
-            if old in symbols:
-                self.ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
-                self.ir.SymbolTable.set_symbol_name(symbols[old], new)
-
-    def _leftover(self, module: Any) -> str:
-        names = (op.name for op in walk(module.operation))
-        left = {name for name in names if not name.startswith(("llvm.", "builtin.module"))}
-        causes = left - {_REINTERPRET} or left
-        return f"{', '.join(sorted(causes))} is left over" if causes else "LLVM rejects it"
+        symbols = self.ir.SymbolTable(module)
+        for name in _ALLOCATOR:
+            if name in symbols:
+                function, ours = symbols[name], f"bufferize_{name}"
+                self.ir.SymbolTable.replace_all_symbol_uses(name, ours, module)
+                self.ir.SymbolTable.set_symbol_name(function, ours)
 
 
 class Compiled:
@@ -182,7 +150,6 @@ class Compiled:
         self.lookup: Callable[[str], int] = engine.raw_lookup
 
 
-def _first_error(error: Any) -> str:
-    for diagnostic in error.error_diagnostics:
-        return f"{diagnostic.location}: {diagnostic.message}"
-    return str(error)
+def _does_not_lower(op: Any) -> CannotRun:
+    cause = "LLVM rejects it" if op is None else f"{op.name} is left over"
+    return CannotRun(f"it does not lower to LLVM for this CPU: {cause}")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bufferize.hosts.mlir.jit.heap import Heap
+from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
 from bufferize.hosts.mlir.jit.signature import Array, Slot
 
 
@@ -68,8 +68,8 @@ def lend_buffer(heap: Heap, slot: Slot, shape: tuple[int, ...]) -> Descriptor:
     layout = Descriptor(0, 0, 3 if slot.offset is None else slot.offset, shape, strides)
     first, end = layout.extent()
     below = max(-first, 0)
-    address = heap.lend((below + end) * slot.storage.itemsize)
-    return layout._replace(allocated=address, aligned=address + below * slot.storage.itemsize)
+    address = heap.lend((below + end) * slot.form.storage.itemsize)
+    return layout._replace(allocated=address, aligned=address + below * slot.form.storage.itemsize)
 
 
 def copy(heap: Heap, width: int, source_address: int, target_address: int) -> None:
@@ -78,6 +78,10 @@ def copy(heap: Heap, width: int, source_address: int, target_address: int) -> No
     target = Descriptor.read_unranked(target_address)
     if source.shape != target.shape:
         heap.report(f"copies shape {list(source.shape)} into shape {list(target.shape)}")
+        return
+    if 0 not in source.shape and not heap.freed.isdisjoint((source.allocated, target.allocated)):
+        verb = "reads" if source.allocated in heap.freed else "writes to"
+        heap.report(f"{verb} a buffer {AFTER_FREEING}, in a copy")
         return
     element = np.dtype(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")
     read, written = source.view(element), target.view(element)

@@ -4,26 +4,19 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.hosts.mlir.jit.elements import Array, Element, element_of
 
-Array = NDArray[Any]
-
-_DTYPES = {
-    "i1": "bool",
-    "index": "int64",
-    "bf16": "float32",  # NumPy has no bfloat16: its values travel as float32.
-    "complex<f32>": "complex64",
-    "complex<f64>": "complex128",
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"{sign}i{bits}": f"int{bits}" for sign in ("", "s") for bits in (8, 16, 32, 64)},
-    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
+__all__ = ["Array", "CannotRun", "OutOfMemory", "Signature", "Slot", "signatures"]
 
 
 class CannotRun(Exception):
     """The JIT cannot build or feed this program. That says nothing on whether it is right."""
+
+
+class OutOfMemory(CannotRun):
+    """The program wants more than the JIT lets it have."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,26 +33,21 @@ class Slot:
     role: Literal["value", "out", "arena"] = "value"
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the NumPy arrays that hold its values."""
-        if self.element not in _DTYPES:
+    def form(self) -> Element:
+        """How its elements lie in memory."""
+        if (found := element_of(self.element)) is None:
             raise CannotRun(f"values of type {self.element} cannot be passed to or from the JIT")
-        return np.dtype(_DTYPES[self.element])
+        return found
 
     @property
-    def storage(self) -> np.dtype[Any]:
-        """The type of its elements as they lie in memory."""
-        return np.dtype({"bf16": "uint16", "i1": "uint8"}.get(self.element) or self.dtype)
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the NumPy arrays that hold its values."""
+        return self.form.dtype
 
-    def encode(self, values: Array) -> Array:
-        if self.element == "bf16":
-            values = np.asarray(values.astype(np.float32).view(np.uint32) >> 16)
-        return values.astype(self.storage)
-
-    def decode(self, stored: Array) -> Array:
-        if self.element == "bf16":
-            return np.asarray(stored.astype(np.uint32) << 16).view(np.float32)
-        return np.array(stored & 1 if self.element == "i1" else stored, self.dtype, order="C")
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        """The last axes of those arrays, if its elements are vectors."""
+        return self.form.lanes or ()
 
     def may_be_written(self, args: str) -> bool:
         """Whether the calling convention `args` lets a function overwrite this argument."""
@@ -77,10 +65,12 @@ class Slot:
         kinds = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[self.dtype.kind]
         if given.dtype.kind not in kinds:
             raise CannotRun(f"{name} takes {self.element} values, but was given {given.dtype}")
-        if not self.fits(given.shape):
-            wanted = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        rank = max(given.ndim - len(self.lanes), 0)
+        if not self.fits(given.shape[:rank]) or given.shape[rank:] != self.lanes:
+            sizes = (*(self.shape or ()), *self.lanes)
+            wanted = ", ".join("?" if size is None else str(size) for size in sizes)
             raise CannotRun(f"{name} has shape [{wanted}], but was given {list(given.shape)}")
-        return self.decode(self.encode(given.astype(self.dtype)))
+        return self.form.decode(self.form.encode(given.astype(self.dtype)))
 
 
 @dataclass(frozen=True, slots=True)

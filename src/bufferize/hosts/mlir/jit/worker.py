@@ -12,31 +12,45 @@ import os
 import resource
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from bufferize.hosts.mlir.jit import memref
+from bufferize.hosts.mlir.jit import memref, tasks
 from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
-from bufferize.hosts.mlir.jit.compiler import Compiler
-from bufferize.hosts.mlir.jit.heap import Heap
+from bufferize.hosts.mlir.jit.compiler import Compiled, Compiler
+from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
 from bufferize.hosts.mlir.jit.signature import CannotRun
 
 _MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+_STACK_BYTES = 256 << 20
+_BAD_ACCESS = tuple(f"crashes with {name}" for name in ("SIGSEGV", "SIGBUS"))
+_HEAP_FUNCTIONS: dict[str, Callable[..., int | None]] = {
+    "bufferize_malloc": Heap.allocate,
+    "bufferize_aligned_alloc": Heap.allocate_frame,
+    "bufferize_free": Heap.free,
+    "bufferize_check_alignment": Heap.check_alignment,
+    "memrefCopy": memref.copy,
+}
 
 
 class Server:
     # Set in the forked process of a call.
     _heap: Heap
+    _scheduler: tasks.Scheduler
     _answers: Connection
 
     def __init__(self, package: str) -> None:
-        word = ctypes.c_int64
         self._callbacks = {
-            "bufferize_malloc": self._callback(Heap.allocate, word, word),
-            "bufferize_free": self._callback(Heap.free, None, word),
-            "memrefCopy": self._callback(memref.copy, None, word, word, word),
+            name: self._callback(function, state)
+            for functions, state in (
+                (_HEAP_FUNCTIONS, lambda: self._heap),
+                (tasks.FUNCTIONS, lambda: self._scheduler),
+            )
+            for name, function in functions.items()
         }
         addresses = {
             name: ctypes.cast(callback, ctypes.c_void_p)
@@ -56,10 +70,23 @@ class Server:
             signal.alarm(0)
         if not entry:
             return CannotRun("it calls a function that neither it nor the C library defines")
+        answer = self._fork(call, compiled, entry, locks=True)
+        if isinstance(answer, Outcome) and answer.crash in _BAD_ACCESS:
+            # If it gets further with freed memory left open, that is what it touched.
+            again = self._fork(call, compiled, entry, locks=False)
+            if isinstance(again, Outcome) and again.crash not in _BAD_ACCESS:
+                if not any(AFTER_FREEING in fault for fault in again.faults):
+                    again.faults.insert(0, f"reads a buffer {AFTER_FREEING}")
+                return replace(again, crash=again.crash and again.faults[0])
+        return answer
+
+    def _fork(self, call: Call, compiled: Compiled, entry: int, locks: bool) -> Outcome | CannotRun:
         reader, self._answers = Pipe(duplex=False)
         child = os.fork()
         if child == 0:
-            self._run(call, entry, compiled.alignment)
+            self._heap = Heap(call.garbage, compiled.alignment, _MEMORY_LIMIT, locks)
+            self._scheduler = tasks.Scheduler()
+            self._run(call, entry)
         self._answers.close()
         answer: Outcome | CannotRun | None = None
         with reader, contextlib.suppress(EOFError, OSError):
@@ -67,18 +94,30 @@ class Server:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         return answer or Outcome(crash=_describe_exit(status, call))
 
-    def _run(self, call: Call, entry: int, alignment: int) -> NoReturn:
+    def _run(self, call: Call, entry: int) -> NoReturn:
+        def work() -> None:
+            self._finish(self._guarded(perform, call, entry, self._heap, self._scheduler))
+
         signal.setitimer(signal.ITIMER_REAL, call.timeout)
-        self._heap = Heap(call.garbage, alignment, _MEMORY_LIMIT)
-        self._finish(self._guarded(lambda heap: perform(call, entry, heap)))
+        try:
+            threading.stack_size(_STACK_BYTES)  # Only a new thread can choose its stack.
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+        finally:
+            self._finish(CannotRun("there is no memory for its stack; raise `ulimit -v`"))
 
-    def _callback(self, function: Callable[..., Any], *types: Any) -> Any:
-        return ctypes.CFUNCTYPE(*types)(functools.partial(self._guarded, function))
+    def _callback(self, function: Callable[..., int | None], state: Callable[[], Any]) -> Any:
+        """A C function on words. `function` takes the state of the current call before those."""
+        words = [ctypes.c_int64] * function.__code__.co_argcount  # The result, for the state.
+        return ctypes.CFUNCTYPE(*words)(
+            lambda *given: self._guarded(function, state(), *given) or 0
+        )
 
-    def _guarded(self, function: Callable[..., Any], *arguments: int) -> Any:
+    def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """No exception can pass through native code, so one ends the call right here."""
         try:
-            return function(self._heap, *arguments)
+            return function(*arguments)
         except CannotRun as refusal:
             self._finish(refusal)
         except Exception as error:

@@ -1,0 +1,129 @@
+"""Asserts what ops demand of their operands, so that inputs which break it are known to be invalid.
+
+MLIR's `generate-runtime-verification` covers loads, stores, slices, casts and linalg. These are the
+rest. Each function needs a context and a location.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
+
+from bufferize.hosts.mlir import lowering, tree
+from bufferize.hosts.mlir.bindings import ir_of
+
+_EQUAL, _AT_MOST = 0, 3  # Predicates of `arith.cmpi`.
+
+
+class _Before:
+    """Builds arithmetic on indices before an op."""
+
+    def __init__(self, op: Any) -> None:
+        self.op, self.ir = op, ir_of(op)
+        self._index = self.ir.IndexType.get()
+
+    def index(self, name: str, *operands: Any, **attributes: Any) -> Any:
+        return tree.create_before(self.op, name, [self._index], list(operands), attributes).result
+
+    def constant(self, value: int) -> Any:
+        return self.index("arith.constant", value=self.ir.IntegerAttr.get(self._index, value))
+
+    def size(self, buffer: Any, axis: int) -> Any:
+        return self.index("memref.dim", buffer, self.constant(axis))
+
+    def product(self, factors: Iterable[Any]) -> Any:
+        return reduce(lambda a, b: self.index("arith.muli", a, b), factors, self.constant(1))
+
+    def require(self, left: Any, predicate: int, right: Any, otherwise: str) -> None:
+        integer = self.ir.IntegerType.get_signless
+        attributes = {"predicate": self.ir.IntegerAttr.get(integer(64), predicate)}
+        test = tree.create_before(self.op, "arith.cmpi", [integer(1)], [left, right], attributes)
+        self.require_true(test.result, otherwise)
+
+    def require_true(self, condition: Any, otherwise: str) -> None:
+        message = self.ir.StringAttr.get(f"{self.op.name} {otherwise}")
+        tree.create_before(self.op, "cf.assert", [], [condition], {"msg": message})
+
+    def require_sizes(self, sizes: Iterable[Any]) -> None:
+        for size in sizes:
+            self.require(self.constant(0), _AT_MOST, size, "has a negative size")
+
+
+def assert_preconditions(module: Any) -> None:
+    for dialect in ("arith", "cf"):
+        module.context.get_dialect_descriptor(dialect)
+    for op in tree.walk(module):
+        if op.name in _CHECKS and op.parent.name != "vector.mask":
+            _CHECKS[op.name](op, _Before(op))
+    lowering.run("generate-runtime-verification{verbose-level=0}", module)
+
+
+def _allocation(op: Any, before: _Before) -> None:
+    before.require_sizes(list(op.operands)[: op.attributes["operandSegmentSizes"][0]])
+
+
+def _expansion(op: Any, before: _Before) -> None:
+    source, *given = op.operands
+    before.require_sizes(given)
+    dynamic, unknown = iter(given), before.ir.ShapedType.get_dynamic_size()
+    shape = op.attributes["static_output_shape"]
+    sizes = [next(dynamic) if size == unknown else before.constant(size) for size in shape]
+    for axis, group in enumerate(op.attributes["reassociation"]):
+        count = before.product(sizes[member.value] for member in group)
+        before.require(count, _EQUAL, before.size(source, axis), "changes the number of elements")
+
+
+def _reshape(op: Any, before: _Before) -> None:
+    source, shape = op.operands
+    if not (source.type.has_rank and op.result.type.has_rank):
+        return
+    sizes = []
+    for axis in range(op.result.type.rank):
+        place = [shape, before.constant(axis)]
+        size = tree.create_before(op, "memref.load", [shape.type.element_type], place).result
+        is_index = isinstance(size.type, before.ir.IndexType)
+        sizes.append(size if is_index else before.index("arith.index_cast", size))
+    before.require_sizes(sizes)
+    count = before.product(before.size(source, axis) for axis in range(source.type.rank))
+    before.require(before.product(sizes), _EQUAL, count, "changes the number of elements")
+
+
+def _vector_access(op: Any, before: _Before) -> None:
+    """The first lane is inside the buffer, and so is the last where the op says so."""
+    is_read = bool(len(op.results))
+    buffer, *rest = list(op.operands)[0 if is_read else 1 :]
+    lanes, rank = (op.result if is_read else op.operands[0]).type.shape, buffer.type.rank
+    if isinstance(buffer.type.element_type, before.ir.VectorType):
+        return
+    reach: dict[int, int | None] = dict(zip(range(rank - len(lanes), rank), lanes))
+    if "permutation_map" in op.attributes:
+        if len(rest) > rank + is_read:
+            return  # It has a mask.
+        axes = map(str, op.attributes["permutation_map"].value.results)
+        reach = {
+            int(axis[1:]): count if inside.value else None
+            for axis, count, inside in zip(axes, lanes, op.attributes["in_bounds"])
+            if re.fullmatch(r"d\d+", axis)
+        }
+    for axis, index in enumerate(rest[:rank]):
+        if (count := reach.get(axis, 1)) is not None:
+            end = before.index("arith.addi", index, before.constant(count))
+            before.require(before.constant(0), _AT_MOST, index, "is out of bounds")
+            before.require(end, _AT_MOST, before.size(buffer, axis), "is out of bounds")
+
+
+def _assumption(op: Any, before: _Before) -> None:
+    before.require_true(op.operands[0], "does not hold")
+
+
+_CHECKS: dict[str, Callable[[Any, _Before], None]] = {
+    "memref.alloc": _allocation,
+    "memref.alloca": _allocation,
+    "memref.expand_shape": _expansion,
+    "memref.reshape": _reshape,
+    "vector.load": _vector_access,
+    "vector.store": _vector_access,
+    "vector.transfer_read": _vector_access,
+    "vector.transfer_write": _vector_access,
+    "llvm.intr.assume": _assumption,
+}
