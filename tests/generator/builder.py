@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from generator.values import BOOL, INDEX, NUMERIC, Block, Value, shaped
+from generator.values import BOOL, INDEX, NUMERIC, Block, Value, commas, shaped
 
 FAMILIES = {}
 # A key of an environment, beside its values. It holds the contents of each global, by name,
@@ -50,14 +50,15 @@ def families_named(names):
 class Module:
     """What all the builders of a program share. Its style is drawn once, so programs differ."""
 
-    def __init__(self, seed, skipped, excluded, favoured):
-        self.rng = rng = random.Random(seed)
-        self.skipped = skipped
+    def __init__(self, recipe):
+        self.rng = rng = random.Random(recipe.style)
+        self.skipped, self.deleted, self.favoured = recipe.skipped, recipe.deleted, recipe.favoured
+        self.items = []  # For each op, function or result that could be deleted, what it defines.
         self.parts = []  # The seed of each part that could be skipped.
         self.names = itertools.count()
         self.functions = []
         self.globals = {}  # The type and first contents of each, by name.
-        self.single_use = []  # The texts of functions that no later statement may call.
+        self.single_use = {}  # The texts of functions that no later statement may call.
         self.families_used = set()
         self.elements = rng.sample(NUMERIC, rng.choice([1, 1, 2]))
         # A sum of products of numbers up to this is exact, in any order.
@@ -68,8 +69,7 @@ class Module:
         share = rng.choice([0.15, 0.3, 0.6, 1])
         drawn = [name for name in sorted(FAMILIES) if rng.random() < share]
         always = {"insert", "generic", "extract_slice"}
-        self.families = sorted({*drawn, *always, *favoured} - set(excluded))
-        self.favoured = favoured
+        self.families = sorted({*drawn, *always, *recipe.favoured} - recipe.excluded)
         self.passers = [FAMILIES[name].passes for name in self.families if FAMILIES[name].passes]
         lanes = f"vector<{rng.choice(['2', '3', '8', '3x4'])}x{self.elements[0]}>"
         special = {
@@ -78,6 +78,11 @@ class Module:
             "vector_elements": lanes,
         }
         self.special = {name: special[name] for name in special if name in self.families}
+
+    def keeps(self, *names):
+        """Whether to write out the next item. Deleting one changes no other choice."""
+        self.items.append(names)
+        return len(self.items) - 1 not in self.deleted
 
 
 class Builder:
@@ -145,9 +150,10 @@ class Builder:
     def emit(self, text, types, meaning):
         """Append an op. `meaning` takes the environment, and returns the list of results."""
         results = [self.define(type_) for type_ in types]
-        names = ", ".join(map(str, results))
-        self.block.lines.append(f"{names} = {text}" if results else text)
-        self.block.steps.append(lambda env: env.update(zip(results, meaning(env), strict=True)))
+        names = [value.name for value in results]
+        if self.module.keeps(*names):
+            line = f"{commas(names)} = {text}" if results else text
+            self.block.append(line, lambda env: env.update(zip(results, meaning(env), strict=True)))
         return results
 
     def op(self, text, type_, function, *operands):
@@ -160,10 +166,13 @@ class Builder:
         self.hide(value)
         return value
 
-    def effect(self, text, action=lambda _: None):
-        """Append an op without results. `action` takes the environment."""
-        self.block.lines.append(text)
-        self.block.steps.append(action)
+    def effect(self, text, action=lambda _: None, needed=False):
+        """Append an op without results. `action` takes the environment.
+
+        The shrinker leaves a `needed` one: the meaning would not show that it is missing.
+        """
+        if needed or self.module.keeps():
+            self.block.append(text, action)
 
     def hand_over(self, values):
         """Leave it to whoever receives these to await the tasks among them."""

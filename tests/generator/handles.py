@@ -86,13 +86,13 @@ def pointer_from(b, handle):
 def slot_with(b, handle, local):
     type_ = replace(holder_type("slot", handle.type), local=local)
     slot = b.op(f"memref.{'alloca' if local else 'alloc'}() : {type_}", type_, lambda: [None])
-    put(b, handle, slot)
+    put(b, handle, slot, first=True)
     return slot
 
 
-def put(b, handle, slot):
+def put(b, handle, slot, first=False):
     text = f"memref.store {handle}, {slot}[] : {slot.type}"
-    b.effect(text, lambda env: env[slot].__setitem__(0, env[handle]))
+    b.effect(text, lambda env: env[slot].__setitem__(0, env[handle]), needed=first)
 
 
 def taken(b, slot):

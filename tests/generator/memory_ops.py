@@ -112,8 +112,8 @@ def to_buffer(b):
 @family(nests=True)
 def own_buffer(b):
     """Allocate, view as a tensor, compute, and free. Only a copy outlives the buffer."""
-    source, writable = tensor(b), b.chance(0.5)
-    buffer = allocate(b, as_memref(source.type), manual=b.chance(0.3))
+    source, writable, manual = tensor(b), b.chance(0.5), b.chance(0.3)
+    buffer = allocate(b, as_memref(source.type), manual=manual)
     b.hide(buffer)
     materialize_in(b, source, buffer)
     inner = b.nested()
@@ -126,7 +126,7 @@ def own_buffer(b):
     copy_of(b, kept)
     if not writable:
         read(b, buffer)
-    b.effect(f"memref.dealloc {buffer} : {buffer.type}")
+    b.effect(f"memref.dealloc {buffer} : {buffer.type}", needed=manual)
 
 
 def _global_memref(b, name=None):
@@ -216,7 +216,7 @@ def materialize_among_effects(b):
         function = define(b, [buffer.type, other.type], [Type(buffer.element)], start)
         if restrict:
             b.module.functions.remove(function)
-            b.module.single_use.append(function.text)
+            b.module.single_use[function.name] = function.text
         call_to(b, function, [buffer, other])
     if restrict:
         b.hide(buffer, *(value for value in b.pool[first:] if value.type.is_handle))

@@ -114,7 +114,7 @@ def llvm_function(b):
     settle(inner)
     result = expression(inner, [element_of(inner, tensor(inner, ragged=True))], given.element)
     inner.block.yields = [result]
-    b.module.single_use.append(
+    b.module.single_use[name] = (
         f"llvm.func {name}({declared(inner.block.arguments)}) -> {result.type} "
         f"{{\n{inner.block}\nllvm.return {result} : {result.type}\n}}"
     )

@@ -37,17 +37,20 @@ class Recipe:
 
     style: int
     statements: tuple  # A seed for each statement of `@main`.
-    skipped: frozenset = frozenset()  # The seeds of parts to leave out.
     excluded: frozenset = frozenset()  # Names of families to do without.
     favoured: frozenset = frozenset()  # Names of families that make half of the statements.
+    skipped: frozenset = frozenset()  # The seeds of parts to leave out.
+    deleted: frozenset = frozenset()  # The numbers of single items to leave out.
 
     @classmethod
     def from_seed(cls, seed, excluded=(), favoured=()):
         rng = random.Random(seed)
         seeds = [rng.getrandbits(48) for _ in range(rng.randint(2, 10))]
-        return cls(
-            rng.getrandbits(48), tuple(seeds), frozenset(), frozenset(excluded), frozenset(favoured)
-        )
+        return cls(rng.getrandbits(48), tuple(seeds), frozenset(excluded), frozenset(favoured))
+
+
+class UnawaitedTask(Exception):
+    """The program would end before one of its tasks, so it is not valid."""
 
 
 @dataclass
@@ -59,14 +62,14 @@ class Example:
 
 class Program:
     def __init__(self, recipe):
-        module = Module(recipe.style, recipe.skipped, recipe.excluded, recipe.favoured)
+        module = Module(recipe)
         b = _begin_main(module)
         self.arguments = b.block.arguments
         self.writable = [_draw_writable(b, value) for value in self.arguments]
         inputs = [_draw_inputs(b, parity) for parity in (0, 1)]
         region = _build_main(b, recipe.statements)
         self.text = self._text(module, b.frame, region)
-        self.parts, self.families = module.parts, module.families_used
+        self.parts, self.items, self.families = module.parts, module.items, module.families_used
         self.examples = [_evaluate(module, b.frame, each) for each in inputs]
 
     def _text(self, module, main, region):
@@ -79,8 +82,9 @@ class Program:
             f"{value}: {value.type}{marks[mark]}"
             for value, mark in zip(self.arguments, self.writable)
         )
-        lines = [_global_text(name, *each) for name, each in module.globals.items()]
-        lines += [function.text for function in module.functions] + module.single_use
+        symbols = {name: _global_text(name, *each) for name, each in module.globals.items()}
+        symbols |= {function.name: function.text for function in module.functions}
+        lines = [text for name, text in (symbols | module.single_use).items() if module.keeps(name)]
         return _indented(
             [*lines, f"func.func @main({arguments}) -> ({commas(main.results)}) {region}"]
         )
@@ -143,6 +147,7 @@ def _build_main(b, seeds):
         b.part(lambda: results.extend(_returned(b, tensor(b, ragged=True))))
     if TALLY in b.module.globals:
         results.append(read_tally(b))
+    results[:] = [value for value in results if b.module.keeps()]
     b.frame.results, b.frame.body = [value.type for value in results], b.block.run
     return f"{{\n{b.block}\nreturn {typed(results)}\n}}"
 
@@ -170,7 +175,8 @@ def _evaluate(module, main, inputs):
     positions = map(main.arguments.index, main.memrefs)
     memrefs = {position: np.array(inputs[position]) for position in positions}
     results = main.run(memory, *(memrefs.get(k, given) for k, given in enumerate(inputs)))
-    assert not memory[RUNNING], "the program ends before one of its tasks"
+    if memory[RUNNING]:
+        raise UnawaitedTask
     return Example(inputs, results, memrefs)
 
 

@@ -15,8 +15,9 @@ from generator.values import INDEX, shaped
 
 
 def _stays_in(b, space, value):
-    """Mark the last op, which made `value`."""
-    b.block.lines[-1] += f' loc("space {space}")'
+    """Mark the last op, which made `value`, unless the shrinker has deleted it."""
+    if b.block.lines and b.block.lines[-1].startswith(f"{value} ="):
+        b.block.lines[-1] += f' loc("space {space}")'
     return value
 
 

@@ -112,6 +112,10 @@ class Block:
     def __str__(self):
         return "\n".join(self.lines)
 
+    def append(self, line, step):
+        self.lines.append(line)
+        self.steps.append(step)
+
     def run(self, env, *arguments):
         """Evaluate the block. `env` maps each value to its meaning."""
         env.update(zip(self.arguments, arguments, strict=True))
