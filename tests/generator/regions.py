@@ -15,7 +15,8 @@ from generator.values import INDEX, Type, commas, declared, shaped, typed, types
 def _passed_types(b):
     """At times, a type that one of the program's families wants passed around."""
     passers = b.module.passers
-    return [b.rng.choice(passers)(b)] if passers and b.chance(0.4) else []
+    types = [b.rng.choice(passers)(b)] if passers and b.chance(0.4) else []
+    return [type_ for type_ in types if not (type_.is_awaitable and b.in_task)]
 
 
 def carried(b, most=3, plain=False):
