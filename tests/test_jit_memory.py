@@ -13,6 +13,7 @@ START = f"""
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c4 = arith.constant 4 : index
+  %zero = arith.constant 0.0 : f32
   %m = memref.alloc() : {M}
   memref.copy %a, %m : {M} to {M}"""
 LOAD = f"%v = memref.load %m[%c1] : {M}"
@@ -65,6 +66,20 @@ HOLDERS = {
           scf.yield %t : !async.token
         }}""",
         f"async.await %last : !async.token\n%r = memref.load %s[%c1] : {M}",
+    ),
+    "a task that a task starts in a branch": (
+        f"""%t, %f = async.execute -> !async.value<f32> {{
+          %g = scf.index_switch %c1 -> !async.value<f32> default {{
+            %u, %h = {TASK}
+            scf.yield %h : !async.value<f32>
+          }}
+          %w = scf.for %i = %c0 to %c1 step %c1 iter_args(%x = %zero) -> f32 {{
+            %y = async.await %g : !async.value<f32>
+            scf.yield %y : f32
+          }}
+          async.yield %w : f32
+        }}""",
+        "%r = async.await %f : !async.value<f32>",
     ),
     "a group": (
         f"""%s = memref.alloca() : {M}

@@ -189,7 +189,7 @@ class Runner:
             if lowers_memory(str(steps[start])):
                 from bufferize.hosts.mlir.lowering import narrow
 
-                if narrow.is_mentioned(tree.outline(target)):
+                if narrow.is_mentioned(tree.brief_text(target)):
                     narrow.widen_accesses(target)
             pipeline = f"{target.name}({','.join(map(str, steps[start:end]))})"
             passes.run(pipeline, target, self.verify_each)

@@ -27,7 +27,7 @@ def walk(operation: Any) -> list[Any]:
     return found
 
 
-def outline(operation: Any) -> str:
+def brief_text(operation: Any) -> str:
     """Its text without large constants. Searching that is much faster than a walk."""
     flags = {"assume_verified": True, "use_local_scope": True}
     return str(operation.get_asm(large_elements_limit=0, large_resource_limit=0, **flags))
@@ -43,6 +43,11 @@ def children(operation: Any) -> Iterator[Any]:
         for block in region.blocks:
             for op in block.operations:
                 yield op.operation
+
+
+def values_defined_by(op: Any) -> list[Any]:
+    """Its results, and the arguments of its blocks."""
+    return [*op.results, *(x for region in op.regions for block in region for x in block.arguments)]
 
 
 def table_around(operation: Any) -> Any:

@@ -5,7 +5,8 @@ No native code runs in this process. A worker, started on first use, compiles an
     signature, elements, call   what crosses to the worker, and back
     client, worker              the two ends
     compiler                    the lowering, with our run time in it
-    preconditions, retyping     what it does to a program first
+    preconditions, retyping,    what it does to a program first
+    outlining, wide_calls
     heap, memref, tasks         that run time: the allocator, descriptors and copies, and `async`
 """
 

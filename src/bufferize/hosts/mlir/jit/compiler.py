@@ -13,10 +13,11 @@ from bufferize.hosts.mlir.bindings import load, register_own_dialects
 from bufferize.hosts.mlir.jit import retyping, wide_calls
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
+from bufferize.hosts.mlir.jit.outlining import outline_tasks
 from bufferize.hosts.mlir.jit.preconditions import assert_preconditions
 from bufferize.hosts.mlir.jit.signature import CannotRun
 from bufferize.hosts.mlir.lowering import spaces
-from bufferize.hosts.mlir.tree import CAST, create_before, outline, walk
+from bufferize.hosts.mlir.tree import CAST, brief_text, create_before, walk
 from bufferize.ir.errors import BufferizeError
 
 _RUNNABLE_DIALECTS = frozenset(
@@ -63,13 +64,14 @@ class Compiler:
         """Returns the alignment that the program's buffers need."""
         if code.check_bounds:
             assert_preconditions(module)
-        text = outline(module)
+        text = brief_text(module)
         if spaces.may_be_mentioned(text):
             retyping.flatten_memory_spaces(module)
         wide_calls.narrow(module, code.private_entry)
         lowering.to_loops(module)
         alignment = self._instrument(module)
         if "async." in text:
+            outline_tasks(module)
             lowering.run(_TO_COROUTINES, module)
             retyping.tokens_to_pointers(module)
         lowering.to_llvm(module)

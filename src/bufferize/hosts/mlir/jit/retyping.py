@@ -53,8 +53,7 @@ def _retype(module: Any, change: Callable[[Any], Any]) -> None:
         return change(type_)
 
     for op in tree.walk(module):
-        arguments = (each for region in op.regions for block in region for each in block.arguments)
-        for value in (*op.results, *arguments):
+        for value in tree.values_defined_by(op):
             value.set_type(changed(value.type))
         key = "type" if op.name == "memref.global" else "function_type"
         if key in op.attributes:

@@ -27,6 +27,7 @@ from bufferize.hosts.mlir.jit.signature import CannotRun
 
 _MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 _STACK_BYTES = 256 << 20
+_DEEPEST_WAITS = 200_000  # In frames: a task that waits runs the next one inside its call.
 _BAD_ACCESS = tuple(f"crashes with {name}" for name in ("SIGSEGV", "SIGBUS"))
 _HEAP_FUNCTIONS: dict[str, Callable[..., int | None]] = {
     "bufferize_malloc": Heap.allocate,
@@ -154,6 +155,7 @@ def main(package: str, descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.setrecursionlimit(_DEEPEST_WAITS)
     server, client = Server(package), Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:

@@ -56,7 +56,7 @@ def lower_to_llvm(module: Any) -> None:
 
 def to_loops(module: Any) -> None:
     """The first half: what is left is loops over loads and stores of whole bytes."""
-    text = tree.outline(module)
+    text = tree.brief_text(module)
     expansions = [pipeline for mention, pipeline in _EXPANSIONS.items() if mention in text]
     run(",".join([*expansions, TO_LOOPS]), module)
     if narrow.is_mentioned(text):
