@@ -15,7 +15,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, var_result_def
 from xdsl.passes import PassPipeline
 from xdsl.universe import Universe
-from xdsl.utils.exceptions import PassFailedException, VerifyException
+from xdsl.utils.exceptions import PassFailedException
 
 import bufferize
 from bufferize.models import DestinationStyle
@@ -131,7 +131,13 @@ def scaled(model):
       func.return %0 : tensor<4xf32>
     }"""
     module = xdsl_support.parse(program, context)
-    bufferize.run(module, models={"toy.scale": model})
+    before = xdsl_support.generic(module)
+    try:
+        bufferize.run(module, models={"toy.scale": model})
+    except bufferize.BufferizeError:
+        assert xdsl_support.generic(module) == before
+        xdsl_support.assert_well_linked(module)
+        raise
     module.verify()
     return module
 
@@ -140,7 +146,7 @@ def test_the_users_classes_are_found_and_stay_in_charge_of_verifying():
     module = scaled(DestinationStyle(becomes="toy.scale_buffer"))
     [op] = [op for op in module.walk() if isinstance(op, ScaleBufferOp)]
     assert op.factor.value.data == 3
-    with pytest.raises(VerifyException, match="tensor"):
+    with pytest.raises(bufferize.BufferizeError, match=r"'toy\.scale' does not verify.*tensor"):
         scaled(DestinationStyle())
 
 

@@ -27,8 +27,8 @@ _FRAMES_PER_REGION = 12
 
 
 @contextmanager
-def editing(target: Any, verified: bool = False) -> Iterator[Op]:
-    """Lift a module or an op, and write the graph back unless the block raises."""
+def editing(target: Any, verified: bool = False, *, verify_result: bool = True) -> Iterator[Op]:
+    """Lift a module or an op, and write the graph back, unless the block raises or breaks it."""
     was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
     # The graph is all cycles and lives to the end, so collections would find nothing, slowly.
     gc.disable()
@@ -36,7 +36,7 @@ def editing(target: Any, verified: bool = False) -> Iterator[Op]:
     try:
         host = hosts.lift(target, verified)
         yield host.root
-        host.write_back()
+        host.write_back(verify_result)
         if was_collecting:  # A command leaves it to the end of its process.
             host.dismantle()
     finally:

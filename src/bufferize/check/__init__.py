@@ -1,4 +1,4 @@
-"""Prove a bufferization by running it beside a reference that copies everything."""
+"""Test a bufferization by running it beside a reference that copies everything."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from bufferize import api
 from bufferize.check.comparison import compare
 from bufferize.check.inputs import GivenInputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
+from bufferize.hosts.mlir.jit.preconditions import assert_on_tensors
 from bufferize.hosts.mlir.tree import copy_module
 
 __all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
@@ -44,5 +45,6 @@ def check_result(
 ) -> CheckResult:
     """Check `candidate`, which was bufferized from `original`. `options` are those of `compare`."""
     reference = copy_module(original)
+    assert_on_tensors(reference.operation)
     api.make_reference(reference, models=models, allow_unknown_ops=allow_unknown_ops)
     return compare(original, candidate, reference, **options)

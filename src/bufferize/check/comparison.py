@@ -9,7 +9,7 @@ from bufferize.check.inputs import GivenInputs, Inputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit.call import Outcome
-from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Signature, signatures
+from bufferize.hosts.mlir.jit.signature import Array, CannotRun, OutOfMemory, Signature, signatures
 
 # Bytes for fresh memory. They read as huge, NaN or -1, hugely negative, and zero. An element of
 # the reference that changes with them is undefined. The candidate never gets the first.
@@ -47,8 +47,13 @@ def compare(
                 raise CannotRun(f"there is no such function; the public ones are {public}")
             signature = defined[found.name]
             source = Inputs(signature.arguments, inputs, sizes, seed)
-            trusted = Executable(reference, check_bounds=source.may_be_invalid)
-            _Comparison(found, signature, executable, trusted, args).run(source)
+            for check_bounds in (source.may_be_invalid, True):
+                trusted = Executable(reference, check_bounds=check_bounds)
+                _Comparison(found, signature, executable, trusted, args).run(source)
+                # Only inputs that are known to be valid can show a fault.
+                if check_bounds or not found.problems:
+                    break
+                found.runs, found.problems = 0, []
         except CannotRun as obstacle:
             found.obstacle = str(obstacle)
     return CheckResult(checks)
@@ -79,14 +84,18 @@ class _Comparison:
             if found.problems:
                 return
         if not found.runs:
-            raise CannotRun(
-                f"the reference {self._expected.problems[0]}: give valid inputs or sizes"
-            )
+            raise CannotRun(f"the reference {self._expected.errors[0]}: give valid inputs or sizes")
         if not self._saw_numbers:
             found.notes.append("this proves little: no result held a defined number")
 
     def _accepts(self, inputs: list[Array]) -> bool:
-        self._expected = self._reference.call(self._found.name, inputs, garbage=_GARBAGE[0])
+        try:
+            self._expected = self._reference.call(self._found.name, inputs, garbage=_GARBAGE[0])
+        except OutOfMemory as lack:
+            raise CannotRun(
+                f"the reference, which frees nothing, does not fit ({lack}): check the program with"
+                " smaller sizes or fewer iterations"
+            ) from None
         return not self._expected.errors
 
     def _problems(self, inputs: list[Array]) -> list[str]:

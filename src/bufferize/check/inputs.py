@@ -4,11 +4,12 @@ A program does not say which sizes and indices are valid. So we try, and keep wh
 accepts.
 """
 
+import io
 import itertools
 import os
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -123,17 +124,24 @@ def _by_position(slots: Sequence[Slot], given: GivenInputs) -> dict[int, Array]:
                 "they are 'arg0', 'arg1' and so on"
             )
         index = int(match[1])
+        if index in found:
+            raise CannotRun(f"argument {index} is given twice, once as {key!r}: drop one")
         found[index] = slots[index].accept(value, f"argument {index}")
     return found
 
 
 def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
+        data = Path(path).read_bytes()  # All at once, since it may be a pipe.
     except OSError as error:
         raise CannotRun(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(data)) as archive:
+            arrays = dict(archive)
+    except Exception:  # Each of zip's decompressors, and NumPy's reader, has errors of its own.
+        arrays = None
+    if arrays is None or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise CannotRun(
-            f"{path} is not a .npz file of numbers: write it with numpy.savez"
-        ) from None
+            f"{path} is not a .npz file of numbers, or is damaged: write it with numpy.savez"
+        )
+    return arrays

@@ -6,12 +6,14 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import BinaryIO
 
 from bufferize.ir.errors import BufferizeError, Location
 
 MAX_BYTES = 1536 << 20
 STANDARD = "-"
 
+_PIECE_BYTES = 1 << 20
 _STDIN, _STDOUT = 0, 1
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
@@ -24,16 +26,27 @@ def read(path: str) -> bytes:
     place = Location(display_name(path))
     try:
         with open(_STDIN if path == STANDARD else path, "rb", closefd=path != STANDARD) as file:
-            status = os.fstat(file.fileno())
-            size = status.st_size if stat.S_ISREG(status.st_mode) else MAX_BYTES
-            data = file.read(size + 1) if size <= MAX_BYTES else None
+            data = _read_within_limit(file)
     except OSError as error:
         text = f"cannot read the input: {error.strerror}; name an MLIR file, or - for stdin"
         raise BufferizeError(text, place) from None
-    if data is None or len(data) > MAX_BYTES:
+    if data is None:
         text = f"the input is larger than {MAX_BYTES >> 20} MiB; pass its weights as arguments"
         raise BufferizeError(text, place)
     return data
+
+
+def _read_within_limit(file: BinaryIO) -> bytes | None:
+    """A read reserves all that it asks for, so a pipe is read in pieces."""
+    size = os.fstat(file.fileno()).st_size
+    pieces: list[bytes] = []
+    total = 0
+    while max(size, total) <= MAX_BYTES:
+        if not (piece := file.read(max(size - total, _PIECE_BYTES))):
+            return b"".join(pieces)
+        pieces.append(piece)
+        total += len(piece)
+    return None
 
 
 def write(path: str, data: bytes) -> None:

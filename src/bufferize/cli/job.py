@@ -9,7 +9,7 @@ from typing import Any
 
 from bufferize import api
 from bufferize.cli import files, process, progress, reading
-from bufferize.hosts.mlir import host, text, tree
+from bufferize.hosts.mlir import text, tree
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.report.model import Report
 
@@ -43,7 +43,6 @@ def _produce(
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.explain or options.report)
     report = api.run(module, **settings, verified=True, figures=figures, on_stage=on_stage)
-    host.verify(module.operation, process.FAULT)
     report = report.with_input(source, name)
     messages = _messages(options, report)
     if original is not None:

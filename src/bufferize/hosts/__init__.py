@@ -11,6 +11,8 @@ MAX_NESTING = 200
 """The deepest nest of regions that is accepted."""
 MAX_LOCATIONS = 128
 """How many parts of one location are looked at. Shared parts can make them exponentially many."""
+OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
+"""The remedy for a result that does not verify."""
 
 
 def lift(target: Any, verified: bool = False) -> Lifted:

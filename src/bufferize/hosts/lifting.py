@@ -48,8 +48,11 @@ class Lifted:
         self.root = self.ops[0]
         codec.open_body = self._open_body
 
-    def write_back(self) -> None:
-        """Make the host's IR equal to the graph. The graph is of no further use."""
+    def write_back(self, verify_result: bool) -> None:
+        """Make the host's IR equal to the graph. The graph is of no further use.
+
+        With `verify_result`, a result that is not valid is an error, and the IR is put back.
+        """
         raise NotImplementedError
 
     def dismantle(self) -> None:

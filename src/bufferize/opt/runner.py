@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
 from bufferize import api
+from bufferize.hosts import OUR_FAULT
 from bufferize.hosts.mlir import bindings, diagnostics, host, isolation, passes, tree
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
@@ -19,7 +20,6 @@ from bufferize.opt.options import UsageError, unknown
 from bufferize.opt.pipeline import ANY, Path, Step
 
 INTERPRETER, PRELOAD = "transform-interpreter", "transform-preload-library"
-OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 
 _NOT_CANONICAL = (
     "the clean-up by canonicalize is left out, since this op may make it take quadratic time;"
@@ -149,7 +149,7 @@ class Runner:
 
     def _edit(self, scope: Any, members: set[Any], change: Callable[[Op], None]) -> None:
         self.environment.name_of = tree.value_names(scope)
-        with api.editing(scope, verified=True) as root:
+        with api.editing(scope, verified=True, verify_result=False) as root:
             ops = [root] if members == {scope} else [root, *root.walk()]
             for op in [op for op in ops if op.origin in members]:
                 change(op)

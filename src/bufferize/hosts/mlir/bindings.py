@@ -11,6 +11,9 @@ from bufferize.hosts import MAX_LOCATIONS
 from bufferize.ir.errors import BufferizeError, Location
 
 DEFAULT_PACKAGE = "mlir"
+OLDEST_LLVM = 22
+# The bindings do not tell their version, so we look for the youngest of the members that we use.
+_NEWEST_NEEDED = (("OpAttributeMap", "keys"), ("Operation", "block"))
 _ESCAPE = re.compile(rb"\\(\\|..)")
 
 
@@ -29,12 +32,19 @@ def _package_of_class(kind: type) -> str:
 @cache
 def load(package: str, module: str = "ir") -> Any:
     try:
-        return import_module(f"{package}.{module}")
+        loaded = import_module(f"{package}.{module}")
     except ImportError as error:
         raise BufferizeError(
             f"cannot import MLIR's bindings from '{package}' ({error}); install them, or name"
             " another package with --mlir"
         ) from None
+    if module == "ir" and not all(hasattr(getattr(loaded, x, None), y) for x, y in _NEWEST_NEEDED):
+        raise BufferizeError(
+            f"the MLIR bindings in '{package}' are too old: bufferize needs those of LLVM"
+            f" {OLDEST_LLVM} or later; upgrade them, or run the command from an environment of its"
+            " own, where pip installs the default ones"
+        )
+    return loaded
 
 
 def ir_of(host_object: object) -> Any:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from bufferize.hosts import OUR_FAULT
 from bufferize.hosts.lifting import Lifted
-from bufferize.hosts.mlir import diagnostics
+from bufferize.hosts.mlir import diagnostics, tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.codec import Codec
 from bufferize.hosts.mlir.write import Writer
+from bufferize.ir.errors import BufferizeError
 
 
 class MlirHost(Lifted):
@@ -19,9 +21,20 @@ class MlirHost(Lifted):
             verify(operation)
         super().__init__(Codec(ir_of(operation)), operation)
 
-    def write_back(self) -> None:
-        with self.root.origin.context, self.root.origin.location:
+    def write_back(self, verify_result: bool) -> None:
+        root = self.root.origin
+        before = root.clone(False).operation if verify_result else None
+        with root.context, root.location:
             Writer(self, self.codec).write()
+        if before is None:
+            return
+        try:
+            verify(root, OUR_FAULT)
+        except BufferizeError:
+            tree.exchange_contents(root, before)
+            raise
+        finally:
+            before.erase()
 
 
 def verify(operation: Any, remedy: str = diagnostics.INVALID_INPUT) -> None:

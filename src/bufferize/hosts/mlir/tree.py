@@ -91,9 +91,22 @@ def copy_module(module: Any) -> Any:
     return copy
 
 
-def replace_contents(module: Any, donor: Any) -> None:
-    """Give a module the ops of another."""
-    for op in reversed(list(children(module))):
-        op.erase()
-    for op in list(children(donor)):
-        module.regions[0].blocks[0].append(op)
+def exchange_contents(first: Any, second: Any) -> None:
+    """Swap the attributes and the regions of two ops of one kind. A module keeps its block."""
+    sides = [(first, second), (second, first)]
+    for op, attributes in [(target, _attributes(source)) for source, target in sides]:
+        for name in _attributes(op).keys() - attributes.keys():
+            del op.attributes[name]
+        for name, value in attributes.items():
+            op.attributes[name] = value
+    if first.name in TABLE_OPS:
+        for op, target in [(op, target) for source, target in sides for op in children(source)]:
+            target.regions[0].blocks[0].append(op)
+        return
+    regions = [pair for source, target in sides for pair in zip(source.regions, target.regions)]
+    for block, target in [(block, target) for source, target in regions for block in source]:
+        block.append_to(target)
+
+
+def _attributes(op: Any) -> dict[str, Any]:
+    return dict(op.attributes.items())

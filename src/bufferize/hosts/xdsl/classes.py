@@ -64,13 +64,17 @@ def property_names(cls: type[Operation]) -> Collection[str]:
     return cls.get_irdl_definition().properties.keys() if issubclass(cls, IRDLOperation) else ()
 
 
+def is_stock(cls: type[Operation]) -> bool:
+    return cls.__module__.startswith("xdsl.")
+
+
 def unregister_if_rejected(op: Operation) -> None:
     """Some of xDSL's classes take less than MLIR's op, such as a copy from `?` to a static size.
 
     Such an op becomes unregistered, so that the module verifies and prints in generic form. A
     class of the user's stays: its verifier is then the judge of the user's model.
     """
-    if not type(op).__module__.startswith("xdsl."):
+    if not is_stock(type(op)):
         return
     try:
         op.verify_()

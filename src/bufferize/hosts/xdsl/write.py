@@ -49,6 +49,11 @@ class Writer:
             if not op.name.startswith("func."):
                 classes.unregister_if_rejected(op.handle)
 
+    def ops_of_the_users_classes(self) -> list[Op]:
+        """Those among the ops that `write` will make or change."""
+        touched = (op for op in self.lifted.root.walk() if op.handle is None or op.changed)
+        return [op for op in touched if not classes.is_stock(self._classes[op.name])]
+
     def _encode(self, op: Op) -> dict[str, Any]:
         """The attributes that passes have set. Result types are left in the codec's cache."""
         for result in op.results:

@@ -14,7 +14,7 @@ from bufferize.hosts.mlir.jit import retyping, wide_calls
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
 from bufferize.hosts.mlir.jit.outlining import outline_tasks
-from bufferize.hosts.mlir.jit.preconditions import assert_preconditions
+from bufferize.hosts.mlir.jit.preconditions import assert_on_buffers
 from bufferize.hosts.mlir.jit.signature import CannotRun
 from bufferize.hosts.mlir.lowering import spaces
 from bufferize.hosts.mlir.tree import CAST, brief_text, create_before, walk
@@ -63,7 +63,7 @@ class Compiler:
     def _lower(self, module: Any, code: Code) -> int:
         """Returns the alignment that the program's buffers need."""
         if code.check_bounds:
-            assert_preconditions(module)
+            assert_on_buffers(module)
         text = brief_text(module)
         if spaces.may_be_mentioned(text):
             retyping.flatten_memory_spaces(module)

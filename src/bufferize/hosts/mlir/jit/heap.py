@@ -126,7 +126,9 @@ class Heap:
         fits = 0 <= size <= self.limit - self.live_bytes - _OVERHEAD * len(self.live)
         base, pages = self._obtain(extent) if fits else (None, None)
         if not base:
-            raise OutOfMemory(f"{size:,} bytes are wanted, with {self.live_bytes:,} in use")
+            raise OutOfMemory(
+                f"there is no memory for {size:,} bytes, with {self.live_bytes:,} in use"
+            )
         address = base + _GUARD_SIZE + -(base + _GUARD_SIZE) % alignment
         ctypes.memset(address - _GUARD_SIZE, self._guard, _GUARD_SIZE)
         ctypes.memset(address, self.garbage, size + PADDING)

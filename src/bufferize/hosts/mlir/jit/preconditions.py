@@ -1,7 +1,7 @@
 """Asserts what ops demand of their operands, so that inputs which break it are known to be invalid.
 
 MLIR's `generate-runtime-verification` covers loads, stores, slices, casts and linalg. These are the
-rest. Each function needs a context and a location.
+rest.
 """
 
 import re
@@ -28,8 +28,9 @@ class _Before:
     def constant(self, value: int) -> Any:
         return self.index("arith.constant", value=self.ir.IntegerAttr.get(self._index, value))
 
-    def size(self, buffer: Any, axis: int) -> Any:
-        return self.index("memref.dim", buffer, self.constant(axis))
+    def size(self, shaped: Any, axis: int) -> Any:
+        dialect = "memref" if isinstance(shaped.type, self.ir.MemRefType) else "tensor"
+        return self.index(f"{dialect}.dim", shaped, self.constant(axis))
 
     def product(self, factors: Iterable[Any]) -> Any:
         return reduce(lambda a, b: self.index("arith.muli", a, b), factors, self.constant(1))
@@ -49,13 +50,26 @@ class _Before:
             self.require(self.constant(0), _AT_MOST, size, "has a negative size")
 
 
-def assert_preconditions(module: Any) -> None:
+_Check = Callable[[Any, _Before], None]
+
+
+def assert_on_tensors(module: Any) -> None:
+    """For a program that is yet to be bufferized: its rewrite may leave no trace of these."""
+    _insert(module, _ON_TENSORS)
+
+
+def assert_on_buffers(module: Any) -> None:
+    _insert(module, _ON_BUFFERS)
+    lowering.run("generate-runtime-verification{verbose-level=0}", module)
+
+
+def _insert(module: Any, checks: dict[str, _Check]) -> None:
     for dialect in ("arith", "cf"):
         module.context.get_dialect_descriptor(dialect)
     for op in tree.walk(module):
-        if op.name in _CHECKS and op.parent.name != "vector.mask":
-            _CHECKS[op.name](op, _Before(op))
-    lowering.run("generate-runtime-verification{verbose-level=0}", module)
+        if op.name in checks and op.parent.name != "vector.mask":
+            with op.context, op.location:
+                checks[op.name](op, _Before(op))
 
 
 def _allocation(op: Any, before: _Before) -> None:
@@ -64,6 +78,8 @@ def _allocation(op: Any, before: _Before) -> None:
 
 def _expansion(op: Any, before: _Before) -> None:
     source, *given = op.operands
+    if not given and source.type.has_static_shape:
+        return
     before.require_sizes(given)
     dynamic, unknown = iter(given), before.ir.ShapedType.get_dynamic_size()
     shape = op.attributes["static_output_shape"]
@@ -77,15 +93,24 @@ def _reshape(op: Any, before: _Before) -> None:
     source, shape = op.operands
     if not (source.type.has_rank and op.result.type.has_rank):
         return
-    sizes = []
+    sizes, read = [], "memref.load" if op.name == "memref.reshape" else "tensor.extract"
     for axis in range(op.result.type.rank):
         place = [shape, before.constant(axis)]
-        size = tree.create_before(op, "memref.load", [shape.type.element_type], place).result
+        size = tree.create_before(op, read, [shape.type.element_type], place).result
         is_index = isinstance(size.type, before.ir.IndexType)
         sizes.append(size if is_index else before.index("arith.index_cast", size))
     before.require_sizes(sizes)
     count = before.product(before.size(source, axis) for axis in range(source.type.rank))
     before.require(before.product(sizes), _EQUAL, count, "changes the number of elements")
+
+
+def _concatenation(op: Any, before: _Before) -> None:
+    first, *others = op.operands
+    for axis in set(range(first.type.rank)) - {op.attributes["dim"].value}:
+        for other in others:
+            if first.type.is_dynamic_dim(axis) or other.type.is_dynamic_dim(axis):
+                sizes = before.size(first, axis), before.size(other, axis)
+                before.require(sizes[0], _EQUAL, sizes[1], "joins pieces that do not fit")
 
 
 def _vector_access(op: Any, before: _Before) -> None:
@@ -116,7 +141,12 @@ def _assumption(op: Any, before: _Before) -> None:
     before.require_true(op.operands[0], "does not hold")
 
 
-_CHECKS: dict[str, Callable[[Any, _Before], None]] = {
+_ON_TENSORS: dict[str, _Check] = {
+    "tensor.concat": _concatenation,
+    "tensor.expand_shape": _expansion,
+    "tensor.reshape": _reshape,
+}
+_ON_BUFFERS: dict[str, _Check] = {
     "memref.alloc": _allocation,
     "memref.alloca": _allocation,
     "memref.expand_shape": _expansion,

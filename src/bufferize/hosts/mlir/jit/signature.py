@@ -61,7 +61,10 @@ class Slot:
 
     def accept(self, value: object, name: str) -> Array:
         """Return `value` exactly as a function would receive it, or say why it does not fit."""
-        given = np.asarray(value)
+        try:
+            given = np.asarray(value)
+        except ValueError:
+            raise CannotRun(f"{name} was given rows of different lengths") from None
         kinds = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[self.dtype.kind]
         if given.dtype.kind not in kinds:
             raise CannotRun(f"{name} takes {self.element} values, but was given {given.dtype}")

@@ -23,7 +23,7 @@ from bufferize.hosts.mlir.jit import memref, tasks
 from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
 from bufferize.hosts.mlir.jit.compiler import Compiled, Compiler
 from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
-from bufferize.hosts.mlir.jit.signature import CannotRun
+from bufferize.hosts.mlir.jit.signature import CannotRun, OutOfMemory
 
 _MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 _STACK_BYTES = 256 << 20
@@ -93,6 +93,8 @@ class Server:
         with reader, contextlib.suppress(EOFError, OSError):
             answer = reader.recv()
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if answer is None and status == -signal.SIGKILL:
+            return OutOfMemory("the system has killed it")
         return answer or Outcome(crash=_describe_exit(status, call))
 
     def _run(self, call: Call, entry: int) -> NoReturn:

@@ -51,7 +51,7 @@ def lower_to_llvm(module: Any) -> None:
             place_of(op.location),
         )
     host.verify(copy.operation, "MLIR's lowering to LLVM does not take this op")
-    tree.replace_contents(module.operation, copy.operation)
+    tree.exchange_contents(module.operation, copy.operation)
 
 
 def to_loops(module: Any) -> None:
