@@ -5,6 +5,7 @@ from generator.handles import MEMORY_KINDS, Task, await_task, read, settle, tall
 from generator.linalg_ops import update
 from generator.memrefs import allocate, as_memref, buffer_of, initialize, tensor_of
 from generator.operands import filled, maker, of_type, tensor
+from generator.relay import relayed
 from generator.scalars import element_of, expression
 from generator.values import INDEX, TOKEN, Type, typed
 
@@ -114,13 +115,23 @@ def task_with_result(b):
     _start(b, _future_type(b).inner)
 
 
-@family(2)
-def wait(b):
-    for result in await_task(
-        b, b.rng.choice(b.pending) if b.pending else _new_task(b, _future_type(b))
-    ):
+def _await(b, handle):
+    for result in await_task(b, handle):
         if result.type.is_handle:
             read(b, result)
+
+
+@family(2)
+def wait(b):
+    _await(b, b.rng.choice(b.pending) if b.pending else _new_task(b, _future_type(b)))
+
+
+@family(4, nests=True)
+def relayed_task(b):
+    if not b.in_task:
+        handle = relayed(b, TOKEN if b.chance(0.5) else _future_type(b))
+        element_of(b, filled(b, b.tensor_type()))
+        _await(b, handle)
 
 
 @family(nests=True)

@@ -96,6 +96,7 @@ class Builder:
         # MLIR lowers neither a wait in a nested region of a task, nor a dynamic `alloca` in one.
         self.in_task = parent.in_task if parent else False
         self.may_wait = not self.in_task
+        self.relays = None  # A type that the next loop, branch or call must pass.
         self.pure = pure
         self.nesting = nesting
 

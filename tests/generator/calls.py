@@ -97,7 +97,7 @@ def _callee(b, plain=False):
     """A finished function, old or new, and arguments for it."""
     old = [each for each in b.module.functions if each.text and each.may_be_called(b)]
     old = [each for each in old if not (plain and each.has_handles)]
-    if b.chance(0.35) and old:
+    if b.chance(0.35) and old and not b.relays:
         return old[-1], _arguments(b, old[-1])
     values = carried(b, plain=plain)
     types = [value.type for value in values]

@@ -110,5 +110,7 @@ def graph(entry, types, terminator):
 @family(2, nests=True)
 def graph_region(b):
     types = some_types(b)
-    region, run = graph(b.nested(), types, "scf.yield")
+    entry = b.nested()
+    entry.relays = b.relays
+    region, run = graph(entry, types, "scf.yield")
     b.emit(f"scf.execute_region -> ({commas(types)}) {region}", types, run)

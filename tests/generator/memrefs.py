@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from generator.operands import any_window, maker, of_shape, of_type, window_of
+from generator.operands import maker, of_shape, of_type, window_of
 from generator.scalars import is_vector, scalar
 from generator.values import NUMERIC, Type, byte_size, commas, shaped, typed
 
@@ -129,7 +129,13 @@ def with_strides(b, buffer):
 
 
 def subview(b, whole, window=None):
-    whole, window = with_strides(b, whole), window or any_window(b, whole)
+    """It drops only leading sizes of 1. Under dynamic strides, MLIR takes any others for those."""
+    if not window:
+        sizes = [b.rng.choice([1, n, b.rng.randint(1, n)]) for n in whole.shape]
+        while sizes[:1] == [1] and b.chance(0.5):
+            del sizes[0]
+        window = window_of(b, whole.shape, b.tensor_type(whole.element, sizes))
+    whole = with_strides(b, whole)
     type_ = _view_type(whole, window.type)
     text = f"memref.subview {whole}{window} : {whole.type} to {type_}"
     return b.emit(text, [type_], lambda env: [env[whole][window.locate(env)].reshape(type_.shape)])[

@@ -17,6 +17,7 @@ from generator.handles import (
 )
 from generator.memrefs import as_memref, memref_type
 from generator.operands import filled, of_type, splat, tensor
+from generator.relay import relayed
 from generator.scalars import element_of, expression
 from generator.values import I64, INDEX, Type, commas, declared, types_of
 
@@ -74,6 +75,12 @@ def descriptor(b):
 @family(2, passes=_slot_type)
 def slot(b):
     _use_later(b, of_type(b, replace(_slot_type(b), local=b.chance(0.7))))
+
+
+@family(4, nests=True)
+def relayed_pointer(b):
+    draw = b.rng.choice([_address_type, _pointer_type, _descriptor_type, _slot_type])
+    _use_later(b, relayed(b, draw(b)))
 
 
 @family(2, effects=True)

@@ -14,8 +14,10 @@ from generator.values import INDEX, Type, commas, declared, shaped, typed, types
 
 def _passed_types(b):
     """At times, a type that one of the program's families wants passed around."""
+    if b.relays:
+        return [b.relays]
     passers = b.module.passers
-    types = [b.rng.choice(passers)(b)] if passers and b.chance(0.4) else []
+    types = [b.rng.choice(passers)(b)] if passers and b.chance(0.5) else []
     return [type_ for type_ in types if not (type_.is_awaitable and b.in_task)]
 
 

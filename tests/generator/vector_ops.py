@@ -1,11 +1,13 @@
 """Vector transfers: whole, partial, of lower rank, transposed, out of bounds and masked."""
 
+import math
+
 import numpy as np
 
 from generator.builder import evaluate, family
-from generator.operands import tensor
+from generator.operands import tensor, window_of
 from generator.scalars import scalar
-from generator.values import commas, shaped
+from generator.values import commas, literal, shaped
 
 
 class _Transfer:
@@ -86,6 +88,24 @@ def transfer_read(b):
     b.emit(transfer.text(head, f"{source.type}, {type_}", type_), [type_], meaning)
     if b.chance(0.7):
         transfer_write(b)
+
+
+@family(0.5)
+def vector_gather(b):
+    """Its offsets count through the tensor as if that were dense, also where it is a slice."""
+    whole = tensor(b, (1, 2), numeric=True)
+    sizes = [b.rng.randint(1, size) for size in whole.shape]
+    source = window_of(b, whole.shape, shaped(whole.element, sizes)).extract(b, whole)
+    offsets = [b.rng.randrange(math.prod(sizes)) for _ in range(b.rng.randint(1, 4))]
+    types = [shaped(each, [len(offsets)], kind="vector") for each in ("i32", "i1", whole.element)]
+    listed, mask, rest = (
+        b.hidden(f"arith.constant dense<{contents}> : {type_}", type_)
+        for contents, type_ in zip((offsets, "true", literal(0, whole.element)), types)
+    )
+    start = commas([b.constant_index(0)] * source.rank)
+    text = f"vector.gather {source}[{start}] [{listed}], {mask}, {rest} : {source.type}, {commas(types)}"
+    b.op(f"{text} into {rest.type}", rest.type, lambda array: np.ravel(array)[offsets], source)
+    transfer_write(b)
 
 
 @family(2)

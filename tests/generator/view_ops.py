@@ -16,6 +16,7 @@ from generator.memrefs import (
     views_of_bytes,
 )
 from generator.operands import of_type
+from generator.relay import relayed
 from generator.values import typed
 
 
@@ -63,6 +64,11 @@ def owned_or_borrowed(b):
     then, otherwise = (f"{{\n{arm.block}\nscf.yield {typed(arm.block.yields)}\n}}" for arm in arms)
     text = f"scf.if {flag} -> ({borrowed.type}) {then} else {otherwise}"
     access(b, *b.emit(text, [borrowed.type], lambda env: arms[not env[flag]].block.run(env)))
+
+
+@family(3, nests=True)
+def relayed_memref(b):
+    access(b, relayed(b, memref_type(b)))
 
 
 def _over_stack(b, type_):
