@@ -23,7 +23,7 @@ class Case:
     sabotage: tuple
 
 
-def forgetting_siblings(self, op, summary, note=facts.Facts._note_call_results):
+def forgetting_siblings(self, op, summary, note=facts.Facts._note_call):
     results = tuple(result._replace(siblings=frozenset()) for result in summary.results)
     note(self, op, summary._replace(results=results))
 
@@ -125,7 +125,7 @@ RULES = {
         }}""",
         (1, 9, 2),
         [[1, 1, 9, 1], [1, 1, 1, 1]],
-        (facts.Facts, "_note_call_results", forgetting_siblings),
+        (facts.Facts, "_note_call", forgetting_siblings),
     ),
     "a layout is cast only with proof": Case(
         """

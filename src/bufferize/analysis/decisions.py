@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection
 
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.facts import Facts
+from bufferize.analysis.in_flight import protect_reads_in_flight
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
+from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only
 from bufferize.analysis.records import Access, Node, Result, Slot, Summary
@@ -55,6 +57,7 @@ class Decisions:
         propagate_reads(facts)
         self.thawed = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
+        self.in_flight = protect_reads_in_flight(facts)
         # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
         # output needs a snapshot.
         if policy is None or (policy is copy_before_write and self._has_fixed_writes()):
@@ -72,6 +75,7 @@ class Decisions:
         if self.memory.fleeting:
             self._detach_results()
         self._find_homes()
+        self.promises = Promises(facts, self.thawed)
 
     def storage(self, node: Node) -> AliasClass:
         """Equal for any two values that may share a buffer."""
@@ -113,7 +117,7 @@ class Decisions:
                         continue
                     storage = self.storage(access.node)
                     first = oldest.get(storage, storage.oldest)
-                    outer = first if first.point < op.start else None
+                    outer = first if first.point < self.facts.points.start[op] else None
                     rival = outer or external.get(storage) or taken.get(storage)
                     if rival is None:
                         taken[storage] = access.node
@@ -157,7 +161,9 @@ class Decisions:
             for position, arg in enumerate(facts.scope.body.args)
             if type(arg.type) is Tensor
         }
-        reads, writes, frozen = [], [], set()
+        reads, writes = [], []
+        in_flight = {self.storage(read.node) for read in self.in_flight}
+        frozen = set(in_flight)
         held_by: dict[AliasClass, list[int]] = {}
         for node in facts.nodes.values():
             if node.read_only is node:
@@ -172,7 +178,12 @@ class Decisions:
                 if node.read_only is None and (storage.writes or storage in written):
                     writes.append(position)
         results = self._results(args, held_by, frozen)
-        return Summary(frozenset(reads), frozenset(writes), results, changes_memory)
+        holds = frozenset([k for storage in in_flight for k in held_by.get(storage, ())])
+        promised = self.promises.made_to
+        promises = tuple([(k, promised[node]) for k, node in args.items() if node in promised])
+        return Summary(
+            frozenset(reads), frozenset(writes), results, changes_memory, holds, promises
+        )
 
     def _written(self) -> set[AliasClass]:
         """The storage that is written, also through another class than the one standing for it."""

@@ -1,4 +1,4 @@
-"""One walk over a function: number its ops, and record every tensor value and every use of one.
+"""One walk over a function: record every tensor value and every use of one.
 
 Nothing recorded here depends on what is later decided to work in place.
 """
@@ -23,11 +23,21 @@ from bufferize.analysis.records import (
 from bufferize.ir import order
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.numbering import Numbering
 from bufferize.ir.slices import Place, Places, Slice
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
-from bufferize.ops.model import PART, RESHAPED, SAME, UNKNOWN, UNKNOWN_OP, OpModel, Use
+from bufferize.ops.model import (
+    ASYNCHRONOUS,
+    PART,
+    RESHAPED,
+    SAME,
+    UNKNOWN,
+    UNKNOWN_OP,
+    OpModel,
+    Use,
+)
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import is_size_of
 
@@ -53,7 +63,6 @@ class Facts:
         """For the same ops."""
         self.hops: dict[Op, list[Hop]] = {}
         self.slots: dict[Op, list[Slot]] = {}
-        self.spans: dict[Block, tuple[int, int]] = {}
         self.cyclic: set[Block] = set()
         self.trees: dict[Block, Tree] = {}
         """For the entry of each region with several blocks. Points follow the tree's order."""
@@ -64,8 +73,15 @@ class Facts:
         self.loop: Op | None = None
         self.repetition = 0
         """Where the innermost region or block that may run again starts."""
+        self.launched: list[tuple[Access, Op]] = []
+        """Uses that may go on after an op has run, each with that op."""
+        self.overlapping: set[Op] = set()
+        """Loops in which a read may go on into later iterations."""
+        self.promises: list[tuple[Access, Op]] = []
+        """Uses in whose very buffer an op promises to work, which may be one of a callee."""
         self._fence = 0
-        self._point = 1
+        self._launch: Op | None = None
+        self.points = Numbering(scope, self._width, self._arrange, entry=1)
         self.summary_of = summary_of
         self.places = Places()
         self._walk_regions(scope, read_only_args=False)
@@ -83,7 +99,11 @@ class Facts:
         return node
 
     def access(self, use: Use) -> Access:
-        return Access(use, self.nodes.get(use.value) or self.node(use.value), self._fence)
+        node = self.nodes.get(use.value) or self.node(use.value)
+        access = Access(use, node, self.points.start[use.op], self._fence)
+        if self._launch is not None:
+            self.launched.append((access, self._launch))
+        return access
 
     def link(self, access: Access, targets: Sequence[Node]) -> None:
         """The targets share one buffer, whether or not that is the operand's."""
@@ -108,16 +128,26 @@ class Facts:
             if op.parent is None:  # The rewrite has erased it.
                 op.results.clear()
 
+    def _width(self, op: Op) -> int:
+        """An op reads at its first point, writes at the next, and has its results at the third."""
+        return 0 if op.regions and self._is_scope(op) else 3
+
+    def _is_scope(self, op: Op) -> bool:
+        return op.name in TABLE_OPS or isinstance(self.models.unrestricted(op), Function)
+
+    def _arrange(self, region: list[Block]) -> list[Block]:
+        if len(region) <= 1:
+            return region
+        if region[0] not in self.trees:
+            self.trees[region[0]] = Tree.of(region)
+            self.cyclic |= order.in_cycles(self.trees[region[0]].blocks)
+        return self.trees[region[0]].blocks
+
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:
-            blocks = region
-            if len(region) > 1:
-                tree = self.trees[region[0]] = Tree.of(region)
-                blocks = tree.blocks
-                self.cyclic |= order.in_cycles(blocks)
-            outer = self.repetition
+            blocks, outer = self._arrange(region), self.repetition
             for block in blocks:
-                start = self._point = self._point + 1
+                start = self.points.spans[block][0]
                 self.repetition = start if block in self.cyclic else outer
                 for arg in block.args:
                     if type(arg.type) is Tensor:
@@ -125,7 +155,6 @@ class Facts:
                         if read_only_args and block is region[0]:
                             node.read_only, node.external = node, True
                 self._walk_block(block)
-                self.spans[block] = (start, self._point)
             self.repetition = outer
             for block in blocks if len(blocks) > 1 else ():
                 self._link_jump(block.terminator)
@@ -138,8 +167,6 @@ class Facts:
     def _walk_block(self, block: Block) -> None:
         op = block.first
         while op is not None:
-            op.start = self._point + 1
-            op.end = self._point = self._point + 3
             if op.regions:
                 self._visit_nest(op)
             else:
@@ -155,25 +182,30 @@ class Facts:
             op = op.next
 
     def _visit_nest(self, op: Op) -> None:
-        if op.name in TABLE_OPS or isinstance(self.models.unrestricted(op), Function):
+        start = self.points.start.get(op)
+        if start is None:  # It is a scope of its own.
             return
         model = self.model[op] = self.models.of(op)
-        outer = self.loop, self.repetition, self._fence
+        kind, outer = model.region_kind(op), (self.loop, self.repetition, self._fence, self._launch)
         if isinstance(model, Loop):
             self.loop = op
-        if model.region_kind(op).repeats:
-            self.repetition = op.start
-        if model.region_kind(op).overlaps and model is not UNKNOWN_OP:
-            self._fence = op.start
+        if kind.repeats:
+            self.repetition = start
+        if kind.overlaps and self._heeds(model):
+            self._fence = start
+            self._launch = op if kind is ASYNCHRONOUS else self._launch
         self._walk_regions(op, read_only_args=not isinstance(model, (Loop, SharedOutputs)))
-        self.loop, self.repetition, self._fence = outer
-        op.end = self._point = self._point + 1
+        self.loop, self.repetition, self._fence, self._launch = outer
         if isinstance(model, Loop):
             link_loop(self, op, model)
         elif isinstance(model, Branching):
             self._visit_branching(op, model)
         else:
             self._visit(op, model)
+
+    def _heeds(self, model: OpModel) -> bool:
+        """Upstream takes an op that it does not know to run its regions in order."""
+        return self.sharp or model is not UNKNOWN_OP
 
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
@@ -182,14 +214,18 @@ class Facts:
         accesses = self.accesses[op] = list(map(self.access, uses))
         if isinstance(model, Jump):
             return  # Its targets may come later.
-        nodes, writers = self.nodes, 0
+        if model.region_kind(op) is ASYNCHRONOUS and self._heeds(model) and _may_go_on(op, model):
+            self.launched += [(access, op) for access in accesses]
+        nodes, writers, end = self.nodes, 0, self.points.end[op]
         for access in accesses:
             use = access.use
             writers += use.writes
             if use.source is not None:
                 self._note_insertion(access)
             if use.targets:
-                self._derive(access)
+                self._derive(access, end)
+                if use.pinned and use.writes:
+                    self.promises.append((access, op))
             elif use.writes and self.loop is not None:
                 kinship.disturb(access.node)
             if use.holds:
@@ -197,27 +233,27 @@ class Facts:
         if writers > 1 or (writers and op.regions):
             for access in accesses:
                 if access.writes and access.span is None:
-                    access.span = (access.point, op.end, access, OCCUPIED)
+                    access.span = (access.point, end, access, OCCUPIED)
         for result in op.results:
             if type(result.type) is Tensor:
                 node = nodes.get(result)
                 if node is None:
-                    node = self.new_node(result, op.end)
+                    node = self.new_node(result, end)
                     node.definition = None if model.is_undefined(op) else node
                 if model.is_read_only(op):
                     node.read_only = node.definition = node.content = node
                     node.external = True
         if summary is not None:
-            self._note_call_results(op, summary)
+            self._note_call(op, summary)
 
-    def _derive(self, access: Access) -> None:
+    def _derive(self, access: Access, end: int) -> None:
         """Make or update the nodes of the results that may share the operand's buffer."""
         use, source = access.use, access.node
         targets = []
         for value in use.targets:
             target = self.nodes.get(value)
             if target is None:
-                target = self.new_node(value, access.op.end, self._place_of(value, access))
+                target = self.new_node(value, end, self._place_of(value, access))
                 target.follows = use.relation is not UNKNOWN
                 if not use.writes:
                     target.definition = source.definition
@@ -295,7 +331,11 @@ class Facts:
             found.append(use := following)
         return found
 
-    def _note_call_results(self, op: Op, summary: Summary) -> None:
+    def _note_call(self, op: Op, summary: Summary) -> None:
+        if summary.holds or summary.promises:
+            at = {access.use.index: access for access in self.accesses[op]}
+            self.launched += [(at[position], op) for position in sorted(summary.holds)]
+            self.promises += [(at[position], maker) for position, maker in summary.promises]
         for value, result in zip(op.results, summary.results):
             if type(value.type) is Tensor:
                 node = self.nodes[value]
@@ -309,19 +349,27 @@ class Facts:
 
     def _visit_branching(self, op: Op, model: Branching) -> None:
         self.accesses[op] = []
-        exits = [self.accesses.get(end, ()) for end in model.exits(op)]
+        start, end = self.points.start[op], self.points.end[op]
+        exits = [self.accesses.get(leave, ()) for leave in model.exits(op)]
         results = [result for result in op.results if type(result.type) is Tensor]
         for position, result in enumerate(results):
             incoming = [accesses[position] for accesses in exits if accesses]
             sources = [access.node for access in incoming]
             follows = bool(sources) and all(x.place.same(sources[0].place) for x in sources)
-            node = self.new_node(result, op.end, sources[0].place if follows else None)
+            node = self.new_node(result, end, sources[0].place if follows else None)
             node.follows = follows
             definitions = [source.definition for source in sources if source.definition]
-            if all(definition.point < op.start for definition in definitions):
+            if all(definition.point < start for definition in definitions):
                 node.definition = min(definitions, key=lambda x: x.point, default=None)
             for access in incoming:
                 self.link(access, [node])
+
+
+def _may_go_on(op: Op, model: OpModel) -> bool:
+    """An op without a model needs a region for that, or a result that could be a token."""
+    if model is not UNKNOWN_OP or op.regions:
+        return True
+    return any(str(result.type).startswith("!") for result in op.results)
 
 
 def _older(one: Node | None, other: Node | None) -> Node | None:

@@ -77,10 +77,11 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
     stays = slots[0] if len(slots) == 1 and slots[0].steps else None
     place = stays.init.node.place if stays else None
     results: dict[Value, Node] = {}
+    end = facts.points.end[op]
     for hop, position, _ in group.moves:
         if hop.results:
             value = hop.results[position]
-            node = results[value] = facts.new_node(value, op.end, place)
+            node = results[value] = facts.new_node(value, end, place)
             node.follows, node.slot = stays is not None, stays
     if facts.sharp and slots and not kinship.group(slots[0].arg).disturbed:
         _link_unwritten(facts, group, slots, results)
@@ -94,7 +95,7 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
             result = results.get(op.results[init.use.index - first])
             facts.feeds.setdefault(result or slot.arg, []).append(init)
         if len(slots) == 1:
-            init.span = (init.point, op.end, init, OCCUPIED)
+            init.span = (init.point, end, init, OCCUPIED)
             facts.link(init, list(results.values()))
         else:
             # Any result may end up in this buffer, so nothing else may use it again.

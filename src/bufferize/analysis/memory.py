@@ -48,7 +48,7 @@ class Memory:
             loaded = facts.models.of(op).loads(op)
             if loaded is not None:
                 self._add_load(op, loaded)
-        for block in facts.spans:
+        for block in facts.points.spans:
             for op in block.ops:
                 self._add_writes(op)
 
@@ -72,7 +72,7 @@ class Memory:
             region = _origin(self.facts.models, loaded)
         elif not isinstance(region, Value):
             self.fleeting.append(node)
-        access = self.loads[op] = _access(op, self._stand_in(region, node), False)
+        access = self.loads[op] = self._access(op, self._stand_in(region, node), False)
         access.targets, access.reads = [node], True
         shared = (_ALL, _ALL_GLOBALS) if isinstance(region, str) else (_ALL,)
         self.rivals[op] = [self._stand_in(key, node).aliases for key in shared]
@@ -98,7 +98,7 @@ class Memory:
         for region in (_ALL,) if _ANYWHERE in regions else {*regions, _ANYWHERE}:
             if region in self._stand_ins and op not in self.loads:
                 stand_in = self._stand_ins[region]
-                write = _access(op, stand_in, True)
+                write = self._access(op, stand_in, True)
                 self._note_write_back(write, changed)
                 stand_in.aliases.add_write(write)
 
@@ -112,6 +112,6 @@ class Memory:
             if load is not None and self.facts.models.of(load).loads(load) == changed[0]:
                 write.source, write.inserted = source, source.place
 
-
-def _access(op: Op, stand_in: Node, writes: bool) -> Access:
-    return Access(Use.implicit(op, stand_in.value, writes), stand_in, 0)
+    def _access(self, op: Op, stand_in: Node, writes: bool) -> Access:
+        use = Use.implicit(op, stand_in.value, writes)
+        return Access(use, stand_in, self.facts.points.start[op], 0)

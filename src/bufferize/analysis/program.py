@@ -135,4 +135,6 @@ def _join(one: Summary, other: Summary) -> Summary:
         one.writes | other.writes,
         tuple(map(join_results, one.results, other.results)),
         one.changes_memory or other.changes_memory,
+        one.holds | other.holds,
+        (*one.promises, *(x for x in other.promises if x[0] not in dict(one.promises))),
     )

@@ -52,10 +52,10 @@ class Ranges:
         definition = read.node.definition
         if definition is None:
             return []
-        op = read.op
+        op, start = read.op, read.point - 1
         # A loop reads its initial value as it starts; from then on, its `span` protects that.
-        last = op.end if op.regions and read.span is None else op.start + op_writes
-        if last == op.start:
+        last = self.facts.points.end[op] if op.regions and read.span is None else start + op_writes
+        if last == start:
             for write in writes:
                 if write is not read:
                     last = write.point
@@ -66,7 +66,7 @@ class Ranges:
         return self._across_blocks(read, definition, home, last)
 
     def _across_blocks(self, read: Access, definition: Node, home: Block, last: int) -> list[Range]:
-        facts, block = self.facts, read.op.block
+        facts, block, start = self.facts, read.op.block, self.facts.points.start
         found: list[Range] = []
         nest, is_known = [], False
         while not is_known and block.region is not home.region and block.owner is not facts.scope:
@@ -78,15 +78,15 @@ class Ranges:
         for depth in reversed(range(len(nest))):
             owner = nest[depth].owner
             if facts.model[owner].region_kind(owner).repeats:
-                found.append((owner.start + 2, owner.end, read, CARRIED))
-                nest, last = nest[depth + 1 :], owner.start + 1
+                found.append((start[owner] + 2, facts.points.end[owner], read, CARRIED))
+                nest, last = nest[depth + 1 :], start[owner] + 1
                 break
         for inner in nest:
             # The op's other regions do not run on the way to this one.
             found += self._back_to(
-                inner.region[0], facts.spans[inner.region[0]][0], inner, last, read
+                inner.region[0], facts.points.spans[inner.region[0]][0], inner, last, read
             )
-            last = inner.owner.start + 1
+            last = start[inner.owner] + 1
         if not is_known:
             found += self._back_to(home, definition.point, block, last, read)
         return found
@@ -104,10 +104,10 @@ class Ranges:
         covered, entry = readers.setdefault(touched, set()), block.region[0]
         if entry not in self._graphs:
             self._graphs[entry] = _Graph(facts.trees[entry], facts)
-        found = [(facts.spans[block][0], last, read, READ)]
+        found = [(facts.points.spans[block][0], last, read, READ)]
         if home not in covered:
             covered.add(home)
-            found.append((first, facts.spans[home][1], read, kind))
+            found.append((first, facts.points.spans[home][1], read, kind))
         for start, end, is_cyclic in self._graphs[entry].between(home, block, covered):
             found.append((start, end, read, CARRIED if is_cyclic else kind))
         return found
@@ -118,7 +118,7 @@ class _Graph:
 
     def __init__(self, tree: Tree, facts: Facts) -> None:
         blocks, self._paths = tree.blocks, Paths(tree)
-        self._spans = [facts.spans[block] for block in blocks]
+        self._spans = [facts.points.spans[block] for block in blocks]
         self._is_cyclic = is_cyclic = [block in facts.cyclic for block in blocks]
         self._turns = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]
 

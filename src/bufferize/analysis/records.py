@@ -65,15 +65,15 @@ class Access:
         *("source", "ignores", "fence", "span", "reason"),
     )
 
-    def __init__(self, use: Use, node: Node, fence: int) -> None:
+    def __init__(self, use: Use, node: Node, start: int, fence: int) -> None:
         self.use = use
-        self.op = op = use.op
+        self.op = use.op
         self.node = node
         self.targets: Sequence[Node] = ()
         self.reads = use.reads
         """Also true for a view whose result is read."""
         self.writes = use.writes
-        self.point = op.start + 1
+        self.point = start + 1
         """When it writes. Reads come one point earlier."""
         self.place = node.place
         """The elements that it may touch."""
@@ -146,3 +146,7 @@ class Summary(NamedTuple):
     results: tuple[Result, ...]
     changes_memory: bool
     """Whether it may write a global or a memref."""
+    holds: frozenset[int] = frozenset()
+    """Those that work which it starts may read after it has returned."""
+    promises: tuple[tuple[int, Op], ...] = ()
+    """Those in whose very buffer an op promises to work, each with such an op."""

@@ -17,6 +17,8 @@ class Numbering:
     width: how many points an op takes ahead of its regions. One of width 0 gets no number, and
         its regions are left out.
     arrange: the blocks of a region that can run, in the order in which they are numbered.
+    entry: how many points a block takes ahead of its ops.
+    spacing: the distance from one point to the next, which leaves room for ops that come later.
     """
 
     def __init__(
@@ -24,6 +26,8 @@ class Numbering:
         root: Op,
         width: Callable[[Op], int] = lambda op: 1,
         arrange: Callable[[list[Block]], list[Block]] = order.by_cycles,
+        entry: int = 0,
+        spacing: int = 1,
     ) -> None:
         self.start: dict[Op, int] = {root: 0}
         self.end: dict[Op, int] = {}
@@ -32,21 +36,47 @@ class Numbering:
         """The first and the last point of each block."""
         self._width = width
         self._arrange = arrange
-        self.end[root] = self._number_regions(root, 1)
+        self._entry = entry
+        self._spacing = spacing
+        self.end[root] = self._number_regions(root, spacing)
+
+    def forget(self, op: Op) -> None:
+        """For an op that has moved."""
+        self.start.pop(op, None)
+        self.end.pop(op, None)
+
+    def room_above(self, op: Op) -> int:
+        """The distance to the op above it that has a number, up to the spacing."""
+        above = op.previous
+        while above is not None and above not in self.end:
+            above = above.previous
+        return min(self._spacing, self.start[op] - (0 if above is None else self.end[above]))
+
+    def number_above(self, anchor: Op) -> None:
+        """Spread the ops right above `anchor` that have no number over the room that is there."""
+        new = []
+        op = anchor.previous
+        while op is not None and op not in self.end:
+            new.append(op)
+            op = op.previous
+        point, gap = self.start[anchor], self.room_above(anchor) // (len(new) + 1)
+        for op in new:
+            self.start[op] = self.end[op] = point = point - gap
 
     def _number_regions(self, owner: Op, point: int) -> int:
         """Returns the first point that is still free."""
-        start, end, width_of = self.start, self.end, self._width
+        start, end, width_of, spacing = self.start, self.end, self._width, self._spacing
         for region in owner.regions:
             for block in self._arrange(region):
                 first, op = point, block.first
+                point += self._entry * spacing
                 while op is not None:
                     if width := width_of(op):
                         start[op] = point
-                        point += width
+                        point += width * spacing
                         if op.regions:
-                            point = self._number_regions(op, point) + 1
-                        end[op] = point - 1
+                            point = self._number_regions(op, point) + spacing
+                        end[op] = point - spacing
                     op = op.next
-                self.spans[block] = first, point - 1
+                self.spans[block] = first, point - spacing
         return point

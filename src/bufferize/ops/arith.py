@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from bufferize.ir import layouts
@@ -14,9 +15,15 @@ from bufferize.ops.model import UNKNOWN, OpModel, Use
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 
+_DIVISION = re.compile(r"(div|rem)[su]i?$")
+_BY_SYMBOL = re.compile(r"(div|mod) \D")
+
 
 class Constant(OpModel):
     pure = True
+
+    def may_trap(self, op: Op) -> bool:
+        return False
 
     def is_read_only(self, op: Op) -> bool:
         return True
@@ -30,6 +37,11 @@ class Scalar(OpModel):
     """An op on scalars, which applies to each element when it is given tensors."""
 
     pure = True
+
+    def may_trap(self, op: Op) -> bool:
+        if op.name.startswith("affine."):
+            return _BY_SYMBOL.search(str(op.attr("map").handle)) is not None
+        return _DIVISION.search(op.name) is not None and (op.operands[-1].constant or 0) <= 0
 
     def expand(self, op: Op) -> None:
         if not is_ranked(op):

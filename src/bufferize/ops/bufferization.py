@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from bufferize.ir.attributes import UNIT
+from bufferize.ir.attributes import UNIT, Attribute, Integer
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import overlaps_itself
@@ -17,6 +17,13 @@ from bufferize.ops.rewriter import Rewriter
 
 class AllocTensor(OpModel):
     pure = True
+
+    def may_trap(self, op: Op) -> bool:
+        return bool(op.operands)
+
+    def memory_space(self, op: Op) -> Attribute | None:
+        space: Attribute | None = op.attr("memory_space")
+        return None if isinstance(space, Integer) and space.value == 0 else space
 
     def is_undefined(self, op: Op) -> bool:
         return not op.ints("operandSegmentSizes")[1]
@@ -47,6 +54,10 @@ class DeallocTensor(OpModel):
 
 
 class Materialize(OpModel):
+    def has_effects(self, op: Op) -> bool:
+        """`restrict` says that no other tensor lies in the memory that it writes."""
+        return not op.results and op.attr("restrict") != UNIT
+
     def describe(self, op: Op) -> Sequence[Use]:
         source = Use(op, 0, True, lockstep=True)
         if not op.results:
@@ -85,6 +96,13 @@ def _is_unshared(buffer: Value, op: Op) -> bool:
 
 
 class ToTensor(OpModel):
+    def has_effects(self, op: Op) -> bool:
+        return bool(op.attr("restrict") != UNIT)
+
+    def memory_space(self, op: Op) -> Attribute | None:
+        type_ = op.operands[0].type
+        return type_.space if type(type_) is MemRef else None
+
     def is_read_only(self, op: Op) -> bool:
         return op.attr("writable") != UNIT or _overlaps_itself(op.operands[0])
 

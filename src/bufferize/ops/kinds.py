@@ -8,7 +8,7 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import MemRef, Tensor
+from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.model import PART, SAME, UNKNOWN, OpModel, Relation, Use, tensor_positions
 from bufferize.ops.rewriter import Rewriter
@@ -185,6 +185,12 @@ class View(OpModel):
         self.relation = PART if part else relation
         self.part = part
 
+    def may_trap(self, op: Op) -> bool:
+        source = op.operands[self.source]
+        if not is_static(source.tensor.shape):
+            return True
+        return not self.part(op).lies_in(source.shape) if self.part else len(op.operands) > 1
+
     def describe(self, op: Op) -> Sequence[Use]:
         source, result = _tensor_at(op, self.source, "View"), _only_result(op, "View")
         part = self.part(op) if self.part else None
@@ -295,6 +301,9 @@ class Composite(OpModel):
 
     def is_pure(self, op: Op) -> bool:
         return not op.regions
+
+    def has_effects(self, op: Op) -> bool:
+        return False
 
     def expand(self, op: Op) -> None:
         op.result.replace_with(self._built(op, TensorBuilder.ahead_of(op)))

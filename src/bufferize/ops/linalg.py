@@ -125,6 +125,9 @@ class Structured(DestinationStyle):
             return False
         return op.sealed is None or op.sealed.pure
 
+    def may_trap(self, op: Op) -> bool:
+        return op.name != "linalg.fill"
+
     def changes(self, op: Op) -> Sequence[Hashable]:
         count = len(op.operands)
         inputs, *_ = op.ints("operandSegmentSizes") or (count // 2,)

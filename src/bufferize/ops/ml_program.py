@@ -56,6 +56,9 @@ def _buffer(op: Op, rewriter: Rewriter) -> Value:
 
 
 class Load(OpModel):
+    def has_effects(self, op: Op) -> bool:
+        return False
+
     def is_read_only(self, op: Op) -> bool:
         return True
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from bufferize.ir.attributes import Symbol
+from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Tensor
@@ -170,6 +170,18 @@ class OpModel:
 
     def is_pure(self, op: Op) -> bool:
         return self.pure
+
+    def has_effects(self, op: Op) -> bool:
+        """Whether it may look at a memref, change one, or stop the program. Its regions aside."""
+        return not self.is_pure(op) or any(type(value.type) is MemRef for value in op.operands)
+
+    def may_trap(self, op: Op) -> bool:
+        """Whether some operands make it fail or go out of bounds. It then stays below checks."""
+        return True
+
+    def memory_space(self, op: Op) -> Attribute | None:
+        """The memory space that it states for its result, if that is not the default one."""
+        return None
 
     def region_kind(self, op: Op) -> RegionKind:
         return PARALLEL

@@ -29,6 +29,9 @@ from bufferize.ops.rewriter import Rewriter
 class Empty(OpModel):
     pure = True
 
+    def may_trap(self, op: Op) -> bool:
+        return bool(op.operands)
+
     def is_undefined(self, op: Op) -> bool:
         return True
 
@@ -37,6 +40,9 @@ class Empty(OpModel):
 
 
 class Dim(Reader):
+    def may_trap(self, op: Op) -> bool:
+        return op.operands[1].constant not in range(len(op.operands[0].tensor.shape or ()))
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """A size that is known anyway keeps no buffer alive."""
         buffer, axis = op.operands[0], op.operands[1].constant

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
-from bufferize.analysis.records import Access, Node
+from bufferize.analysis.records import Access
+from bufferize.analysis.residence import Residence
 from bufferize.ir.attributes import Attribute, segments
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import dynamics
@@ -64,35 +65,18 @@ def insert_copies(analysis: Analysis) -> dict[str, int]:
     """Leaves nested symbol tables alone. Returns the statistics; the analysis is then outdated."""
     check_promises(analysis)
     counts = statistics(analysis)
+    spaces = Residence(analysis.root, analysis.models).spaces
     for decisions in _own_scopes(analysis):
-        spaces = _memory_spaces(decisions)
         of_results = list(decisions.memory.loads.values())
         for access in _accesses(decisions):
             if access.use.relation is PART and not access.writes:
                 of_results.append(access)  # Of a slice, only the slice is copied.
             elif access.reason is not None:
-                _copy_operand(access, analysis.models, spaces.get(access.node))
+                _copy_operand(access, analysis.models, spaces.get(access.node.value))
         for access in of_results:
             if access.reason is not None:
-                _copy_result(access, spaces.get(access.node))
+                _copy_result(access, spaces.get(access.targets[0].value))
     return counts
-
-
-def _memory_spaces(decisions: Decisions) -> dict[Node, Attribute]:
-    """The memory spaces that the program names, passed on to all that is made from them."""
-    spaces: dict[Node, Attribute] = {}
-    for value, node in decisions.facts.nodes.items():
-        sources, space = [access.node for access in node.inputs], None
-        if (maker := value.op) is not None and maker.name == ALLOC_TENSOR:
-            space = maker.attr("memory_space")
-            sources = [access.node for access in decisions.facts.accesses[maker]]
-        elif maker is not None and maker.name == "bufferization.to_tensor":
-            space = maker.operands[0].memref.space
-        if space is None:
-            space = next((spaces[source] for source in sources if source in spaces), None)
-        if space is not None:
-            spaces[node] = space
-    return spaces
 
 
 def _copy_operand(access: Access, models: Models, space: Attribute | None) -> None:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access, Node
+from bufferize.analysis.sizes import Sizes
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
@@ -23,7 +24,7 @@ from bufferize.ir.types import MemRef
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import SAME, Use
 from bufferize.ops.registry import Models
-from bufferize.passes.empty_placement import bring_forward, insertion_point, position
+from bufferize.passes.empty_placement import Placement
 from bufferize.passes.empty_to_alloc import EMPTY
 
 Extractor = Callable[[Op, Op, Op], Value | None]
@@ -36,14 +37,18 @@ def eliminate_empty_tensors(analysis: Analysis, extract: Extractor | None = None
     """Returns how many uses were replaced. No op is erased, and the analysis is then outdated."""
     models = analysis.models
     extract = extract or (lambda op, empty, user: build_extraction(op, empty, user, models))
+    with Placement(analysis.root, models).in_use():
+        return sum(_eliminate(decisions, extract) for decisions in analysis.decisions.values())
+
+
+def _eliminate(decisions: Decisions, extract: Extractor) -> int:
     replaced = 0
-    for decisions in analysis.decisions.values():
-        followed: set[Node] = set()
-        for source in _inserted_values(decisions):
-            for use in _uses_of_empties(source, decisions, followed):
-                assert use.value.op is not None
-                tensor = extract(source.op, use.value.op, use.op)
-                replaced += tensor is not None and _replace(use, tensor)
+    followed: set[Node] = set()
+    for source in _inserted_values(decisions):
+        for use in _uses_of_empties(source, decisions, followed):
+            assert use.value.op is not None
+            tensor = extract(source.op, use.value.op, use.op)
+            replaced += tensor is not None and _replace(use, tensor)
     return replaced
 
 
@@ -116,24 +121,39 @@ def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Valu
     roles = _roles(insertion, models)
     assert roles is not None, f"{insertion.name} is no insertion"
     source, destination, part = insertion.operands[roles[0]], insertion.operands[roles[1]], roles[2]
+    placement = Placement.around(user, models)
+    if _is_observable(placement, insertion, destination, part, empty, user):
+        return None
     if type(destination.type) is MemRef:
-        return _view_of_memref(insertion, empty, user)
+        return _view_of_memref(placement, insertion, empty, user)
     needed = [destination, *(part.operands() if part else ())]
-    bring_forward(user, needed, models)
-    point = insertion_point(empty, user, needed)
+    placement.bring_forward(user, needed)
+    point = placement.insertion_point(empty, user, needed)
     if point is None or part is None:
         return None if point is None else destination
     return TensorBuilder(point.block, point, empty).extract(destination, part, source.tensor)
 
 
-def _view_of_memref(insertion: Op, empty: Op, user: Op) -> Value | None:
+def _is_observable(
+    placement: Placement, insertion: Op, into: Value, part: Slice | None, empty: Op, user: Op
+) -> bool:
+    """Whether an op in between could tell that `user` writes the destination, or is its check."""
+    if not placement.has_effects_between(user, insertion, inclusive=True):
+        return False
+    if type(into.type) is MemRef or into in placement.residence.visible:
+        return True
+    is_in_bounds = Sizes(placement.models).holds(into, part, empty.result)
+    return not is_in_bounds and placement.has_effects_between(user, insertion)
+
+
+def _view_of_memref(placement: Placement, insertion: Op, empty: Op, user: Op) -> Value | None:
     """Only if the program says `restrict`, and leaves the memref alone until the insertion."""
     source, memref = insertion.operands
-    point = insertion_point(empty, user, [memref])
+    point = placement.insertion_point(empty, user, [memref])
     if point is None or insertion.attr("restrict") is None:
         return None
-    first = position(point)
-    if any(first <= position(other) < insertion.start for other, _ in memref.uses):
+    first, last = placement.position(point), placement.position(insertion)
+    if any(first <= placement.position(other) < last for other, _ in memref.uses):
         return None
     insertion.set_attr("restrict", None)
     attrs = {"restrict": UNIT, "writable": UNIT}

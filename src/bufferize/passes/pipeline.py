@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.program import WRITABLE, Analysis
+from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
@@ -36,9 +37,10 @@ class Job:
     def to_buffers(self) -> None:
         """The first half: the program is on memrefs, and nothing is freed yet."""
         self.expand()
+        residence = Residence(self.root, self.models)
         for function in self.tensor_results:
             if not Function.is_declaration(function):
-                choose_destinations(function, self.models, self.options, self._folded)
+                choose_destinations(function, self.models, self.options, residence, self._folded)
         analysis = Analysis(self.root, self.models, self.options)
         rewrite(analysis, self.state)
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]

@@ -35,6 +35,9 @@ class BodyRewrite:
         for arg in scope.body.args if self.decisions.thawed else ():
             self.rewriter.move_before(first)
             self._thaw(arg)
+        if self.decisions.facts.sharp:
+            for op, reason in self.decisions.promises.broken.items():
+                self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
         del self.control  # It refers back to this, and would keep all decisions alive.
 

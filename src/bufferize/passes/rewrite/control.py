@@ -73,7 +73,8 @@ class ControlRewrite:
     def loop(self, op: Op, model: Loop) -> None:
         rewriter, slots = self.rewriter, self.decisions.facts.slots[op]
         hops = self.decisions.facts.hops[op]
-        kept = self._kept(slots, hops)
+        is_sequential = op not in self.decisions.facts.overlapping
+        kept = self._kept(slots, hops, is_sequential)
         leaving: dict[Op, dict[int, Slot]] = {hop.terminator: {} for hop in hops}
         for slot in slots:
             arg, init = slot.arg.value, op.operands[slot.init.use.index]
@@ -89,7 +90,8 @@ class ControlRewrite:
             self._hand_on(op, hop, leaving[hop.terminator])
         if rewriter.options.whole_job:
             self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
-        op.note = {slot.arg.value for slot in slots if slot.exclusive and slot not in kept}
+        spare = [slot for slot in slots if is_sequential and slot.exclusive and slot not in kept]
+        op.note = {slot.arg.value for slot in spare}
         if len(hops) == 1:
             _erase_if_idle(op)
 
@@ -101,10 +103,16 @@ class ControlRewrite:
             self.rewriter.retype(value, buffer.memref)
             self.rewriter.reshaped(value, buffer)
 
-    def _kept(self, slots: list[Slot], hops: list[Hop]) -> dict[Slot, list[tuple[Hop, int]]]:
+    def _kept(
+        self, slots: list[Slot], hops: list[Hop], is_sequential: bool
+    ) -> dict[Slot, list[tuple[Hop, int]]]:
         """The slots that stay in the initial value's buffer, each with its way round the loop."""
         kept = {slot: [step[:2] for step in slot.steps] for slot in slots if slot.stable}
-        if len(hops) > 1 or len(kept) == len(slots) or not self.decisions.facts.sharp:
+        if (
+            len(hops) > 1
+            or len(kept) == len(slots)
+            or not (self.decisions.facts.sharp and is_sequential)
+        ):
             return kept
         yields = self.decisions.facts.accesses[hops[0].terminator]
         handed_on = {self.decisions.storage(access.node) for access in yields}

@@ -2,6 +2,7 @@
 
 They change only unread destinations, the order of pure ops, and how a value is come by, never what
 it is. So they may guess: a destination that turns out to conflict is replaced by a new buffer.
+Nothing moves into or out of a memory space that the program states.
 
     refill      fill a destination again instead of copying it
     forwarding  never store an elementwise temporary that has one reader
@@ -16,6 +17,7 @@ it is. So they may guess: a destination that turns out to conflict is replaced b
 from __future__ import annotations
 
 from bufferize.analysis.program import argument_modes
+from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Call, Structured
@@ -34,24 +36,29 @@ from bufferize.passes.tensors.views import read_through_views
 
 
 def choose_destinations(
-    function: Op, models: Models, options: Options, folded: FoldedBodies
+    function: Op, models: Models, options: Options, residence: Residence, folded: FoldedBodies
 ) -> None:
     ops = function.walk()
     if not _has_a_choice(ops, models):
         return
     modes = argument_modes(function, options)
+    ops = _unplaced(ops, residence)
     opened = refill(ops, models) + forward_temporaries(ops, models)
-    stacked = stack_groups(ops, models)
+    stacked = stack_groups(ops, models, residence)
     for op in opened + [op for op in stacked if not op.inherits]:
         if op.parent is not None and op.regions:
             folded.fold(op)
-    read_through_views(function.walk() if stacked else ops, models)
-    survey = Survey(function, models, modes)
+    read_through_views(_unplaced(function.walk(), residence) if stacked else ops, models)
+    survey = Survey(function, models, modes, residence)
     if schedule(survey):
-        survey = Survey(function, models, modes)
+        survey = Survey(function, models, modes, residence)
     build_in_place(survey)
     assign_destinations(survey)
     remove_unused(list(survey.uses), models, has_tensor_result)
+
+
+def _unplaced(ops: list[Op], residence: Residence) -> list[Op]:
+    return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
 
 
 def _has_a_choice(ops: list[Op], models: Models) -> bool:

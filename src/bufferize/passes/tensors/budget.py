@@ -30,6 +30,9 @@ class Budget:
         self._floor = 0
         """The peak if no insertion had to hold both its source and its destination."""
 
+    def _step(self, op: Op) -> int:
+        return self.survey.points.start[op] // STEP
+
     def _measure(self) -> Profile:
         survey, storages = self.survey, self._storage
         insertions = []
@@ -37,15 +40,15 @@ class Budget:
             for use in uses:
                 if use.writes and use.targets:
                     self._place(use)
-                    insertions += [op.start // STEP] * (use.source is not None)
+                    insertions += [self._step(op)] * (use.source is not None)
             for result in op.results:
                 content = survey.content.get(result)
                 if content and content.kind is Kind.FREE and content not in storages:
-                    storages[content] = _Storage(op.start // STEP, content.size)
+                    storages[content] = _Storage(self._step(op), content.size)
         for content, storage in storages.items():
             storage.last = max(storage.last, content.last // STEP)
         spans = [(x.first, x.last, x.size) for x in set(storages.values())]
-        live = live_bytes(survey.point // STEP + 1, spans)
+        live = live_bytes(survey.points.end[survey.function] // STEP + 1, spans)
         profile = Profile(list(live))
         for step in insertions:
             live[step] = 0
@@ -61,8 +64,9 @@ class Budget:
             self._storage[result] = _Storage(0, 0)
             return
         storage = self._storage.get(start)
-        if storage is None or (start.last > use.op.start and use.value not in survey.partial):
-            storage = _Storage(use.op.start // STEP, result.size)
+        is_needed = start.last > survey.points.start[use.op] and use.value not in survey.partial
+        if storage is None or is_needed:
+            storage = _Storage(self._step(use.op), result.size)
         self._storage[result] = storage
 
     def allows(self, moving: Sequence[Content], anchor: Op, is_root: bool, insertion: Use) -> bool:
@@ -74,7 +78,7 @@ class Budget:
         new = self._storage.get(self.survey.content[insertion.targets[0]])
         if old is None or new is None or old is new:
             return True
-        step = anchor.start // STEP
+        step = self._step(anchor)
         first, last = min(step, new.first), max(old.last, new.last)
         ends = old.first if is_root else step + 1
         changes = [
@@ -110,5 +114,5 @@ class Budget:
             piece, maker = self._storage.get(content), content.value.op
             if piece is None or piece is whole or maker is None:
                 break
-            pieces[piece] = min(piece.last, maker.end // STEP)
+            pieces[piece] = min(piece.last, self.survey.points.end[maker] // STEP)
         return pieces

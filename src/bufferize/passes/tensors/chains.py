@@ -19,7 +19,6 @@ from bufferize.ops.control import Exit, Loop, SharedOutputs
 from bufferize.ops.model import RESHAPED, SAME, Use, use_at
 from bufferize.ops.tensor import groups_of
 from bufferize.passes.tensors import strides
-from bufferize.passes.tensors.motion import Motion
 from bufferize.passes.tensors.survey import Content, Kind, Survey
 
 _MAX_CHAIN = 48
@@ -39,10 +38,9 @@ class Cut(NamedTuple):
 
 
 class Chains:
-    def __init__(self, survey: Survey, motion: Motion) -> None:
+    def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self.models = survey.models
-        self.motion = motion
         self.settled: set[Use] = set()
         """Destinations in chains that have been moved."""
         self._shared: dict[Op, dict[Value, Use]] = {}
@@ -68,6 +66,8 @@ class Chains:
             maker, content = value.op, survey.content.get(value)
             if maker is None or maker.parent is not block or content is None:
                 return
+            if value in survey.residence.spaces:
+                return
             use = self._sharing(maker).get(value)
             if use is None or not self._can_move(value, user, type_):
                 return
@@ -91,7 +91,7 @@ class Chains:
             elif start.kind is Kind.EMPTY and start.value is use.value:
                 yield Cut(use, reshapes, links, contents, True)
                 return
-            elif use.reads and survey.last_read(start, maker) <= maker.start:
+            elif use.reads and survey.last_read(start, maker) <= survey.points.start[maker]:
                 value = use.value
             else:
                 return
@@ -142,7 +142,7 @@ class Chains:
         survey, builder = self.survey, TensorBuilder.ahead_of(anchor)
         for reshape in cut.reshapes:
             place = _undo(reshape, place, builder)
-        self.motion.number_new_ops(anchor)
+        survey.points.number_above(anchor)
         if place not in survey.content:
             survey.content[place] = Content(place, Kind.NAMED, 0)
             survey.partial.add(place)

@@ -30,13 +30,13 @@ _NARROW_FLOAT = re.compile(r"f16|tf32|f[468]E")
 
 
 def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
-    """Returns the ops whose bodies were opened."""
+    """Among `ops`. Returns the ops whose bodies were opened."""
     forwarder = _Forwarder(models)
-    for op in ops:
-        if op.name == "linalg.generic" and op.results and op.parent is not None:
-            for value in dict.fromkeys(op.operands[: -len(op.results)]):
-                if value.op is not None and value.op.name == "linalg.generic":
-                    forwarder.attempt(value.op, op)
+    generics = dict.fromkeys([op for op in ops if op.name == "linalg.generic" and op.results])
+    for op in generics:
+        for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
+            if value.op in generics:
+                forwarder.attempt(value.op, op)
     return forwarder.opened
 
 

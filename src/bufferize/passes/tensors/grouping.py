@@ -11,6 +11,7 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
+from bufferize.analysis.residence import Residence
 from bufferize.ir.attributes import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import is_static
@@ -34,13 +35,13 @@ class _Repeated(NamedTuple):
     is_transposed: bool
 
 
-def stack_groups(ops: list[Op], models: Models) -> list[Op]:
+def stack_groups(ops: list[Op], models: Models, residence: Residence) -> list[Op]:
     """Returns the new transposes, and the products that were changed."""
     touched = []
     for op in ops:
         if op.name == "linalg.batch_matmul" and op.parent is not None and _is_plain(op):
             right = op.operands[1]
-            if repeated := _find_repetition(right, models):
+            if repeated := _find_repetition(right, models, residence):
                 touched += _stack(op, repeated)
                 remove_unused([right.op] if right.op else [], models, has_tensor_result)
     return touched
@@ -52,12 +53,12 @@ def _is_plain(op: Op) -> bool:
     return all(is_static(value.shape) and 0 not in value.shape for value in op.operands)
 
 
-def _find_repetition(value: Value, models: Models) -> _Repeated | None:
+def _find_repetition(value: Value, models: Models, residence: Residence) -> _Repeated | None:
     """Follows the matrices back through what only regroups the batches, or transposes each."""
     is_transposed = False
     for _ in range(_MAX_STEPS):
         op = value.op
-        if op is None or len(value.uses) > 1 or not op.operands:
+        if op is None or len(value.uses) > 1 or not op.operands or residence.is_placed(op):
             return None
         if op.name in _RESHAPES:
             if [len(group) for group in groups_of(op)[-2:]] != [1, 1]:

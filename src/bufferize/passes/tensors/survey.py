@@ -6,12 +6,22 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
+from bufferize.analysis.residence import Residence
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Branching, Call, Loop, SharedOutputs
-from bufferize.ops.model import RESHAPED, SAME, UNKNOWN, OpModel, Use, tensor_positions
+from bufferize.ops.model import (
+    ASYNCHRONOUS,
+    RESHAPED,
+    SAME,
+    UNKNOWN,
+    OpModel,
+    Use,
+    tensor_positions,
+)
 from bufferize.ops.options import Args
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
@@ -52,11 +62,22 @@ class Content:
         self.last_look = 0
         """When it is last read by an op that does not update it."""
 
+    def note_read(self, point: int, looks: bool) -> None:
+        if self.last < point:
+            self.last = point
+            self.reads.append(point)
+        if looks:
+            self.last_look = self.last
+
 
 class Survey:
-    def __init__(self, function: Op, models: Models, modes: Mapping[int, Args]) -> None:
+    def __init__(
+        self, function: Op, models: Models, modes: Mapping[int, Args], residence: Residence
+    ) -> None:
         self.function = function
         self.models = models
+        self.residence = residence
+        self.points = Numbering(function, arrange=order.reachable, spacing=STEP)
         self.content: dict[Value, Content] = {}
         self.partial: set[Value] = set()
         """Views that are not all of their content, in its order."""
@@ -70,24 +91,25 @@ class Survey:
         """Built inside another buffer, which they must not hand on."""
         self.has_loads = False
         """Whether a tensor may lie in memory that other ops change or free."""
-        self.point = 0
         self._unread: list[tuple[Use, int]] = []
         self._loops: list[Op] = []
         self._parallel = 0
+        self._asynchronous = 0
+        """These two are depths in `_loops`: of the innermost region of that kind."""
         self._arms: dict[Block, tuple[Block, ...]] = {}
         """For a block, the branches that it is in and that have others after them."""
         self._read_in_loop: list[list[Content]] = []
         kinds = {Args.PRESERVE: Kind.READ_ONLY, Args.UPDATE: Kind.NAMED, Args.DONATE: Kind.FREE}
         for position, mode in modes.items():
             self._add(function.body.args[position], kinds[mode])
-        self._scan_regions(function)
+        self._scan_regions(function, repeats=False)
 
     def last_read(self, content: Content, seen_from: Op) -> int:
         """Leaves out the branches that do not run if `seen_from` does."""
-        last = content.last
+        last, end = content.last, self.points.end
         for arm in self._arms.get(seen_from.block, ()):
-            if arm.terminator.end < last < arm.owner.end:
-                last = content.reads[bisect_right(content.reads, arm.terminator.end) - 1]
+            if end[arm.terminator] < last < end[arm.owner]:
+                last = content.reads[bisect_right(content.reads, end[arm.terminator]) - 1]
         return last
 
     def choices(self, use: Use) -> list[Value]:
@@ -99,10 +121,11 @@ class Survey:
                 content = self.content[value]
                 if (
                     content.kind is Kind.FREE
-                    and self.last_read(content, use.op) == use.op.start
+                    and self.last_read(content, use.op) == self.points.start[use.op]
                     and value.type == use.value.type
                     and value not in self.partial
                     and content not in self.confined
+                    and value not in self.residence.spaces
                 ):
                     found.append(value)
         return found
@@ -110,14 +133,10 @@ class Survey:
     def _add(self, value: Value, kind: Kind) -> None:
         self.content[value] = Content(value, kind, len(self._loops))
 
-    def _scan_regions(self, op: Op) -> None:
+    def _scan_regions(self, op: Op, repeats: bool) -> None:
         for region in op.regions:
             arms = self._arms.get(op.parent, ()) if op.parent else ()
-            if (
-                len(region) == 1
-                and region is not op.regions[-1]
-                and not self.models.of(op).region_kind(op).repeats
-            ):
+            if len(region) == 1 and region is not op.regions[-1] and not repeats:
                 arms = (*arms[-_MAX_ARMS:], region[0])
             for block in order.reachable(region):
                 if arms:
@@ -130,7 +149,6 @@ class Survey:
     def _scan(self, block: Block) -> None:
         models, unread = self.models, len(self._unread)
         for op in block.ops:
-            op.start = op.end = self.point = self.point + STEP
             if op.regions:
                 self._scan_nest(op, models.of(op))
                 continue
@@ -151,27 +169,30 @@ class Survey:
         """The program's own choice stands if it names a buffer that the result can stay in."""
         value = use.value
         content = self.content[value]
+        if value in self.residence.spaces:
+            return False
         if content.kind in (Kind.EMPTY, Kind.READ_ONLY) or content.loop < parallel:
             return True
         if value in self.partial:
             return False
         is_ours = content.kind is Kind.FREE and content.value.op is not None
-        return is_ours or content.last > use.op.start
+        return is_ours or content.last > self.points.start[use.op]
 
     def _scan_nest(self, op: Op, model: OpModel) -> None:
-        outer = self._parallel
-        if model.region_kind(op).repeats:
+        kind, outer = model.region_kind(op), (self._parallel, self._asynchronous)
+        if kind.repeats:
             self._loops.append(op)
             self._read_in_loop.append([])
-            self._parallel = len(self._loops) if model.region_kind(op).overlaps else outer
-        self._scan_regions(op)
-        op.end = self.point = self.point + STEP
-        if model.region_kind(op).repeats:
+        if kind.overlaps:
+            self._parallel = len(self._loops)
+        if kind is ASYNCHRONOUS:
+            self._asynchronous = len(self._loops)
+        self._scan_regions(op, kind.repeats)
+        self._parallel, self._asynchronous = outer
+        if kind.repeats:
             self._loops.pop()
-            self._parallel = outer
             for content in self._read_in_loop.pop():
-                content.last = content.last_look = op.end
-                content.reads.append(op.end)
+                content.note_read(self.points.end[op], looks=True)
         if isinstance(model, Loop):
             self._visit(op, model, loop_uses(op, model))
         else:
@@ -190,11 +211,9 @@ class Survey:
                     self.partial.add(view)
                 continue
             if use.reads or (use.targets and not use.writes):
-                if content.last < op.start:
-                    content.last = op.start
-                    content.reads.append(op.start)
-                if not use.writes:
-                    content.last_look = content.last
+                is_held = use.holds or content.loop < self._asynchronous
+                point = self.points.end[self.function] if is_held else self.points.start[op]
+                content.note_read(point, looks=is_held or not use.writes)
                 if content.loop < depth:
                     self._read_in_loop[content.loop].append(content)
             if use.writes and not use.reads and use.targets and not use.pinned:

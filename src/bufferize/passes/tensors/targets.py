@@ -40,16 +40,17 @@ class _Targets:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self.models = survey.models
+        self.start = survey.points.start
         self.motion = Motion(survey)
         self.budget = Budget(survey)
-        self.chains = Chains(survey, self.motion)
+        self.chains = Chains(survey)
         self._pulled: set[Value] = set()
 
     def insertion(self, use: Use) -> None:
         assert use.source is not None
         op, survey = use.op, self.survey
         source = op.operands[use.source]
-        if survey.content[use.value].kind is Kind.READ_ONLY:
+        if survey.content[use.value].kind is Kind.READ_ONLY or use.value in survey.residence.spaces:
             return
         type_ = strides.dense(use.value)
         if use.part is not None:
@@ -63,7 +64,7 @@ class _Targets:
                 break
         # The steps of a concatenation follow their pieces, so that each conflicts with no other.
         if op.results and use.reads and (is_built or use.value in self._pulled):
-            self.motion.pull_up(op)
+            self.motion.pull_up(use, source)
             self._pulled.add(op.result)
 
     def loop(self, op: Op, model: Loop) -> None:
@@ -74,20 +75,23 @@ class _Targets:
         for value, carried in zip(hops[-1].values, model.carried(op)):
             arg = given.get(carried)
             if arg is not None and isinstance(arg.type, Tensor) and is_static(arg.type.shape):
-                self._move_into(value, end, arg)
+                self._move_into(value, end, arg, end)
 
     def named_destination(self, use: Use) -> None:
         if use not in self.chains.settled:
             for value in self.survey.choices(use)[:1]:
-                self._move_into(value, use.op, use.value)
+                self._move_into(value, use.op, use.value, use.op)
 
-    def _move_into(self, value: Value, consumer: Op, place: Value) -> None:
+    def _move_into(self, value: Value, consumer: Op, place: Value, writer: Op) -> None:
+        """`writer` is where the program has the place written: `consumer`, or an op behind it."""
+        if place in self.survey.residence.spaces:
+            return
         branch = value.op
         model = self.models.of(branch) if branch else None
         if branch and isinstance(model, Branching) and branch.parent is consumer.parent:
             if len(value.uses) == 1 and not model.closed and self.motion.hoist([place], branch):
                 for end in model.exits(branch):
-                    self._move_into(end.operands[value.position], end, place)
+                    self._move_into(end.operands[value.position], end, place, writer)
             return
         last_read = self.survey.last_read(self.survey.content[place], consumer)
         type_ = strides.dense(place)
@@ -95,7 +99,11 @@ class _Targets:
             type_ = layouts.with_any_layout(type_)
         for cut in self.chains.cuts(value, consumer, type_):
             anchor = self.chains.anchor(cut)
-            if self._is_clear(cut, last_read, place, None) and self.motion.hoist([place], anchor):
+            if (
+                self._is_clear(cut, last_read, place, None)
+                and self.motion.may_write_early(place, None, cut.use.value, anchor, writer)
+                and self.motion.hoist([place], anchor)
+            ):
                 self.chains.commit(cut, place, anchor)
                 return
 
@@ -103,6 +111,8 @@ class _Targets:
         survey, anchor = self.survey, self.chains.anchor(cut)
         base, last_look = self._base(use, anchor)
         if not self._is_clear(cut, last_look, base, use.part):
+            return False
+        if not self.motion.may_write_early(use.value, use.part, cut.use.value, anchor, use.op):
             return False
         content, needed = survey.content[base], use.part.operands() if use.part else []
         is_fresh = content.kind is Kind.EMPTY and content not in survey.confined
@@ -127,7 +137,7 @@ class _Targets:
         base, last_look = use.value, self.survey.content[use.value].last_look
         for _ in range(_MAX_SKIPPED):
             earlier = self._earlier_insertion(base)
-            if earlier is None or earlier.op.start < anchor.start:
+            if earlier is None or self.start[earlier.op] < self.start[anchor]:
                 break
             base = earlier.value
             last_look = max(last_look, self.survey.content[base].last_look)
@@ -154,8 +164,8 @@ class _Targets:
     def _is_clear(self, cut: Cut, last_read: int, place: Value, part: Slice | None) -> bool:
         """Whether what the place holds is dead by the cut, or is read there in lockstep."""
         op = cut.use.op
-        if last_read != op.start:
-            return last_read < self.chains.anchor(cut).start
+        if last_read != self.start[op]:
+            return last_read < self.start[self.chains.anchor(cut)]
         content = self.survey.content[place]
         return (
             cut.use.lockstep
