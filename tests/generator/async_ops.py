@@ -45,7 +45,6 @@ def _start(b, inner=None, output=None):
     awaited = b.pick(lambda type_: type_.kind == "future") if b.chance(0.4) else None
     dependencies = [each for each in (after, awaited) if each]
     body = b.nested(*[awaited.type.inner] if awaited else [], pure=True)
-    body.in_task = body.may_wait = True
     body.pool = [value for value in body.pool if _is_shareable(value.type)]
     if b.nesting < 3 and b.chance(0.4):
         body.statements(2)
@@ -128,10 +127,9 @@ def wait(b):
 
 @family(4, nests=True)
 def relayed_task(b):
-    if not b.in_task:
-        handle = relayed(b, TOKEN if b.chance(0.5) else _future_type(b))
-        element_of(b, filled(b, b.tensor_type()))
-        _await(b, handle)
+    handle = relayed(b, TOKEN if b.chance(0.5) else _future_type(b))
+    element_of(b, filled(b, b.tensor_type()))
+    _await(b, handle)
 
 
 @family(nests=True)
@@ -159,7 +157,7 @@ def _add_task(b, group):
 @family(2, nests=True)
 def task_group(b):
     """Tasks that are started in a row or in a loop, and are all awaited at once."""
-    in_loop, count = b.chance(0.6) and not b.in_task, b.rng.randint(1, 2)
+    in_loop, count = b.chance(0.6), b.rng.randint(1, 2)
     size = b.index_below(4) if in_loop else b.constant_index(count)
     group = b.hidden(f"async.create_group {size} : {_GROUP}", _GROUP, set)
     if in_loop:

@@ -93,9 +93,6 @@ class Builder:
         self.empties = list(parent.empties) if parent else []
         self.frame = parent.frame if parent else None  # The enclosing function.
         self.pending = []  # Tokens and futures that this block must await, or hand over.
-        # MLIR lowers neither a wait in a nested region of a task, nor a dynamic `alloca` in one.
-        self.in_task = parent.in_task if parent else False
-        self.may_wait = not self.in_task
         self.relays = None  # A type that the next loop, branch or call must pass.
         self.pure = pure
         self.nesting = nesting
@@ -134,8 +131,6 @@ class Builder:
         FAMILIES[name].build(self)
 
     def _allows(self, kind):
-        if kind.group == "async_ops" and not self.may_wait:
-            return False
         return not (kind.nests and self.nesting >= 3) and not (kind.effects and self.pure)
 
     # Emitting

@@ -36,16 +36,9 @@ class Function:
         return self.arguments[2]
 
     @property
-    def passed_types(self):
-        return [value.type for value in self.arguments] + self.results
-
-    @property
     def has_handles(self):
-        return any(type_.is_handle for type_ in self.passed_types)
-
-    def may_be_called(self, b):
-        passes_tasks = any(type_.is_awaitable for type_ in self.passed_types)
-        return (self.pure or not b.pure) and not (passes_tasks and b.in_task)
+        types = [value.type for value in self.arguments] + self.results
+        return any(type_.is_handle for type_ in types)
 
     @property
     def type(self):
@@ -95,7 +88,7 @@ def define(b, types, results, start=None):
 
 def _callee(b, plain=False):
     """A finished function, old or new, and arguments for it."""
-    old = [each for each in b.module.functions if each.text and each.may_be_called(b)]
+    old = [each for each in b.module.functions if each.text and (each.pure or not b.pure)]
     old = [each for each in old if not (plain and each.has_handles)]
     if b.chance(0.35) and old and not b.relays:
         return old[-1], _arguments(b, old[-1])
@@ -154,7 +147,9 @@ def indirect_call(b):
 @family(3)
 def recursive_call(b):
     """Call a function that is still being built: this one, or one that leads to it."""
-    unfinished = [each for each in b.module.functions if not each.text and each.may_be_called(b)]
+    unfinished = [
+        each for each in b.module.functions if not each.text and (each.pure or not b.pure)
+    ]
     if not unfinished or b.nesting > 3:
         return
     function, depth = b.rng.choice(unfinished), b.frame.depth

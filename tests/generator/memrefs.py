@@ -56,7 +56,7 @@ def new_memref(b, type_, exclusive=False):
 
 
 def allocate(b, type_, alignment=None, manual=False):
-    name = "alloca" if type_.local and not (b.in_task and any(type_.dynamic)) else "alloc"
+    name = "alloca" if type_.local else "alloc"
     marks = [f"alignment = {alignment}"] * bool(alignment)
     marks += ["bufferization.manual_deallocation"] * manual
     attributes = f"{{{commas(marks)}}} " if marks else ""

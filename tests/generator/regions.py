@@ -17,8 +17,7 @@ def _passed_types(b):
     if b.relays:
         return [b.relays]
     passers = b.module.passers
-    types = [b.rng.choice(passers)(b)] if passers and b.chance(0.5) else []
-    return [type_ for type_ in types if not (type_.is_awaitable and b.in_task)]
+    return [b.rng.choice(passers)(b)] if passers and b.chance(0.5) else []
 
 
 def carried(b, most=3, plain=False):
