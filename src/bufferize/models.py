@@ -5,6 +5,7 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Scalar, Strided, Tensor
+from bufferize.ops.asynchrony import Launch, Start, Wait
 from bufferize.ops.builders import ShapedBuilder
 from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
 from bufferize.ops.kinds import (
@@ -39,6 +40,7 @@ __all__ = [
     "Integer",
     "Ints",
     "Jump",
+    "Launch",
     "Loop",
     "MemRef",
     "Op",
@@ -51,6 +53,7 @@ __all__ = [
     "ShapedBuilder",
     "Slice",
     "Spelled",
+    "Start",
     "Strided",
     "SubsetInsertion",
     "Symbol",
@@ -58,6 +61,7 @@ __all__ = [
     "Use",
     "Value",
     "View",
+    "Wait",
     "library_call",
     "register",
     "segments",

@@ -94,9 +94,19 @@ class CallGraph:
             for type_ in Function.signature(function).inputs
         )
 
+    @property
+    def foreign_functions(self) -> list[Op]:
+        """The other ops with code that modules hold, such as `gpu.func` and `llvm.func`."""
+        return [
+            op
+            for module in self.modules
+            for op in self.ops[module]
+            if op.parent_op is module and op.regions and op.regions[0]
+        ]
+
     def is_internal(self, function: Op) -> bool:
         """Whether all its calls are in sight, so that its signature is ours to choose."""
-        if not self.callers[function] or function in self.address_taken:
+        if not self.callers.get(function) or function in self.address_taken:
             return False
         return not Function.is_public(function) and not Function.is_declaration(function)
 

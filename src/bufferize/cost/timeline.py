@@ -7,18 +7,19 @@ regions. The regions of a branch follow each other, and a loop body stands once.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from itertools import chain
 
+from bufferize.analysis.buffers.aliases import Aliases
+from bufferize.analysis.buffers.summaries import Origins, Summary
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import estimated_bytes, live_bytes
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
-from bufferize.ops.arith import Select
-from bufferize.ops.control import OWNED, Call, Function, Jump, Loop, Return, Routing
-from bufferize.ops.memref import Allocation, BufferView, Free
-from bufferize.ops.model import OpModel
+from bufferize.ops.control import OWNED, Call, Function, Loop, Return
+from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.reasons import Reason
 from bufferize.ops.registry import Models
 
@@ -49,123 +50,98 @@ class Buffer:
 
 
 class Timeline:
-    """Of one function. It sets `start` and `end` of the ops that are steps."""
+    """Of one function."""
 
     def __init__(self, function: Op, timelines: Timelines) -> None:
         self.function = function
+        self.aliases = Aliases(function, timelines.models, timelines.summary)
+        self._models = timelines.models
+        self.numbering = Numbering(function, self._steps_of)
+        self.steps = self.numbering.end[function]
         self.buffers: dict[Value, Buffer] = {}
         self.copies: list[tuple[Op, int | None]] = []
         """Each copy that carries a reason, with how often it runs."""
         self.calls: list[tuple[Op, Timeline, int | None]] = []
         """Each call whose callee has been timed, with how often it runs."""
-        self.steps = 1
-        self._timelines = timelines
-        self._models = timelines.models
-        self._views: dict[Value, Value] = {}
-        self._sources: dict[Value, list[Value]] = {}
+        self._sources = self.aliases.sources
         self._ends: list[tuple[int, Value]] = []
         self._cycles: list[tuple[int, int, list[Value]]] = []
-        self._returned: list[tuple[int, Value]] = []
-        self._scan_regions(function, 1)
-        del self._timelines  # It is going to refer to this one.
+        self._runs: dict[Block, int | None] = {}
+        self._enter(function, 1)
+        self._scan(timelines)
         self._extend_wanderers()
         self.result_bytes = self._measure_results()
         """By position, the most that a result keeps allocated: it may be a view of more."""
+        start = self.numbering.start
         spans = [(x.first, x.last, x.size * x.instances) for x in self.buffers.values()]
-        spans += [(op.start, op.start, callee.peak) for op, callee, _ in self.calls]
+        spans += [(start[op], start[op], callee.peak) for op, callee, _ in self.calls]
         self.live = live_bytes(self.steps + 1, spans)
         """Bytes at each step, those inside callees included."""
         self.peak: int = max(self.live)
 
-    def base(self, value: Value) -> Value:
-        return self._views.get(value, value)
+    def _steps_of(self, op: Op) -> int:
+        if op.sealed is not None:
+            return 0
+        model = self._models.unrestricted(op)
+        if isinstance(model, Call):
+            return 1 + sum(type(result.type) is MemRef for result in op.results)
+        return bool(op.regions) or isinstance(model, (Allocation, Free, Return))
 
-    def _step(self) -> int:
-        self.steps += 1
-        return self.steps - 1
-
-    def _scan_regions(self, op: Op, runs: int | None) -> None:
+    def _enter(self, op: Op, runs: int | None) -> None:
+        """Note how often each of its blocks runs, and the values that come round again."""
+        spans, model = self.numbering.spans, self._models.unrestricted(op)
         for region in op.regions:
-            blocks = order.reachable(region)
-            cyclic = order.in_cycles(blocks) if len(blocks) > 1 else set()
-            first = self.steps
-            for block in blocks:
-                self._scan(block, None if block in cyclic else runs)
-            if cyclic:
-                args = [arg for block in blocks if block in cyclic for arg in block.args]
-                self._cycles.append((first, self._step(), args))
-
-    def _scan(self, block: Block, runs: int | None) -> None:
-        model_of, views = self._models.unrestricted, self._views
-        for op in block.ops:
-            if op.sealed is not None:
-                continue
-            model = model_of(op)
-            if isinstance(model, BufferView):
-                views[op.results[0]] = views.get(op.operands[0], op.operands[0])
-            elif isinstance(model, Allocation):
-                op.start = self._step()
-                self.buffers[op.result] = buffer = Buffer(op, op.result, op.start, runs)
-                if not model.on_heap:
-                    self._ends.append((-1, buffer.value))
-            elif op.regions:
-                self._scan_nest(op, model, runs)
-            elif isinstance(model, (Free, Call, Return, Jump, Select)):
-                self._scan_flow(op, model, runs)
-            if type(op.note) is Reason:
-                self.copies.append((op, runs))
-
-    def _flow(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-        for source, target in zip(sources, targets):
-            if type(target.type) is MemRef:
-                self._sources.setdefault(target, []).append(self.base(source))
-
-    def _scan_nest(self, op: Op, model: OpModel, runs: int | None) -> None:
-        op.start, inner = self._step(), model.runs(op)
-        self._scan_regions(op, None if runs is None or inner is None else runs * inner)
-        op.end = self._step()
-        for flow in model.flows(op) if isinstance(model, Routing) else ():
-            self._flow(*flow)
+            self._runs.update(dict.fromkeys(region, runs))
+            for cycle in order.cycles(order.reachable(region)) if len(region) > 1 else ():
+                self._runs.update(dict.fromkeys(cycle))
+                first, last = min(spans[x][0] for x in cycle), max(spans[x][1] for x in cycle)
+                self._cycles.append((first - 1, last + 1, [arg for x in cycle for arg in x.args]))
         if isinstance(model, Loop):
-            self._cycles.append((op.start, op.end, model.carried(op)))
+            self._cycles.append(
+                (self.numbering.start[op], self.numbering.end[op], model.carried(op))
+            )
 
-    def _scan_flow(self, op: Op, model: OpModel, runs: int | None) -> None:
-        if isinstance(model, Select):
-            self._flow(op.operands[1:], op.results * 2)
-        elif isinstance(model, Jump):
-            for flow in model.flows(op):
-                self._flow(*flow)
-        elif isinstance(model, Call):
-            self._scan_call(op, runs)
-        else:
-            op.start = self._step()
-            if isinstance(model, Return):
-                self._returned += enumerate(map(self.base, op.operands))
-            for base in map(self.base, op.operands):
-                self._ends.append((op.start if isinstance(model, Free) else -1, base))
-                if base in self.buffers and isinstance(model, Free):
-                    self.buffers[base].frees.append(op)
-                elif base in self.buffers:
-                    self.buffers[base].wanders = True
+    def _scan(self, timelines: Timelines) -> None:
+        start, base = self.numbering.start, self.aliases.base
+        for op in self.aliases.ops:
+            if type(op.note) is Reason:
+                self.copies.append((op, self._runs[op.block]))
+            if op not in start:
+                continue
+            model, runs = self._models.unrestricted(op), self._runs[op.block]
+            if isinstance(model, Allocation):
+                self.buffers[op.result] = Buffer(op, op.result, start[op], runs)
+                if not model.on_heap:
+                    self._ends.append((self.steps, op.result))
+            elif op.regions:
+                inner = model.runs(op)
+                self._enter(op, None if runs is None or inner is None else runs * inner)
+            elif isinstance(model, Call):
+                self._scan_call(op, runs, timelines)
+            else:
+                for ending in map(base, op.operands):
+                    self._end(ending, op, isinstance(model, Free))
 
-    def _scan_call(self, op: Op, runs: int | None) -> None:
-        op.start, callee = self._step(), self._timelines.graph.callee.get(op)
+    def _end(self, base: Value, op: Op, is_freed: bool) -> None:
+        """A free, or a return."""
+        self._ends.append((self.numbering.start[op] if is_freed else self.steps, base))
+        if base in self.buffers and is_freed:
+            self.buffers[base].frees.append(op)
+        elif base in self.buffers:
+            self.buffers[base].wanders = True
+
+    def _scan_call(self, op: Op, runs: int | None, timelines: Timelines) -> None:
+        step, callee = self.numbering.start[op], timelines.graph.callee.get(op)
         sizes = {}
-        if callee in self._timelines.of:
-            self.calls.append((op, self._timelines.of[callee], runs))
-            sizes = self._timelines.of[callee].result_bytes
-        marks = Function.annotations(callee, "res_attrs", len(op.results)) if callee else []
-        lenders = list(op.operands)
-        for position, result in enumerate(op.results):
-            if type(result.type) is MemRef:
-                owned = marks[position].get(OWNED) if marks else True
-                if owned is not False:
-                    self.buffers[result] = buffer = Buffer(op, result, self._step(), runs)
-                    buffer.size = sizes.get(position) or buffer.size
-                if owned is not True:
-                    self._flow(lenders, [result] * len(lenders))
-                    lenders = []  # This result stands for them from now on.
-                lenders.append(result)
+        if callee in timelines.of:
+            self.calls.append((op, timelines.of[callee], runs))
+            sizes = timelines.of[callee].result_bytes
+        for position, owned in timelines.ownership(op).items():
+            step += 1
+            if owned is not False:
+                result = op.results[position]
+                self.buffers[result] = buffer = Buffer(op, result, step, runs)
+                buffer.size = sizes.get(position) or buffer.size
 
     def _extend_wanderers(self) -> None:
         """A buffer lives until the last point at which it may be freed or returned."""
@@ -174,20 +150,20 @@ class Timeline:
                 if source in self.buffers:
                     self.buffers[source].wanders = self.buffers[source].merges = True
         seen: dict[Value, Value] = {}
-        ends = [(self.steps if step < 0 else step, base) for step, base in self._ends]
-        for step, base in sorted(ends, key=lambda end: -end[0]):
+        for step, base in sorted(self._ends, key=lambda end: -end[0]):
             for buffer in self._reaching(base, seen):
                 buffer.last = max(step, buffer.first)
         for buffer in self.buffers.values():
             if buffer.value not in seen:
                 buffer.last = self.steps
-        for first, last, args in self._cycles:
+        for first, last, args in sorted(self._cycles, key=lambda cycle: (cycle[1], -cycle[0])):
             self._carry(first, last, [arg for arg in args if type(arg.type) is MemRef])
 
     def _measure_results(self) -> dict[int, int]:
         merged = max([x.size for x in self.buffers.values() if x.merges], default=0)
         sizes: dict[int, int] = {}
-        for position, base in self._returned:
+        returned = (enumerate(map(self.aliases.base, x.operands)) for x in self.aliases.returns)
+        for position, base in chain.from_iterable(returned):
             size = self.buffers[base].size if base in self.buffers else 0
             sizes[position] = max(sizes.get(position, 0), size, merged * (base in self._sources))
         return sizes
@@ -225,7 +201,7 @@ class Timeline:
         while pending:
             value = pending.pop()
             owner, buffer = value.op or value.block.owner, self.buffers.get(value)
-            is_earlier = owner.regions and owner is not self.function and owner.end < after
+            is_earlier = owner.regions and self.numbering.end[owner] < after
             sources = () if is_earlier else self._sources.get(value, ())
             if value not in seen:
                 seen[value] = target
@@ -248,3 +224,14 @@ class Timelines:
             for function in group:
                 if not Function.is_declaration(function):
                     self.of[function] = Timeline(function, self)
+
+    def ownership(self, call: Op) -> dict[int, object]:
+        """For each memref result, whether the caller owns it. None if a flag says so."""
+        callee, positions = self.graph.callee.get(call), enumerate(call.results)
+        marks = Function.annotations(callee, "res_attrs", len(call.results)) if callee else []
+        memrefs = (k for k, result in positions if type(result.type) is MemRef)
+        return {k: marks[k].get(OWNED) if marks else True for k in memrefs}
+
+    def summary(self, call: Op) -> Summary:
+        """Deallocation has left its findings in the signatures."""
+        return Summary(origins={k: Origins() for k, x in self.ownership(call).items() if x is True})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from bufferize.ir.graph import Block
@@ -72,13 +72,13 @@ def predecessors(blocks: list[Block]) -> dict[Block, list[Block]]:
     return found
 
 
+def cycles(blocks: list[Block]) -> list[list[Block]]:
+    groups = components(blocks, successors)
+    return [group for group in groups if len(group) > 1 or group[0] in successors(group[0])]
+
+
 def in_cycles(blocks: list[Block]) -> set[Block]:
-    return {
-        block
-        for members in components(blocks, successors)
-        for block in members
-        if len(members) > 1 or block in successors(block)
-    }
+    return {block for cycle in cycles(blocks) for block in cycle}
 
 
 def by_cycles(region: list[Block]) -> list[Block]:
@@ -88,3 +88,29 @@ def by_cycles(region: list[Block]) -> list[Block]:
     rank = {block: k for k, block in enumerate(reachable(region))}
     groups = components(list(rank), successors)[::-1]
     return [block for group in groups for block in sorted(group, key=rank.__getitem__)]
+
+
+def reverse(edges: Mapping[T, Iterable[T]]) -> dict[T, list[T]]:
+    found: dict[T, list[T]] = {}
+    for node, targets in edges.items():
+        for target in targets:
+            found.setdefault(target, []).append(node)
+    return found
+
+
+def highest(scores: Mapping[T, int], edges: Mapping[T, Iterable[T]]) -> dict[T, int]:
+    """For each node, the highest score among the nodes that lead to it, itself included."""
+    found: dict[T, int] = {}
+    for start in sorted(scores, key=scores.__getitem__, reverse=True):
+        pending = [start]
+        while pending:
+            node = pending.pop()
+            if node not in found:
+                found[node] = scores[start]
+                pending += edges.get(node, ())
+    return found
+
+
+def lowest(scores: Mapping[T, int], edges: Mapping[T, Iterable[T]]) -> dict[T, int]:
+    negated = highest({node: -score for node, score in scores.items()}, edges)
+    return {node: -score for node, score in negated.items()}

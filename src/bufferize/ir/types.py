@@ -84,6 +84,21 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
 
 
+@cache
+def is_reference(type_: Type) -> bool:
+    """Whether it is a dialect's own type that may refer to memory, such as a pointer or a token."""
+    text = type_.text if type(type_) is Scalar else ""
+    return "ptr" in text if text.startswith("!llvm.") else "!" in text
+
+
+@cache
+def may_be_handle(type_: Type) -> bool:
+    """Whether it is a reference, or an integer that is wide enough for an address or a ticket."""
+    text = type_.text if type(type_) is Scalar else ""
+    number = re.search(r"(?:^|[<x])(?:index|[su]?i(\d+))>?$", text)
+    return is_reference(type_) or (number is not None and int(number[1] or 64) >= 32)
+
+
 def vector_shape(type_: Type) -> Shape | None:
     """The shape of a vector type, with None for a scalable size. None for any other type."""
     match = re.match(r"vector<((?:\[?\d+\]?x)*)", str(type_))
@@ -114,6 +129,12 @@ def element_bytes(element: Type) -> int | None:
         lane = element_bytes(Scalar(vector[2]))
         return lane and prod(outer) * _power_of_two(lanes * lane)
     return None
+
+
+def element_alignment(element: Type) -> int:
+    """The most that a target may ask: the largest power of two that divides the element's size."""
+    size = element_bytes(element) or 1
+    return size & -size
 
 
 def _power_of_two(at_least: int) -> int:

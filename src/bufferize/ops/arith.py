@@ -43,6 +43,9 @@ class Scalar(OpModel):
             return _BY_SYMBOL.search(str(op.attr("map").handle)) is not None
         return _DIVISION.search(op.name) is not None and (op.operands[-1].constant or 0) <= 0
 
+    def derives(self, op: Op) -> Sequence[Value]:
+        return op.results
+
     def expand(self, op: Op) -> None:
         if not is_ranked(op):
             return
@@ -100,10 +103,28 @@ class Select(Scalar):
         rewriter.replace(op, rewriter.value(op.name, (condition, *choices), type_))
 
 
+class Remainder(Scalar):
+    """The remainder of an address is no address."""
+
+    def derives(self, op: Op) -> Sequence[Value]:
+        return ()
+
+
+class Mask(Scalar):
+    """Nor are the low bits of an address."""
+
+    def derives(self, op: Op) -> Sequence[Value]:
+        is_low = any(0 <= (value.constant or -1) < 1 << 31 for value in op.operands)
+        return () if is_low else op.results
+
+
 SCALAR = Scalar()
+REMAINDER = Remainder()
 SCALAR_DIALECTS = ("arith.", "math.", "complex.", "index.")
 MODELS: dict[str, OpModel] = {
     "arith.constant": Constant(),
     "arith.select": Select(),
+    **dict.fromkeys(("arith.remui", "arith.remsi", "index.remu", "index.rems"), REMAINDER),
+    **dict.fromkeys(("arith.andi", "index.and"), Mask()),
     **dict.fromkeys(("affine.apply", "affine.min", "affine.max", "linalg.index"), SCALAR),
 }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
@@ -19,9 +19,49 @@ class BufferOp(OpModel):
     def changes(self, op: Op) -> Sequence[Hashable]:
         return ()
 
+    def derives(self, op: Op) -> Sequence[Value]:
+        return ()
+
 
 class BufferView(BufferOp):
     """Its memref results lie in the allocation of its first operand."""
+
+    def shifts(self, op: Op) -> bool:
+        """Whether the result may have another base address than the operand."""
+        return False
+
+
+class ByteView(BufferView):
+    def shifts(self, op: Op) -> bool:
+        # Those that the arena makes are views of storage that nothing owns.
+        return op.inherits and op.operands[1].constant != 0
+
+
+class AlignedView(BufferView):
+    def assumed_alignment(self, op: Op) -> int:
+        return _stated_alignment(op)
+
+
+def _stated_alignment(op: Op) -> int:
+    stated = op.attr("alignment")
+    return stated.value if isinstance(stated, Integer) else 1
+
+
+class Access(OpModel):
+    """It may read and write its buffers, and is done with them when it is over."""
+
+    def assumed_alignment(self, op: Op) -> int:
+        return _stated_alignment(op)
+
+
+class Load(BufferOp, Access):
+    """Its results were stored in its first operand."""
+
+
+class Cell(BufferOp):
+    """Its result is new memory that is no memref, and that needs no free."""
+
+    pure = False
 
 
 class Allocation(BufferOp):
@@ -31,6 +71,10 @@ class Allocation(BufferOp):
     """False if the buffer needs no free."""
     hoistable = True
     """It may move up, and out of loops. Its contents must be arbitrary for that."""
+
+    def is_manual(self, op: Op) -> bool:
+        """Whether the program has taken the free upon itself."""
+        return op.inherits and op.attr("bufferization.manual_deallocation") is not None
 
     def free(self, builder: BufferBuilder, buffer: Value) -> None:
         """Free the allocation that `buffer` is a view of."""
@@ -71,15 +115,34 @@ class Reallocation(Free):
     """Frees its first operand, and returns a new buffer."""
 
 
-class Store(OpModel):
-    """Writes its second operand. If what it stores is a memref, that has escaped."""
+class Store(Access):
+    """Puts its first operand into its second."""
 
     def changes(self, op: Op) -> Sequence[Hashable]:
-        return [value for value in op.operands[1:2] if type(value.type) is MemRef]
+        return op.operands[1:2]
+
+
+class Copy(OpModel):
+    """Puts the contents of its first operand into its second."""
+
+    def changes(self, op: Op) -> Sequence[Hashable]:
+        return op.operands[1:2]
 
 
 class Address(BufferOp):
-    """Turns a buffer into a number, through which it may be used unseen."""
+    """Turns a buffer into a number, through which it may be used."""
+
+    def derives(self, op: Op) -> Sequence[Value]:
+        return op.results if _exposes(op) else ()
+
+
+def same_kind(one: Allocation | None, other: Allocation | None, at: Op) -> Allocation | None:
+    if one is not None and other is not None and type(one).free is not type(other).free:
+        raise at.error(
+            "buffers that are freed in different ways meet here; copy one into a buffer of the"
+            " other kind"
+        )
+    return one or other
 
 
 def uncast(buffer: Value) -> Value:
@@ -88,7 +151,7 @@ def uncast(buffer: Value) -> Value:
     return buffer
 
 
-def exposes(address: Op) -> bool:
+def _exposes(address: Op) -> bool:
     """Whether the address of a buffer, or its distance to another, is not only compared."""
     users = [user for user, _ in address.result.uses]
     distances = [user for user in users if user.name == "arith.subi"]
@@ -98,9 +161,21 @@ def exposes(address: Op) -> bool:
 
 HEAP = Allocation()
 CLONE = Clone()
+LOAD = Load()
+STORE = Store()
+ACCESS = Access()
 _VIEWS = (
-    *("assume_alignment", "cast", "collapse_shape", "expand_shape", "extract_strided_metadata"),
-    *("memory_space_cast", "reinterpret_cast", "reshape", "subview", "transpose", "view"),
+    *("cast", "collapse_shape", "expand_shape", "extract_strided_metadata"),
+    *("memory_space_cast", "reinterpret_cast", "reshape", "subview", "transpose"),
+)
+_LOADS = (
+    *("memref.load", "affine.load", "affine.vector_load"),
+    *("vector.load", "vector.maskedload", "vector.expandload"),
+)
+_STORES = ("memref.store", "affine.store", "affine.vector_store", "vector.store")
+_ACCESSES = (
+    *("memref.atomic_rmw", "memref.generic_atomic_rmw", "memref.distinct_objects"),
+    *("memref.prefetch", "affine.prefetch", "vector.maskedstore", "vector.compressstore"),
 )
 
 MODELS: dict[str, OpModel] = {
@@ -113,7 +188,11 @@ MODELS: dict[str, OpModel] = {
     "memref.extract_aligned_pointer_as_index": Address(),
     "vector.type_cast": BufferView(),
     **{f"memref.{name}": BufferView() for name in _VIEWS},
-    **{f"memref.{name}": BufferOp() for name in ("dim", "get_global", "load", "rank")},
-    **dict.fromkeys(("affine.load", "vector.load", "vector.maskedload"), BufferOp()),
-    **dict.fromkeys(("memref.store", "affine.store", "vector.store", "memref.copy"), Store()),
+    "memref.view": ByteView(),
+    "memref.assume_alignment": AlignedView(),
+    **{f"memref.{name}": BufferOp() for name in ("dim", "get_global", "rank")},
+    "memref.copy": Copy(),
+    **dict.fromkeys(_LOADS, LOAD),
+    **dict.fromkeys(_STORES, STORE),
+    **dict.fromkeys(_ACCESSES, ACCESS),
 }

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import INDEX, MemRef, Tensor
+from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference
 
 if TYPE_CHECKING:
     from bufferize.ops.rewriter import Rewriter
@@ -140,6 +140,18 @@ def touches_tensors(op: Op) -> bool:
     return any(type(arg.type) is Tensor for block in op.blocks() for arg in block.args)
 
 
+class Tag(NamedTuple):
+    """A buffer, a barrier or a group through which an op signals that its work is over."""
+
+    value: Value
+    element: Hashable | None = ()
+    """Each wait for this element completes one piece of work. None if waits cannot be counted."""
+
+
+Event: TypeAlias = Value | Tag | str
+"""The end of some work: a token, a tag, or the name of a queue."""
+
+
 class OpModel:
     """Subclass this to teach an op that no ready-made model fits.
 
@@ -211,6 +223,26 @@ class OpModel:
         """The memrefs that it may write or free, and the names of the globals."""
         return [value for value in op.operands if type(value.type) is MemRef]
 
+    def assumed_alignment(self, op: Op) -> int:
+        """What it takes for granted of the addresses that it accesses."""
+        return 1
+
+    def derives(self, op: Op) -> Sequence[Value]:
+        """The results that may point where its operands do: memrefs, pointers and the like."""
+        return [x for x in op.results if type(x.type) is MemRef or is_reference(x.type)]
+
+    def starts(self, op: Op) -> Sequence[Event]:
+        """If it goes on using its buffers, the events any of which tells that it is done."""
+        return ()
+
+    def awaits(self, op: Op) -> Sequence[Event]:
+        """The events that have come when it is over."""
+        return ()
+
+    def keeps(self, op: Op) -> bool:
+        """Whether it may go on using its buffers, with nothing to tell when it is done."""
+        return False
+
 
 class Unknown(OpModel):
     """An op without a model. It stays on tensors, so it writes none, but may return any."""
@@ -226,6 +258,10 @@ class Unknown(OpModel):
 
     def region_kind(self, op: Op) -> RegionKind:
         return ASYNCHRONOUS
+
+    def keeps(self, op: Op) -> bool:
+        """Unless a model's rewrite or a hook has made it, in place of an op that is known."""
+        return op.handle is not None
 
     def is_read_only(self, op: Op) -> bool:
         return True

@@ -7,13 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from bufferize.ir.graph import Op, Value
 from bufferize.ops import (
     arith,
+    async_,
     bufferization,
     cf,
+    dma,
     func,
+    gpu,
     linalg,
     memref,
     ml_program,
+    omp,
     packing,
+    pointers,
     scf,
     strided_view,
     tensor,
@@ -21,7 +26,7 @@ from bufferize.ops import (
     vector,
 )
 from bufferize.ops.control import EXIT, Structured
-from bufferize.ops.model import UNKNOWN_OP, OpModel, Use, use_at
+from bufferize.ops.model import UNKNOWN_OP, OpModel, Use, touches_tensors, use_at
 
 _DIALECTS = (
     *(arith, bufferization, cf, func, linalg, memref),
@@ -30,6 +35,12 @@ _DIALECTS = (
 BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
 }
+_BESIDE_TENSORS: dict[str, OpModel] = {
+    name: model
+    for dialect in (async_, dma, gpu, omp, pointers)
+    for name, model in dialect.MODELS.items()
+}
+"""These say what an op does with buffers. One that takes or gives a tensor has no model."""
 _BUILT_IN_DIALECTS = {name.partition(".")[0] for name in (*BUILT_IN, *arith.SCALAR_DIALECTS)}
 
 
@@ -77,6 +88,8 @@ class Models:
         return self._by_name.get(name, UNKNOWN_OP)
 
     def _default(self, op: Op) -> OpModel:
+        if op.name in _BESIDE_TENSORS:
+            return UNKNOWN_OP if touches_tensors(op) else _BESIDE_TENSORS[op.name]
         model: OpModel = UNKNOWN_OP
         if op.name.startswith(arith.SCALAR_DIALECTS):
             model = arith.SCALAR

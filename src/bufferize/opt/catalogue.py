@@ -92,7 +92,7 @@ def _deallocate(
             return Convention((), flags=range(len(Function.signature(function).results)))
         return Convention()
 
-    deallocate(root, environment.models, convention)
+    deallocate(root, environment.models, convention, environment.messages.append)
 
 
 def _erase_schedule(root: Op, environment: Environment) -> None:

@@ -10,7 +10,7 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import Tensor, Type
-from bufferize.ops.arith import SCALAR
+from bufferize.ops.arith import Scalar, Select
 from bufferize.ops.model import touches_tensors
 from bufferize.ops.options import Heuristic, Layout, Options
 from bufferize.opt.environment import Environment
@@ -45,7 +45,9 @@ def _without_nested_modules(root: Op, options: Options) -> Options:
 
 def _is_elementwise(op: Op, environment: Environment) -> bool:
     """Upstream leaves such an op on tensors, and a later pass of the user's may count on that."""
-    is_scalar_op = environment.models.unrestricted(op) is SCALAR and op.name != "arith.index_cast"
+    model = environment.models.unrestricted(op)
+    is_scalar_op = isinstance(model, Scalar) and op.name != "arith.index_cast"
+    is_scalar_op &= not isinstance(model, Select)
     return is_scalar_op and touches_tensors(op)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from bufferize.analysis.buffers.program import Program
+from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir import order
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Tensor
@@ -20,6 +22,16 @@ def remove_unreachable_blocks(ops: Iterable[Op]) -> None:
                     for op in block.ops if block not in live else ():
                         op.erase()
                 region[:] = [block for block in region if block in live]
+
+
+def live_program(root: Op, models: Models) -> Program:
+    """The functions under a root, less their dead blocks."""
+    graph = CallGraph(root, models)
+    owners = [*graph.ops, *(op for ops in graph.ops.values() for op in ops if op.regions)]
+    if any(len(region) > 1 for op in owners for region in op.regions):
+        remove_unreachable_blocks(owners)
+        graph = CallGraph(root, models)
+    return Program(graph, models)
 
 
 def has_tensor_result(op: Op) -> bool:

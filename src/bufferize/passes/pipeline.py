@@ -12,9 +12,10 @@ from bufferize.ops.model import touches_tensors
 from bufferize.ops.options import Args, Options
 from bufferize.ops.registry import Models
 from bufferize.ops.rewriter import State
+from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.buffers.recycle import recycle_buffers
 from bufferize.passes.buffers.rotate import rotate_buffers
-from bufferize.passes.dead_code import has_tensor_result, remove_unused
+from bufferize.passes.dead_code import has_tensor_result, live_program, remove_unused
 from bufferize.passes.deallocation import Convention, deallocate
 from bufferize.passes.one_shot import prepare, restrict
 from bufferize.passes.rewrite import rewrite
@@ -45,11 +46,15 @@ class Job:
         rewrite(analysis, self.state)
         loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
         analysis.dismantle()
-        rotate_buffers(loops, self.models)
+        rotate_buffers(self.root, loops, self.models)
+
+    def settle_holders(self) -> None:
+        """Deallocation does this too, which is too late for the passes that place buffers."""
+        settle_holders(live_program(self.root, self.models), self.state.warnings.append)
 
     def free_buffers(self) -> CallGraph:
         """The second half: every buffer is freed, or serves again."""
-        graph = deallocate(self.root, self.models, self._convention)
+        graph = deallocate(self.root, self.models, self._convention, self.state.warnings.append)
         recycle_buffers(graph, self.models)
         self._folded.unfold()
         return graph

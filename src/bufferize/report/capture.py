@@ -81,7 +81,11 @@ class _Capture:
             for x in timeline.buffers.values()
         ]
         calls = [
-            Call(self._positions[callee.function], op.start, self._explainer.locations(op))
+            Call(
+                self._positions[callee.function],
+                timeline.numbering.start[op],
+                self._explainer.locations(op),
+            )
             for op, callee, _ in timeline.calls
         ]
         arenas = tuple([self._arena(plan) for plan in self._plans.get(name, ()) if is_entry])

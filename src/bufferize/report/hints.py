@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from bufferize.analysis.buffers.escapes import Escapes
+from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.explanations import Explainer
 from bufferize.cost.profile import estimated_bytes
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import Message
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Op
+from bufferize.ir.numbering import Numbering
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.report.figures import total
 from bufferize.report.model import Copy
@@ -43,19 +46,17 @@ def update_hint(
 
 def _saved_by_update(timeline: Timeline, explainer: Explainer) -> Iterator[Op]:
     body = timeline.function.body
-    last_users: dict[Value, Op] = {}
+    aliases, numbering, deaths = timeline.aliases, None, {}
     for op, runs in timeline.copies:
-        source = timeline.base(op.operands[0])
+        source = aliases.base(op.operands[0])
         if source.owner is not body:
             continue
         if op.note.cause is Cause.RESULT:
             yield op
         elif runs == 1 and len(body.region) == 1 and explainer.blames_convention(op.note):
             # An argument that is read later on would be copied all the same.
-            last_users = last_users or _last_users(timeline)
-            if last_users[source] is op:
+            if numbering is None:
+                numbering = Numbering(timeline.function)
+                deaths = Liveness(aliases, Escapes(aliases)).deaths(numbering)
+            if deaths[source] == numbering.end[op]:
                 yield op
-
-
-def _last_users(timeline: Timeline) -> dict[Value, Op]:
-    return {timeline.base(value): op for op in timeline.function.walk() for value in op.operands}

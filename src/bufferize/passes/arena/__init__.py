@@ -25,7 +25,7 @@ from bufferize.passes.arena.frames import Frame, PlacedBuffer, by_space
 from bufferize.passes.arena.functions import FunctionPlanner
 from bufferize.passes.arena.slots import Slot
 from bufferize.passes.buffers.interfaces import add_arguments, entry_points
-from bufferize.passes.buffers.reach import Program
+from bufferize.passes.dead_code import live_program
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job
@@ -57,8 +57,9 @@ def plan(job: Job, limit: int | None = None, bound: int | None = None) -> list[A
     for name, number in (("limit", limit), ("bound", bound)):
         if number is not None and number < 0:
             raise BufferizeError(f"the arena's {name} is {number}; it cannot be negative")
+    job.settle_holders()
     entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
-    program = Program(job.root, job.models)
+    program = live_program(job.root, job.models)
     for function in program.bottom_up():
         planner = FunctionPlanner(function, program, job, bound)
         if function in entries:

@@ -6,12 +6,12 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op
 from bufferize.ir.types import static_bytes
 from bufferize.passes.arena.requests import round_up
-from bufferize.passes.arena.storage import alignment_of, allocate_bytes, become_view
+from bufferize.passes.arena.storage import align, alignment_of, allocate_bytes, become_view
 
 _ADDRESSABLE = 1 << 48
 
 
-def reserve_largest(allocation: Op, bound: int) -> None:
+def reserve_largest(allocation: Op, bound: int, assumed_alignment: int) -> None:
     """A run in which a size exceeds the bound stops at an assertion."""
     type_, at = allocation.result.memref, Builder.ahead_of(allocation)
     limits = []
@@ -26,6 +26,7 @@ def reserve_largest(allocation: Op, bound: int) -> None:
         raise allocation.error(
             f"with sizes up to {bound}, {type_} may take {largest:,} bytes; give a lower bound"
         )
-    alignment = alignment_of(allocation, largest)
+    align(allocation, largest, assumed_alignment)
+    alignment = alignment_of(allocation)
     storage = allocate_bytes(allocation, round_up(largest, alignment), alignment, type_.space)
     become_view(allocation, storage, 0)

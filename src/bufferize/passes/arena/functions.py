@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from bufferize.analysis.buffers.aliases import is_dense
+from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.analysis.program import WRITABLE
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import MemRef, element_bytes, is_static
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Function
+from bufferize.ops.gpu import is_kernel_memory
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
 from bufferize.passes.arena.bounds import reserve_largest
 from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.pools import pool_families
 from bufferize.passes.arena.requests import round_up
-from bufferize.passes.arena.slots import Clock, Slot, slots_of
-from bufferize.passes.arena.storage import allocate_bytes, bytes_type, size_of
+from bufferize.passes.arena.slots import Slot, slots_of
+from bufferize.passes.arena.storage import align, allocate_bytes, bytes_type, size_of
 from bufferize.passes.arena.turns import Turns
 from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
-from bufferize.passes.buffers.reach import Program, Reach, is_dense
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job
@@ -38,13 +41,13 @@ class FunctionPlanner:
         self._program = program
         self._job = job
         self._bound = bound
-        self._reach = Reach(function, program)
-        self._homes = parallel.homes(self._reach)
+        self._analysis = Buffers(function, program)
+        self._homes = parallel.homes(self._analysis)
         self._on_heap: set[Value] = set()
 
     def _look_again(self) -> None:
-        self._reach = Reach(self._function, self._program)
-        self._homes = parallel.homes(self._reach)
+        self._analysis = Buffers(self._function, self._program)
+        self._homes = parallel.homes(self._analysis)
 
     def give_up(self, why: str) -> None:
         """Its results count too, since deallocation may have to copy them."""
@@ -65,12 +68,15 @@ class FunctionPlanner:
             self._on_heap.update(buffers)
 
     def _heap_buffers(self) -> list[Value]:
-        allocations = self._reach.allocations
-        return [x for x, model in allocations.items() if model.on_heap and x not in self._on_heap]
+        """A kernel's own memory is not the host's to provide."""
+        buffers = (x for x, model in self._analysis.allocations.items() if model.on_heap)
+        return [
+            x for x in buffers if x not in self._on_heap and not is_kernel_memory(x.memref.space)
+        ]
 
     def copy_borrowed_results(self) -> None:
         """Make each tensor result a buffer of its own, and spare it from going to the heap."""
-        reach, function = self._reach, self._function
+        analysis, function = self._analysis, self._function
         args, (_, types) = function.body.args, Function.signature(function)
         annotations = Function.annotations(function, "arg_attrs", len(args))
         preserved = {arg for arg, attrs in zip(args, annotations) if not attrs.get(WRITABLE)}
@@ -79,13 +85,13 @@ class FunctionPlanner:
         ours = {k: None for k, x in shapes.items() if is_static(x) or (x and self._bound)}
         self._job.tensor_results[function] = [k for k in positions if k not in ours]
         changed = False
-        for end in reach.returns:
+        for end in analysis.returns:
             seen: set[Value] = set()
             for position in ours:
                 result = end.operands[position]
-                base = reach.base(result)
-                origins = reach.origins([base])
-                if base in seen or any(x in preserved or reach.is_foreign(x) for x in origins):
+                base = analysis.base(result)
+                origins = analysis.origins([base])
+                if base in seen or any(x in preserved or analysis.is_foreign(x) for x in origins):
                     at, changed = BufferBuilder.ahead_of(end), True
                     twin = at.duplicate(result, _OWN_RESULT)
                     end.set_operand(position, at.convert(twin, result.memref, _OWN_RESULT))
@@ -94,7 +100,7 @@ class FunctionPlanner:
             self._look_again()
 
     def _obstacle(self, buffer: Value) -> str | None:
-        if not self._reach.allocations[buffer].hoistable:
+        if not self._analysis.allocations[buffer].hoistable:
             return "its op does more than allocate"
         if not is_dense(buffer):
             return "it has a layout; allocate it without one"
@@ -102,8 +108,8 @@ class FunctionPlanner:
             return "the size of its elements is not known"
         if not is_static(buffer.shape) and self._bound is None:
             return "its size is dynamic; give an upper bound with --arena-bound"
-        if buffer in self._reach.escaped:
-            return "it escapes, or the program frees it under another name"
+        if buffer in self._analysis.escapes.escaped:
+            return "it is in use beyond its block, or the program frees it in a way of its own"
         if self._homes[buffer.block] is None:
             return "it is made in a region that may run in parallel, an unknown number of times"
         return None
@@ -116,19 +122,21 @@ class FunctionPlanner:
             if why := self._obstacle(buffer):
                 obstacles.setdefault(why, []).append(buffer)
                 continue
-            for free in self._reach.frees.get(buffer, ()):
+            for free in self._analysis.frees.get(buffer, ()):
                 free.erase()
                 changed = True
             if buffer.op and self._bound is not None and not is_static(buffer.shape):
-                reserve_largest(buffer.op, self._bound)
+                reserve_largest(buffer.op, self._bound, self._program.assumed_alignment)
                 changed = True
+            elif buffer.op:
+                align(buffer.op, size_of(buffer.op), self._program.assumed_alignment)
         for why, buffers in obstacles.items():
             self._leave_on_heap(buffers, why)
         if changed:
             self._look_again()
 
     def _settle_loops(self) -> None:
-        turns, tangled, changed = Turns(self._reach), [], False
+        turns, tangled, changed = Turns(self._analysis), [], False
         for buffer in self._heap_buffers():
             holders = turns.holders(buffer) if buffer.op and size_of(buffer.op) else []
             if holders is None:
@@ -140,34 +148,36 @@ class FunctionPlanner:
         if changed:
             self._look_again()
 
-    def _slots_at_home(self) -> tuple[dict[Op | None, list[Slot]], Clock]:
+    def _slots_at_home(self) -> tuple[dict[Op | None, list[Slot]], Numbering]:
         found: dict[Op | None, list[Slot]] = {}
-        clock = Clock(self._reach)
-        for slot in slots_of(self._heap_buffers(), self._reach, clock):
+        numbering = Numbering(self._function)
+        for slot in slots_of(self._heap_buffers(), self._analysis, numbering):
             found.setdefault(self._homes[slot.allocations[0].block], []).append(slot)
-        return found, clock
+        return found, numbering
 
     def slots(self) -> list[Slot]:
         """What the function needs. The buffers in a parallel loop are one slot, and are placed."""
         self._select()
-        if self._reach.sources:
+        if self._analysis.sources:
             self._settle_loops()
-        at_home, clock = self._slots_at_home()
-        if pool_families(at_home.get(self._function, []), self._reach, clock):
+        at_home, numbering = self._slots_at_home()
+        if pool_families(at_home.get(self._function, []), self._analysis, numbering):
             self._look_again()
-            at_home, _ = self._slots_at_home()
-        for loop in reversed(self._reach.ops):
+            at_home, numbering = self._slots_at_home()
+        for loop in reversed(self._analysis.ops):
             for space, slots in by_space(at_home[loop]).items() if loop in at_home else ():
                 frame = Frame(slots, space)
-                whole = parallel.share_out(loop, frame.storage, frame.alignment, self._reach)
-                slot = Slot.of(whole, loop.start, loop.end)
+                whole = parallel.share_out(loop, frame.storage, frame.alignment, self._analysis)
+                slot = Slot.of(whole, numbering.start[loop], numbering.end[loop])
                 at_home.setdefault(self._homes[loop.block], []).append(slot)
         return at_home.get(self._function, [])
 
     def ask_callers(self) -> None:
         """They pass a frame for each memory space, and one for each slot that may be returned."""
-        slots, reach = self.slots(), self._reach
-        returned = set(reach.origins(x for end in reach.returns for x in reach.bases(end.operands)))
+        slots, analysis = self.slots(), self._analysis
+        returned = set(
+            analysis.origins(x for end in analysis.returns for x in analysis.bases(end.operands))
+        )
         lasting = {x: None for x in slots if any(op.result in returned for op in x.allocations)}
         scratch = by_space(slot for slot in slots if slot not in lasting)
         frames = [Frame(members, space) for space, members in scratch.items()]

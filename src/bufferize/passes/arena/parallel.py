@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX
 from bufferize.ops.scf import Grid
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.storage import allocate_bytes
-from bufferize.passes.buffers.reach import Reach
 
 
-def homes(reach: Reach) -> dict[Block, Op | None]:
+def homes(analysis: Buffers) -> dict[Block, Op | None]:
     """For each block, the nearest parallel loop around it, or else the function.
 
     None where iterations that may overlap cannot be counted.
     """
-    found: dict[Block, Op | None] = dict.fromkeys(reach.function.blocks(), reach.function)
-    for op in reach.ops:
+    found: dict[Block, Op | None] = dict.fromkeys(analysis.function.blocks(), analysis.function)
+    for op in analysis.ops:
         if op.regions:
-            model, home = reach.models.unrestricted(op), found[op.block]
+            model, home = analysis.models.unrestricted(op), found[op.block]
             if home is not None and model.region_kind(op).overlaps:
                 is_counted = isinstance(model, Grid) and model.runs(op) is not None
                 home = op if is_counted else None
@@ -27,9 +27,9 @@ def homes(reach: Reach) -> dict[Block, Op | None]:
     return found
 
 
-def share_out(loop: Op, frame: Value, alignment: int, reach: Reach) -> Op:
+def share_out(loop: Op, frame: Value, alignment: int, analysis: Buffers) -> Op:
     """Define `frame` as each iteration's part of an allocation, which is returned."""
-    model, at = reach.models.unrestricted(loop), Builder(loop.body, loop.body.first, loop)
+    model, at = analysis.models.unrestricted(loop), Builder(loop.body, loop.body.first, loop)
     assert isinstance(model, Grid)
     offset: Extent = 0
     stride = round_up(frame.shape[0] or 0, alignment)

@@ -7,62 +7,69 @@ are the values of the family that are live where a member is made.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
 from bufferize.passes.arena.requests import busiest, round_up
-from bufferize.passes.arena.slots import Clock, Slot
+from bufferize.passes.arena.slots import Slot
 from bufferize.passes.arena.storage import allocate_bytes, become_view
 from bufferize.passes.arena.turns import MOST_HOLDERS, first_not_held
-from bufferize.passes.buffers.reach import Reach
 
 _GAIN = 2
 """A pool is live from its first member to its last, so it has to be this much smaller."""
 
 
-def pool_families(slots: list[Slot], reach: Reach, clock: Clock) -> bool:
+def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering) -> bool:
     """For slots outside parallel loops. Returns whether any were replaced."""
     families = Partition[Value]()
-    for target, sources in reach.sources.items():
+    for target, sources in analysis.sources.items():
         for source in sources:
             families.join(target, source)
     members: dict[Value, list[Slot]] = {}
     for slot in slots:
         members.setdefault(families.find(slot.allocations[0].result), []).append(slot)
     values: dict[Value, list[Value]] = {}
-    for base in (*reach.allocations, *reach.sources):
+    for base in (*analysis.allocations, *analysis.sources):
         values.setdefault(families.find(base), []).append(base)
-    changed = False
+    changed, liveness = False, analysis.liveness
+    times = _Times(numbering.start, liveness.births(numbering), liveness.deaths(numbering))
     for family, group in members.items():
         if len(group) > _GAIN and len({slot.space for slot in group}) == 1:
-            ops = sorted((op for slot in group for op in slot.allocations), key=lambda op: op.start)
-            holders = _holders(ops, values[family], reach, clock)
-            changed |= holders is not None and _pool(group, holders, reach)
+            ops = sorted((op for x in group for op in x.allocations), key=times.start.__getitem__)
+            holders = _holders(ops, values[family], analysis, times)
+            changed |= holders is not None and _pool(group, holders, analysis)
     return changed
 
 
-def _birth(value: Value) -> int:
-    return value.op.end if value.op else (value.block.first or value.block.owner).start - 1
+class _Times(NamedTuple):
+    start: dict[Op, int]
+    births: dict[Value, int]
+    deaths: dict[Value, int]
 
 
 def _holders(
-    allocations: list[Op], family: list[Value], reach: Reach, clock: Clock
+    allocations: list[Op], family: list[Value], analysis: Buffers, times: _Times
 ) -> dict[Op, list[Value]] | None:
     """None if they are too many, or cannot be told apart by address."""
-    unborn = sorted((x for x in family if x in clock.deaths), key=_birth, reverse=True)
+    start, births, deaths = times
+    unborn = sorted((x for x in family if x in deaths), key=births.__getitem__, reverse=True)
     live: list[Value] = []
     found = {}
     for op in allocations:
-        while unborn and _birth(unborn[-1]) < op.start:
+        while unborn and births[unborn[-1]] < start[op]:
             live.append(unborn.pop())
-        live = [value for value in live if clock.deaths[value] >= op.start]
+        live = [value for value in live if deaths[value] >= start[op]]
         if len(live) > MOST_HOLDERS or any(type(value.type) is not MemRef for value in live):
             return None
-        found[op] = [value for value in live if reach.tree.dominates(value.block, op.block)]
+        found[op] = [value for value in live if analysis.tree.dominates(value.block, op.block)]
     return found
 
 
-def _pool(group: list[Slot], holders: dict[Op, list[Value]], reach: Reach) -> bool:
+def _pool(group: list[Slot], holders: dict[Op, list[Value]], analysis: Buffers) -> bool:
     requests = [slot.request for slot in group]
     alignment = max(request.alignment for request in requests)
     size = round_up(max(request.size for request in requests), alignment)
@@ -70,7 +77,7 @@ def _pool(group: list[Slot], holders: dict[Op, list[Value]], reach: Reach) -> bo
     if not 0 < _GAIN * count * size <= busiest(requests)[0]:
         return False
     ahead = next(iter(holders))
-    while (parent := reach.tree.parent.get(ahead.block)) is not None:
+    while (parent := analysis.tree.parent.get(ahead.block)) is not None:
         ahead = parent.terminator if parent.region is ahead.block.region else ahead.block.owner
     pool = [allocate_bytes(ahead, size, alignment, group[0].space) for _ in range(count)]
     for op, values in holders.items():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import Attribute
+from bufferize.ir.attributes import Attribute, integer
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import I8, MemRef, element_bytes, static_bytes
+from bufferize.ir.types import I8, MemRef, element_alignment, static_bytes
 from bufferize.ops.buffers import ALIGNMENT, BufferBuilder
 
 _LARGE = 64 * ALIGNMENT
@@ -15,14 +15,21 @@ def size_of(allocation: Op) -> int:
     return static_bytes(allocation.result.memref) or 0
 
 
-def alignment_of(allocation: Op, size: int) -> int:
-    """What the program asks for. Our own default gives way on a small buffer of an odd size."""
-    given, least = allocation.attr("alignment"), element_bytes(allocation.result.memref.element)
+def alignment_of(allocation: Op) -> int:
+    """Of one that has been given to `align`, or that the arena has made."""
+    alignment: int = allocation.attr("alignment").value
+    return alignment
+
+
+def align(allocation: Op, size: int, assumed: int) -> None:
+    """As the program asks, or `assumed`. Our own default gives way on a small, odd size."""
+    given, element = allocation.attr("alignment"), allocation.result.memref.element
     wanted: int = given.value if given else ALIGNMENT
     is_default = not given or (wanted == ALIGNMENT and not allocation.inherits)
     if is_default and size < _LARGE:
         wanted = min(wanted, size & -size)
-    return max(wanted, least or 1)
+    wanted = max(wanted, assumed, element_alignment(element))
+    allocation.set_attr("alignment", integer(wanted))
 
 
 def bytes_type(size: int, space: Attribute | None) -> MemRef:

@@ -7,11 +7,11 @@ the first that no holder points into.
 
 from __future__ import annotations
 
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.passes.arena.storage import size_of
-from bufferize.passes.buffers.reach import Reach
 
 MOST_HOLDERS = 16
 """The code that picks a buffer grows with the square of their number."""
@@ -21,21 +21,23 @@ _STEPS_PER_OP = 64
 class Turns:
     """Of one function."""
 
-    def __init__(self, reach: Reach) -> None:
-        self._reach = reach
-        self._tree = tree = reach.tree
+    def __init__(self, analysis: Buffers) -> None:
+        self._analysis = analysis
+        self._tree = tree = analysis.tree
         self._targets: dict[Value, list[Value]] = {}
-        for target, sources in reach.sources.items():
+        for target, sources in analysis.sources.items():
             for source in sources:
                 self._targets.setdefault(source, []).append(target)
-        args = list(filter(self._is_carried, reach.sources))
-        self._first = reach.lowest({arg: tree.number[arg.block] for arg in args})
-        self._last = reach.highest({arg: tree.last_number[arg.block] for arg in args})
-        self._steps_left = _STEPS_PER_OP * len(reach.ops)
+        args = list(filter(self._is_carried, analysis.sources))
+        self._first = analysis.lowest({arg: tree.number[arg.block] for arg in args})
+        self._last = analysis.highest({arg: tree.last_number[arg.block] for arg in args})
+        self._steps_left = _STEPS_PER_OP * len(analysis.ops)
 
     def _is_carried(self, base: Value) -> bool:
         block = base.block
-        return base.op is None and (block in self._tree.cyclic or self._reach.is_loop_body(block))
+        return base.op is None and (
+            block in self._tree.cyclic or self._analysis.is_loop_body(block)
+        )
 
     def holders(self, buffer: Value) -> list[Value] | None:
         """None if they are too many, or cannot be told apart by address."""

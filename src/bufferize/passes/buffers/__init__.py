@@ -1,8 +1,7 @@
-"""Passes on any memref program, and what they share.
+"""Passes on any memref program. What they know of it comes from `analysis.buffers`.
 
-lifetimes, reach    where each buffer may get to, and where it is used last
 interfaces          edits to signatures and their calls
-
+holding             buffers come within reach of the pointers and tokens that hold them
 rotate              two buffers take turns in a loop
 recycle             a freed buffer serves the next allocation
 out_params          results become arguments; `result_buffers` computes them there

@@ -7,26 +7,28 @@ from __future__ import annotations
 
 from bisect import bisect_left
 
+from bufferize.analysis.buffers.aliases import Aliases
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ops.control import OWNED, Branching
+from bufferize.ops.control import OWNED
 from bufferize.ops.memref import Free
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.reach import Reach, reaches
+from bufferize.passes.dead_code import live_program
 
 
 def hoist_buffers(root: Op, models: Models) -> None:
     """Move each allocation to the block that dominates all its aliases, but out of no loop."""
-    for reach in reaches(root, models):
-        if reach.sources and reach.allocations:
-            _hoist_to_dominators(reach)
+    for analysis in live_program(root, models).functions():
+        if analysis.sources and analysis.allocations:
+            _hoist_to_dominators(analysis)
 
 
 def hoist_from_loops(root: Op, models: Models) -> None:
     """Make one buffer serve all iterations, where none can see the buffer of another."""
-    for reach in reaches(root, models):
-        for buffer, model in reach.allocations.items():
-            if model.hoistable and buffer not in reach.escaped:
-                _hoist_from_loops(buffer, reach)
+    for analysis in live_program(root, models).functions():
+        for buffer, model in analysis.allocations.items():
+            if model.hoistable and buffer not in analysis.escapes.escaped:
+                _hoist_from_loops(buffer, analysis)
 
 
 def is_invariant(op: Op) -> bool:
@@ -34,30 +36,39 @@ def is_invariant(op: Op) -> bool:
     return all(value.block.owner is not op.block.owner for value in op.operands)
 
 
-def _hoist_from_loops(buffer: Value, reach: Reach) -> None:
+def may_leave_loop(allocation: Op, aliases: Aliases) -> bool:
+    """For one that no iteration hands to another."""
+    return aliases.is_loop_body(allocation.block) and is_invariant(allocation)
+
+
+def leave_loop(allocation: Op, frees: list[Op]) -> None:
+    loop = allocation.block.owner
+    loop.block.insert(allocation, loop)
+    for free in frees:
+        free.set_operand(0, allocation.result)
+        loop.block.insert(free, loop.next)
+
+
+def _hoist_from_loops(buffer: Value, analysis: Buffers) -> None:
     op, block = buffer.op, buffer.block
-    frees = reach.frees.get(buffer, [])
-    if op is None or not reach.is_loop_body(block) or any(x.block is not block for x in frees):
+    frees = analysis.frees.get(buffer, [])
+    if op is None or not analysis.is_loop_body(block) or any(x.block is not block for x in frees):
         return
-    if reach.outermost[buffer] < reach.tree.nesting[block]:
+    if analysis.outermost[buffer] < analysis.tree.nesting[block]:
         return
-    while reach.is_loop_body(op.block) and is_invariant(op):
-        loop = op.block.owner
-        loop.block.insert(op, loop)
-        for free in frees:
-            free.set_operand(0, buffer)
-            loop.block.insert(free, loop.next)
+    while may_leave_loop(op, analysis):
+        leave_loop(op, frees)
 
 
-def _hoist_to_dominators(reach: Reach) -> None:
-    tree = reach.tree
-    homes = {base: tree.number[base.block] for base in (*reach.sources, *reach.allocations)}
-    first, last = reach.lowest(homes), reach.highest(homes)
+def _hoist_to_dominators(analysis: Buffers) -> None:
+    tree = analysis.tree
+    homes = {base: tree.number[base.block] for base in (*analysis.sources, *analysis.allocations)}
+    first, last = analysis.lowest(homes), analysis.highest(homes)
     movable: dict[Block, list[Value]] = {}
     # Once frees are placed, nothing would free a result on the paths that do not return it.
-    must_not_return = _has_its_frees(reach)
-    for buffer in filter(reach.is_ours, reach.allocations):
-        if not must_not_return or reach.outermost[buffer] >= 0:
+    must_not_return = _has_its_frees(analysis)
+    for buffer in filter(analysis.is_ours, analysis.allocations):
+        if not must_not_return or analysis.outermost[buffer] >= 0:
             movable.setdefault(buffer.block, []).append(buffer)
     path: list[Block] = []
     depths: dict[Block, int] = {}
@@ -65,7 +76,7 @@ def _hoist_to_dominators(reach: Reach) -> None:
     for block in tree.blocks:
         parent = tree.parent.get(block)
         depths[block] = depth = 0 if parent is None else depths[parent] + 1
-        ceilings[block] = ceilings[parent] if parent and _may_leave(block, reach) else depth
+        ceilings[block] = ceilings[parent] if parent and _may_leave(block, analysis) else depth
         path[depth:] = [block]
         for buffer in movable.get(block, ()):
             op, aliases = buffer.op, (tree.blocks[first[buffer]], tree.blocks[last[buffer]])
@@ -79,14 +90,16 @@ def _hoist_to_dominators(reach: Reach) -> None:
                 target.insert(op, target.last if below.region is target.region else below.owner)
 
 
-def _has_its_frees(reach: Reach) -> bool:
-    is_marked = any(OWNED in attrs for attrs in reach.function.attr("res_attrs") or ())
-    return is_marked or any(isinstance(reach.models.unrestricted(op), Free) for op in reach.ops)
+def _has_its_frees(analysis: Buffers) -> bool:
+    is_marked = any(OWNED in attrs for attrs in analysis.function.attr("res_attrs") or ())
+    return is_marked or any(
+        isinstance(analysis.models.unrestricted(op), Free) for op in analysis.ops
+    )
 
 
-def _may_leave(block: Block, reach: Reach) -> bool:
+def _may_leave(block: Block, analysis: Buffers) -> bool:
     """Whether the block runs at most once for each run of its dominator, which is no hotter."""
-    parent, cyclic = reach.tree.parent[block], reach.tree.cyclic
+    parent, cyclic = analysis.tree.parent[block], analysis.tree.cyclic
     if parent.region is block.region:
         return block not in cyclic and parent not in cyclic
-    return isinstance(reach.models.unrestricted(block.owner), Branching)
+    return not analysis.kind_of(block).repeats

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.analysis.buffers.program import Buffers
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.numbering import Numbering
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.reach import Reach, reaches
+from bufferize.passes.dead_code import live_program
 
 
 def optimize_allocation_liveness(root: Op, models: Models) -> None:
     """For allocations that are freed once, in the block that makes them."""
-    for reach in reaches(root, models):
-        if reach.frees:
-            _free_early(reach)
+    for analysis in live_program(root, models).functions():
+        if analysis.frees:
+            _free_early(analysis)
 
 
-def _free_early(reach: Reach) -> None:
-    frees = {op for ops in reach.frees.values() for op in ops}
-    used: dict[Value, int] = {}
+def _free_early(analysis: Buffers) -> None:
+    numbering = Numbering(analysis.function)
+    start, ranges = numbering.start, analysis.liveness.ranges(numbering)
+    frees = {op for ops in analysis.frees.values() for op in ops}
     staying: dict[Block, list[Op]] = {}
-    for number, op in enumerate(reach.ops):
-        op.start = number
+    for op in analysis.ops:
         if op not in frees:
             staying.setdefault(op.block, []).append(op)
-            used.update(dict.fromkeys(reach.bases((*op.operands, *op.results)), number))
-    last_use = reach.highest(used)
-    for buffer, (free, *others) in reversed(reach.frees.items()):
+    for buffer, (free, *others) in reversed(analysis.frees.items()):
         block = buffer.block
-        if others or free.block is not block or buffer in reach.escaped:
+        if others or free.block is not block or buffer in analysis.escapes.escaped:
             continue
         ops = staying[block]
-        user = ops[bisect_right(ops, last_use[buffer], key=lambda op: op.start) - 1]
-        if user.start < free.start:
+        user = ops[bisect_right(ops, ranges[buffer][1], key=start.__getitem__) - 1]
+        if start[user] < start[free]:
             block.insert(free, user.next)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.ir import layouts
 from bufferize.ir.attributes import UNIT, Attribute
 from bufferize.ir.builder import Extent
@@ -21,8 +22,8 @@ from bufferize.passes.buffers.interfaces import (
     entry_points,
     pass_arguments,
 )
-from bufferize.passes.buffers.reach import Program, Reach
 from bufferize.passes.buffers.result_buffers import Claim, ResultBuffers, allocated_sizes
+from bufferize.passes.dead_code import live_program
 
 if TYPE_CHECKING:
     from bufferize.passes.pipeline import Job
@@ -49,19 +50,20 @@ def results_to_out_params(
     modify_public_functions: bool = False,
 ) -> None:
     """For ranked memref results. One that a caller could not allocate stays a result."""
-    program = Program(root, models)
+    program = live_program(root, models)
     functions = set(open_functions(root, program.graph))
     for function in program.bottom_up():
         if function not in functions or (
             Function.is_public(function) and not modify_public_functions
         ):
             continue
-        buffers, calls = ResultBuffers(Reach(function, program)), program.graph.callers[function]
+        buffers = ResultBuffers(Buffers(function, program), keeps_alignment=False)
+        calls = program.graph.callers[function]
         outs = {}
         for position, type_ in enumerate(Function.signature(function).results):
             if isinstance(type_, MemRef) and type_.shape is not None:
                 hoists = hoist_static_allocs if is_static(type_.shape) else hoist_dynamic_allocs
-                sizes = _sizes_for_callers(buffers.reach, position, type_)
+                sizes = _sizes_for_callers(buffers.analysis, position, type_)
                 if sizes is not None or not calls:
                     outs[position] = _Out(buffers.claim(position) if hoists else Claim([]), sizes)
         _convert(buffers, outs, calls, {RESULT: UNIT} if add_result_attr else {})
@@ -73,15 +75,17 @@ def return_through_arguments(job: Job) -> None:
     A private function gets one too where that lets it compute such a result in place.
     """
     entries = entry_points(job, lambda function: bool(job.tensor_results.get(function)))
-    program = Program(job.root, job.models)
+    program = live_program(job.root, job.models)
     wanted = _pass_down({x: set(job.tensor_results[x]) for x in entries}, program)
     for function in filter(wanted.__contains__, program.bottom_up()):
-        buffers, calls = ResultBuffers(Reach(function, program)), program.graph.callers[function]
+        buffers, calls = ResultBuffers(Buffers(function, program)), program.graph.callers[function]
         outs, types = {}, Function.signature(function).results
         for position in sorted(wanted[function]):
             type_ = types[position]
             assert isinstance(type_, MemRef)
-            out = _Out(buffers.claim(position), _sizes_for_callers(buffers.reach, position, type_))
+            out = _Out(
+                buffers.claim(position), _sizes_for_callers(buffers.analysis, position, type_)
+            )
             if not calls or (out.claim.is_complete and out.sizes is not None):
                 outs[position] = out
         _convert(buffers, outs, calls, {} if calls else {RESULT: UNIT})
@@ -96,7 +100,7 @@ def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int
     for group in reversed(graph.bottom_up()):
         function = group[0]
         if function in wanted and graph.calls[function] and not graph.is_recursive(group):
-            buffers = ResultBuffers(Reach(function, program))
+            buffers = ResultBuffers(Buffers(function, program))
             for leaf in [x for k in wanted[function] for x in buffers.leaves(k)]:
                 call = leaf.op
                 if call in graph.callee and graph.is_internal(callee := graph.callee[call]):
@@ -104,19 +108,19 @@ def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int
     return wanted
 
 
-def _sizes_for_callers(reach: Reach, position: int, type_: MemRef) -> list[Size] | None:
+def _sizes_for_callers(analysis: Buffers, position: int, type_: MemRef) -> list[Size] | None:
     if type_.shape is None or not layouts.fits(type_._replace(layout=None), type_):
         return None
     if is_static(type_.shape):
         return []
-    if len(reach.returns) != 1:
+    if len(analysis.returns) != 1:
         return None
-    buffer = uncast(reach.returns[0].operands[position])
+    buffer = uncast(analysis.returns[0].operands[position])
     axes = [axis for axis, size in enumerate(type_.shape) if size is None]
-    entry = reach.function.body
+    entry = analysis.function.body
     if buffer.owner is entry:
         return [_dimension(buffer.position, axis) for axis in axes]
-    if buffer.op is None or buffer not in reach.allocations or not reach.is_ours(buffer):
+    if buffer.op is None or buffer not in analysis.allocations or not analysis.is_ours(buffer):
         return None
     extents = allocated_sizes(buffer.op)
     return _all_known(_from_arguments(extents[axis], entry) for axis in axes)
@@ -152,7 +156,7 @@ def _convert(
 ) -> None:
     if not outs:
         return
-    function = buffers.reach.function
+    function = buffers.analysis.function
     types = Function.signature(function).results
     annotations = Function.annotations(function, "res_attrs", len(types))
     params = {position: Value(types[position], function.body) for position in outs}

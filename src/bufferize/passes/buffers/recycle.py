@@ -12,9 +12,9 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
-from bufferize.ops.control import Loop
 from bufferize.ops.memref import HEAP
 from bufferize.ops.registry import Models
+from bufferize.passes.buffers.hoisting import leave_loop, may_leave_loop
 
 _HOISTING_SLACK = 1.005
 """An allocation in every iteration is worth a few bytes of peak."""
@@ -35,7 +35,7 @@ def _has_a_chance(function: Op, graph: CallGraph) -> bool:
 class _Recycler:
     def __init__(self, timeline: Timeline, models: Models) -> None:
         self.timeline = timeline
-        self.models = models
+        self.start, self.end = dict(timeline.numbering.start), timeline.numbering.end
         self.profile = Profile(list(timeline.live))
         self.made: dict[Op, Buffer] = {}
         self.freed: dict[Op, Buffer] = {}
@@ -55,7 +55,7 @@ class _Recycler:
         for op in block.ops:
             for inner in op.blocks() if op.regions else ():
                 self._block(inner)
-                if isinstance(self.models.of(op), Loop):
+                if self.timeline.aliases.is_loop_body(inner):
                     self._hoist(inner, op)
         idle: dict[Hashable, list[Buffer]] = {}
         for op in block.ops:
@@ -66,11 +66,11 @@ class _Recycler:
 
     def _reuse(self, spare: list[Buffer], new: Buffer) -> None:
         old, profile = spare[-1], self.profile
-        gap = (old.last + 1, new.op.start - 1)
+        gap = (old.last + 1, self.start[new.op] - 1)
         if gap[0] <= gap[1]:
             limit = self.timeline.peak
             if not self.is_static:
-                limit = max(self.timeline.live[step] for step in (old.last, new.op.start))
+                limit = max(self.timeline.live[step] for step in (old.last, self.start[new.op]))
             if profile.peak_within(*gap) + old.size > limit:
                 spare.clear()
                 return
@@ -91,17 +91,16 @@ class _Recycler:
             buffer = self.freed.get(free)
             if buffer is None or buffer.op.parent is not body:
                 continue
-            if any(size.block.owner is loop for size in buffer.op.operands):
+            if not may_leave_loop(buffer.op, self.timeline.aliases):
                 continue
-            gaps = ((loop.start, buffer.first - 1), (buffer.last + 1, loop.end))
+            gaps = ((self.start[loop], buffer.first - 1), (buffer.last + 1, self.end[loop]))
             peak = max(self.profile.peak_within(*gap) for gap in gaps) + buffer.size
             if peak <= self.timeline.peak * _HOISTING_SLACK and free.operands == [buffer.value]:
                 for gap in gaps:
                     self.profile.add(*gap, buffer.size)
-                loop.block.insert(buffer.op, loop)
-                loop.block.insert(free, loop.next)
-                buffer.first = buffer.op.start = loop.start
-                buffer.last = loop.end
+                leave_loop(buffer.op, [free])
+                buffer.first = self.start[buffer.op] = self.start[loop]
+                buffer.last = self.end[loop]
 
 
 def _kind(buffer: Buffer) -> Hashable:

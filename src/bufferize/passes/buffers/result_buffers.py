@@ -7,6 +7,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
+from bufferize.analysis.buffers.aliases import is_dense
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir import order
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Block, Op, Value
@@ -16,7 +18,6 @@ from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.reasons import Cause, Reason
-from bufferize.passes.buffers.reach import Reach, is_dense
 
 _RESHAPES = frozenset(f"memref.{x}" for x in ("cast", "collapse_shape", "expand_shape", "reshape"))
 _NOT_BUILT_THERE = Reason(Cause.RESULT, "the result could not be computed in its out-parameter")
@@ -31,26 +32,30 @@ class Claim(NamedTuple):
 
 
 class ResultBuffers:
-    """Of one function. Make all claims before delivering any."""
+    """Of one function. Make all claims before delivering any.
 
-    def __init__(self, reach: Reach) -> None:
-        self.reach = reach
+    keeps_alignment: an allocation whose alignment the program states is not replaced.
+    """
+
+    def __init__(self, analysis: Buffers, keeps_alignment: bool = True) -> None:
+        self._keeps_alignment = keeps_alignment
+        self.analysis = analysis
         self._claimed: set[Value] = set()
 
     def leaves(self, position: int) -> list[Value]:
         """The bases that control flow chooses the result from."""
-        reach = self.reach
-        returned = reach.bases(end.operands[position] for end in reach.returns)
-        found = order.post_order(returned, lambda x: reach.sources[x] if self._merges(x) else ())
+        analysis = self.analysis
+        returned = analysis.bases(end.operands[position] for end in analysis.returns)
+        found = order.post_order(returned, lambda x: analysis.sources[x] if self._merges(x) else ())
         return [base for base in found if not self._merges(base)]
 
     def _merges(self, base: Value) -> bool:
-        model = base.op and self.reach.models.unrestricted(base.op)
+        model = base.op and self.analysis.models.unrestricted(base.op)
         is_choice = model is None or isinstance(model, (Branching, Loop, Select))
-        return is_choice and base in self.reach.sources
+        return is_choice and base in self.analysis.sources
 
     def claim(self, position: int) -> Claim:
-        returns = self.reach.returns
+        returns = self.analysis.returns
         if not returns or not is_dense(result := returns[0].operands[position]):
             return Claim([])
         leaves = self.leaves(position)
@@ -58,17 +63,25 @@ class ResultBuffers:
         is_complete = len(buffers) == len(leaves)
         if not is_static(result.shape):
             # Only a buffer that is sure to be the result is known to have the result's size.
-            is_complete = is_complete and self._cut.isdisjoint(self.reach.returned(position))
+            is_complete = is_complete and self._cut.isdisjoint(self.analysis.returned(position))
             buffers = buffers if is_complete else []
         elif not is_complete:
             # The copy on the other paths must not overwrite what another result lies in.
-            origins = [x for x in self.reach.returned(position) if x not in self._shared]
+            origins = [x for x in self.analysis.returned(position) if x not in self._shared]
+            origins = [x for x in origins if not self.analysis.escapes.is_held(x)]
             buffers = self._exclusive([x for x in origins if self._may_become(x, result)])
         self._claimed.update(buffers)
         return Claim(buffers, is_complete)
 
     def _may_become(self, buffer: Value, result: Value) -> bool:
-        if buffer in self._claimed or not self.reach.is_ours(buffer) or not is_dense(buffer):
+        if buffer in self._claimed or not self.analysis.is_ours(buffer) or not is_dense(buffer):
+            return False
+        if (
+            self._keeps_alignment
+            and buffer.op
+            and buffer.op.inherits
+            and buffer.op.attr("alignment")
+        ):
             return False
         if buffer.memref._replace(shape=result.shape) != result.type:
             return False
@@ -96,14 +109,14 @@ class ResultBuffers:
 
     @cached_property
     def _predecessors(self) -> dict[Block, list[Block]]:
-        return order.predecessors(self.reach.tree.blocks)
+        return order.predecessors(self.analysis.tree.blocks)
 
     def _way_in(self, buffer: Value) -> list[Op]:
         """Its op and the ops around that, or nothing if it may run more than once."""
-        reach, op, path = self.reach, buffer.op, list[Op]()
-        while op is not None and op is not reach.function:
-            may_repeat = bool(path) and not isinstance(reach.models.unrestricted(op), Branching)
-            if may_repeat or op.block in reach.tree.cyclic:
+        analysis, op, path = self.analysis, buffer.op, list[Op]()
+        while op is not None and op is not analysis.function:
+            may_repeat = bool(path) and analysis.models.unrestricted(op).region_kind(op).repeats
+            if may_repeat or op.block in analysis.tree.cyclic:
                 return []
             path.append(op)
             op = op.parent_op
@@ -114,32 +127,32 @@ class ResultBuffers:
         """The bases that may get to more than one result."""
         first: dict[Value, int] = {}
         last: dict[Value, int] = {}
-        for end in self.reach.returns:
-            for position, base in enumerate(map(self.reach.base, end.operands)):
+        for end in self.analysis.returns:
+            for position, base in enumerate(map(self.analysis.base, end.operands)):
                 first[base] = min(position, first.get(base, position))
                 last[base] = max(position, last.get(base, position))
-        lowest, highest = self.reach.lowest(first), self.reach.highest(last)
+        lowest, highest = self.analysis.lowest(first), self.analysis.highest(last)
         return {base for base in lowest if lowest[base] != highest[base]}
 
     @cached_property
     def _cut(self) -> set[Value]:
         """The bases of which control flow passes on a view that may be less than the whole."""
-        lifetimes, parts, cut = self.reach.lifetimes, set[Value](), set()
-        for view, base in lifetimes.views.items():
+        analysis, parts, cut = self.analysis, set[Value](), set()
+        for view, base in analysis.views.items():
             op = view.op
             if op and not op.regions and (op.name not in _RESHAPES or op.operands[0] in parts):
                 parts.add(view)
-                if any(user.next is None or user in lifetimes.makers for user, _ in view.uses):
+                if any(user.next is None or user in analysis.makers for user, _ in view.uses):
                     cut.add(base)
         return cut
 
     def deliver(self, position: int, claim: Claim, out: Value) -> None:
         """Make `out` hold the result whenever the function returns."""
         claimed = set(claim.buffers)
-        for end in () if claim.is_complete else self.reach.returns:
+        for end in () if claim.is_complete else self.analysis.returns:
             result = end.operands[position]
-            if not claimed or self.reach.base(result) not in claimed:
-                may_be_there = bool(claimed) and self.reach.base(result) in self.reach.sources
+            if not claimed or self.analysis.base(result) not in claimed:
+                may_be_there = bool(claimed) and self.analysis.base(result) in self.analysis.sources
                 _copy_out(end, result, out, may_be_there)
         for buffer in claim.buffers:
             assert buffer.op is not None

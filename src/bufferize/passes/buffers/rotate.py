@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.buffers.program import Program
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.control import Loop
 from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
+from bufferize.passes.dead_code import live_program
 
 
-def rotate_buffers(loops: list[Op], models: Models) -> None:
+def rotate_buffers(root: Op, loops: list[Op], models: Models) -> None:
     """Runs before deallocation, on loops whose `note` has the arguments that are theirs alone."""
+    loops = [op for op in loops if op.note and op.parent is not None]
+    held = _held(live_program(root, models)) if loops else set()
     for op in loops:
-        model = models.of(op)
-        if isinstance(model, Loop) and op.note and op.parent is not None:
-            _rotate(op, model, models)
+        if isinstance(model := models.of(op), Loop):
+            _rotate(op, model, models, held)
 
 
-def _rotate(op: Op, model: Loop, models: Models) -> None:
+def _held(program: Program) -> set[Value]:
+    """The bases that may be in use after their last iteration, or be one that is."""
+    found: set[Value] = set()
+    for analysis in program.functions() if program.has_holders else ():
+        escapes = analysis.escapes
+        found.update(analysis.origins([*escapes.lost, *escapes.deferred, *escapes.pinned]))
+    return found
+
+
+def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
     hops, carried, first = model.hops(op), list(model.carried(op)), model.first_init(op)
     end, yielded = hops[-1].terminator, hops[-1].values
     bases = list(map(models.viewed, yielded))
@@ -33,6 +45,7 @@ def _rotate(op: Op, model: Loop, models: Models) -> None:
     spares: list[tuple[int, Op, Value]] = []
     for position, (arg, new) in enumerate(zip(carried, bases)):
         is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
+        is_free &= new not in held and arg not in held
         maker = new.op
         is_alike = yielded[position].type == arg.type == new.type
         if is_free and is_alike and maker and maker.parent is end.block and not maker.operands:
@@ -49,7 +62,7 @@ def _rotate(op: Op, model: Loop, models: Models) -> None:
 
 def _is_new(op: Op, models: Models) -> bool:
     model = models.of(op)
-    return isinstance(model, Allocation) and model.hoistable and model.on_heap
+    return isinstance(model, Allocation) and model.hoistable and model.on_heap and not op.inherits
 
 
 def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:

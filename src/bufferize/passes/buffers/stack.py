@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import is_static, static_bytes
 from bufferize.ops.control import Branching
-from bufferize.ops.model import UNKNOWN_OP
+from bufferize.ops.model import ASYNCHRONOUS
 from bufferize.ops.registry import Models
 from bufferize.passes.buffers.hoisting import is_invariant
-from bufferize.passes.buffers.reach import Reach, reaches
+from bufferize.passes.dead_code import live_program
 
 
 def promote_to_stack(
@@ -19,8 +20,8 @@ def promote_to_stack(
     max_rank_of_allocated_memref: int = 1,
 ) -> None:
     """A buffer of dynamic size counts as small only if its sizes are ranks."""
-    for reach in reaches(root, models):
-        for buffer in filter(reach.is_ours, reach.allocations):
+    for analysis in live_program(root, models).functions():
+        for buffer in filter(analysis.is_ours, analysis.allocations):
             op = buffer.op
             assert op is not None
             if is_static(buffer.shape):
@@ -30,32 +31,38 @@ def promote_to_stack(
                 is_small = len(buffer.shape) <= max_rank_of_allocated_memref and all(
                     size.op is not None and size.op.name == "memref.rank" for size in op.operands
                 )
-            if is_small and _stays_in_scope(op, reach) and reach.allocations[buffer].to_stack(op):
-                _leave_loops(op, reach)
+            if (
+                is_small
+                and _stays_in_scope(op, analysis)
+                and analysis.allocations[buffer].to_stack(op)
+            ):
+                _leave_loops(op, analysis)
 
 
-def _is_transparent(block: Block, reach: Reach) -> bool:
+def _is_transparent(block: Block, analysis: Buffers) -> bool:
     """Whether what is put on the stack in this block outlives its region."""
     owner = block.owner
-    is_branch = isinstance(reach.models.unrestricted(owner), Branching)
+    is_branch = isinstance(analysis.models.unrestricted(owner), Branching)
     return is_branch and owner.name != "memref.alloca_scope"
 
 
-def _stays_in_scope(op: Op, reach: Reach) -> bool:
-    block, tree = op.block, reach.tree
-    while block not in tree.cyclic and _is_transparent(block, reach):
+def _stays_in_scope(op: Op, analysis: Buffers) -> bool:
+    block, tree = op.block, analysis.tree
+    while block not in tree.cyclic and _is_transparent(block, analysis):
         block = block.owner.block
-    if block in tree.cyclic or reach.models.unrestricted(block.owner) is UNKNOWN_OP:
+    if block in tree.cyclic or analysis.kind_of(block) is ASYNCHRONOUS:
         return False
-    return reach.outermost[op.result] >= tree.nesting[block]
+    return analysis.outermost[op.result] >= tree.nesting[block]
 
 
-def _leave_loops(op: Op, reach: Reach) -> None:
+def _leave_loops(op: Op, analysis: Buffers) -> None:
     """The stock lowering gives nothing back at the end of an iteration, so the stack would grow."""
     home, following, outermost = op.block, op.next, None
-    while is_invariant(op) and (reach.is_loop_body(op.block) or _is_transparent(op.block, reach)):
+    while is_invariant(op) and (
+        analysis.is_loop_body(op.block) or _is_transparent(op.block, analysis)
+    ):
         owner = op.block.owner
-        outermost = owner if reach.is_loop_body(op.block) else outermost
+        outermost = owner if analysis.is_loop_body(op.block) else outermost
         owner.block.insert(op, owner)
     if outermost is None:
         home.insert(op, following)

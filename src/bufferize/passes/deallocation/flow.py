@@ -10,27 +10,29 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import pairwise
 
+from bufferize.analysis.buffers.aliases import is_tracked
+from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.arith import Select
 from bufferize.ops.control import Branching, Call, Loop
 from bufferize.ops.flags import Flag, FlagBuilder
-from bufferize.ops.memref import HEAP, Allocation, Reallocation
+from bufferize.ops.memref import HEAP, Allocation, Reallocation, same_kind
 from bufferize.ops.model import OpModel
-from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
 from bufferize.passes.deallocation.joins import Joins
 from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
-from bufferize.passes.deallocation.scope import Handed, Ledger, Scope, same_kind
+from bufferize.passes.deallocation.scope import Handed, Ledger, Scope
 
 Leave = Callable[[Op, Collection[Value]], None]
 """Given a terminator that leaves the region, and the bases that end there."""
 
 
 class Flow:
-    def __init__(self, lifetimes: Lifetimes, enter_call: Callable[[Flow, Op, Call], None]) -> None:
-        self.lifetimes = lifetimes
-        self.ledger = Ledger()
+    def __init__(self, buffers: Buffers, enter_call: Callable[[Flow, Op, Call], None]) -> None:
+        self.buffers = buffers
+        self.liveness = buffers.liveness
+        self.ledger = Ledger(buffers.escapes)
         self.journal: list[Op] = []
         self.deferred: list[Callable[[], object]] = []
         self._enter_call = enter_call
@@ -42,10 +44,10 @@ class Flow:
         return FlagBuilder(op.block, op, op, self.journal)
 
     def passed(self, values: Sequence[Value]) -> list[tuple[Value, Value]]:
-        return [(value, self.lifetimes.base(value)) for value in values]
+        return [(value, self.buffers.base(value)) for value in values]
 
     def own(self, base: Value, flag: Flag) -> Flag:
-        return False if base in self.lifetimes.unmanaged else flag
+        return False if self.buffers.escapes.is_unmanaged(base) else flag
 
     def apply_deferred(self) -> None:
         """Ends the walk."""
@@ -82,17 +84,18 @@ class Flow:
     ) -> list[Value]:
         """Take a scope, with more `owned` bases, to the terminator. Returns what that uses last."""
         ops = block.ops
-        last_use, makers = self.lifetimes.last_use[block], self.lifetimes.makers
+        last_use, makers = self.liveness.last_use[block], self.buffers.makers
+        pinned = self.liveness.pinned
         dying: dict[Op | None, list[Value]] = {}
 
         def admit(bases: list[Value], born: Op | None) -> None:
             scope.add(bases)
             for base in bases:
-                if base not in live_out:
+                if base not in live_out and base not in pinned:
                     dying.setdefault(last_use.get(base, born), []).append(base)
 
         for base, user in last_use.items() if scope.holders else ():
-            if base in scope.holders and base not in live_out:
+            if base in scope.holders and base not in live_out and base not in pinned:
                 dying.setdefault(user, []).append(base)
         admit(owned, None)
         scope.retire(dying.get(None, ()))
@@ -101,7 +104,7 @@ class Flow:
             candidates: list[Value] = []
             if op in makers:
                 moved = self._make(op, makers[op], scope, dying.get(op, []))
-                views, flags = self.lifetimes.views, self.ledger.flags
+                views, flags = self.buffers.views, self.ledger.flags
                 made = [x for x in op.results if x in flags and x not in views]
                 admit([*made, self.lenders[op][0]] if op in self.lenders else made, op)
                 for base in moved:
@@ -112,7 +115,7 @@ class Flow:
                 at = FlagBuilder(block, following, op, self.journal)
                 scope.release(ending + candidates, at)
         if ops[-1] in makers:
-            self._opaque(ops[-1])
+            self.opaque(ops[-1])
         return dying.get(ops[-1], [])
 
     def enter_args(self, block: Block, args: Sequence[Value]) -> None:
@@ -140,30 +143,30 @@ class Flow:
         elif isinstance(model, Reallocation):
             self.ledger.enter(op.result, self.own(op.result, True), HEAP)
         else:
-            self._opaque(op)
+            self.opaque(op)
         return []
 
-    def _opaque(self, op: Op) -> None:
+    def opaque(self, op: Op) -> None:
         """Its results may point into anything that it sees, and what its regions yield escapes."""
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
-            inner = list(self.lifetimes.used_within(end)) if end.regions else []
-            needed = self.ledger.closure(map(self.lifetimes.base, end.operands + inner), bool)
+            inner = list(self.liveness.used_within(end)) if end.regions else []
+            needed = self.ledger.closure(map(self.buffers.base, end.operands + inner), bool)
             self.ledger.hand_over([x for x in leaving if x not in needed], [], self.before(end))
 
         for region in op.regions:
             self.region(region if all(block.first for block in region) else [], [], leave)
         results = list(filter(is_tracked, op.results))
         if results:
-            inner = [x for x in self.lifetimes.used_within(op) if x.block.owner is not op]
-            seen = [*map(self.lifetimes.base, op.operands), *inner]
+            inner = [x for x in self.liveness.used_within(op) if x.block.owner is not op]
+            seen = [*map(self.buffers.base, op.operands), *inner]
             for result in results:
                 self.ledger.enter(result, False, None, [x for x in seen if x in self.ledger.flags])
 
     def _select(self, op: Op, sole: list[Value]) -> list[Value]:
         """Takes over the choices that end here, and frees the one that is not chosen."""
         ledger, (condition, first, second) = self.ledger, op.operands
-        bases = [self.lifetimes.base(value) for value in (first, second)]
+        bases = [self.buffers.base(value) for value in (first, second)]
         taken = [base for base in bases if base in sole] if bases[0] is not bases[1] else []
         flags = [ledger.flags[base] if base in taken else False for base in bases]
         borrows = [x for base in bases for x in (ledger.borrows[base] if base in taken else [base])]
@@ -181,9 +184,9 @@ class Flow:
     def _branching(self, op: Op, model: Branching, sole: list[Value]) -> list[Value]:
         """Owners that end within the op move into each region, to be freed or yielded there."""
         if model.closed:
-            self._opaque(op)
+            self.opaque(op)
             return []
-        views = {self.lifetimes.views.get(result) for result in op.results}
+        views = {self.buffers.views.get(result) for result in op.results}
         moved = [base for base in sole if base not in views] if all(op.regions) else []
         exits: dict[Op, list[Handed]] = {}
 

@@ -2,43 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
+from bufferize.analysis.buffers.aliases import is_tracked
+from bufferize.analysis.buffers.escapes import Escapes
+from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, MemRef
 from bufferize.ops.control import Call, Function
-from bufferize.ops.memref import HEAP, Address, Allocation, Free, Store
+from bufferize.ops.memref import HEAP, Allocation, Free
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.lifetimes import Lifetimes, is_tracked
-from bufferize.passes.dead_code import remove_unreachable_blocks
+from bufferize.passes.buffers.holding import settle_holders
+from bufferize.passes.dead_code import live_program
+from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow
 from bufferize.passes.deallocation.joins import PATIENCE
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
 from bufferize.passes.deallocation.scope import Handed
 
 _FRESH = Returned(True)
+_REMEDY = "wait for the work first, or use a buffer that comes from outside"
 
 
 def deallocate(
     root: Op,
     models: Models,
     convention_of: Callable[[Op, CallGraph], Convention] = lambda function, graph: Convention(),
+    warn: Callable[[Message], None] = lambda message: None,
 ) -> CallGraph:
     """By default every result is fresh, as is assumed of callees that are not in sight."""
-    graph = CallGraph(root, models)
-    if not graph.names.isdisjoint(("cf.br", "cf.cond_br", "cf.switch")) or any(
-        len(function.regions[0]) > 1 for function in graph.functions
-    ):
-        remove_unreachable_blocks([root, *root.walk()])
-        graph = CallGraph(root, models)
-    run = _Deallocation(graph, models)
+    program = live_program(root, models)
+    settle_holders(program, warn)
+    graph, run = program.graph, _Deallocation(program, warn)
     for group in graph.bottom_up():
         conventions = {function: convention_of(function, graph) for function in group}
         if graph.is_recursive(group):
             run.recursion(conventions)
         else:
-            run.finish(group[0], run.walk(group[0]), conventions[group[0]])
+            run.function(group[0], conventions[group[0]])
+    for function in graph.foreign_functions:
+        run.foreign_function(function)
+    build_lists(run.deferring, graph)
     return graph
 
 
@@ -49,16 +55,37 @@ def _memref_results(function: Op) -> list[int]:
 
 
 class _Deallocation:
-    def __init__(self, graph: CallGraph, models: Models) -> None:
-        self.graph = graph
-        self.models = models
+    def __init__(self, program: Program, warn: Callable[[Message], None]) -> None:
+        self.program, self.graph, self.models = program, program.graph, program.models
+        self.deferring: dict[Op, Escapes] = {}
+        """The functions in which frees may be deferred."""
+        self._warn = warn
         self._returned: dict[Op, dict[int, Returned]] = {}
-        self._frees: dict[Op, list[int]] = {}
+        # Ownership follows its own summaries. Those of the analysis tell what is not ours to free.
+        self._needs_summaries = program.has_holders or any(
+            isinstance(self.models.named(name), Free) for name in self.graph.names
+        )
+
+    def function(self, function: Op, convention: Convention) -> None:
+        buffers = self._analyse(function)
+        if buffers and self._needs_summaries and self.graph.callers[function]:
+            self.program.learn(buffers)
+        self._finish(function, self._walk(buffers), convention)
+
+    def foreign_function(self, function: Op) -> None:
+        """What it returns, and to whom, is not known."""
+        if any(isinstance(self.models.of(op), Allocation | Call) for op in function.walk()):
+            flow = Flow(self._note(Buffers(function, self.program)), self._enter_call)
+            flow.opaque(function)
+            flow.apply_deferred()
 
     def recursion(self, conventions: dict[Op, Convention]) -> None:
         """Results have a flag or are fresh. What they borrow starts as nothing, and grows."""
         walks: dict[Op, Exits | None] = {}
         rounds = dict.fromkeys(conventions, 0)
+        if self._needs_summaries:
+            self.program.solve(list(conventions))
+        analyses = {function: self._analyse(function) for function in conventions}
         for function, convention in conventions.items():
             if convention.flags is None or convention.flags:
                 positions = _memref_results(function)
@@ -70,10 +97,10 @@ class _Deallocation:
         def update(function: Op) -> bool:
             if earlier := walks.get(function):
                 earlier.flow.undo((0, 0))
-            freed, assumed = self._frees.get(function, []), self._returned.get(function, {})
-            walk = walks[function] = self.walk(function)
+            buffers, assumed = analyses[function], self._returned.get(function, {})
+            walk = walks[function] = self._walk(buffers)
             if walk is None or rounds[function] == PATIENCE or not walk.widen(assumed):
-                return freed != self._frees.get(function, [])
+                return False
             rounds[function] += 1
             if rounds[function] == PATIENCE:
                 walk.assume_the_worst(assumed)
@@ -81,22 +108,38 @@ class _Deallocation:
 
         self.graph.settle(list(conventions), update)
         for function, convention in conventions.items():
-            self.finish(function, walks[function], convention)
+            self._finish(function, walks[function], convention)
 
-    def walk(self, function: Op) -> Exits | None:
-        """None if there is nothing to do in its body."""
-        positions = _memref_results(function)
+    def _analyse(self, function: Op) -> Buffers | None:
+        """None if there is nothing to do in its body, and nothing to learn of it."""
         if Function.is_declaration(function):
             return None
-        if not positions and not any(map(self._matters, self.graph.ops[function])):
+        models = (self.models.named(op.name) for op in self.graph.ops[function])
+        may_make = any(isinstance(model, (Allocation, Call)) for model in models)
+        if may_make or self._needs_summaries or _memref_results(function):
+            return self._note(Buffers(function, self.program))
+        return None
+
+    def _note(self, buffers: Buffers) -> Buffers:
+        escapes = buffers.escapes
+        if self.program.has_holders:
+            self.deferring[buffers.function] = escapes
+        returned = set(buffers.bases(x for end in buffers.returns for x in end.operands))
+        for buffer, why in escapes.stranded.items():
+            is_the_users = buffer in buffers.allocations and buffer.op and buffer.op.inherits
+            if buffer.op and not is_the_users and buffer not in returned:
+                text = f"a buffer that is made here is never freed, because {why}; {_REMEDY}"
+                self._warn(Message("warning", buffer.op.location, text))
+        return buffers
+
+    def _walk(self, buffers: Buffers | None) -> Exits | None:
+        if buffers is None:
             return None
-        lifetimes = Lifetimes(function, self.models, self._freed_by)
-        args = function.body.args
-        if lifetimes.unmanaged:
-            self._frees[function] = [k for k, arg in enumerate(args) if arg in lifetimes.unmanaged]
-        if not lifetimes.makers and not positions:
+        function, args = buffers.function, buffers.function.body.args
+        positions = _memref_results(function)
+        if not buffers.makers and not positions:
             return None
-        flow = Flow(lifetimes, self._enter_call)
+        flow = Flow(buffers, self._enter_call)
         for arg in filter(is_tracked, args):
             flow.ledger.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}
@@ -105,11 +148,8 @@ class _Deallocation:
             passed = flow.passed(end.operands)
             exits[end] = flow.ledger.hand_over(leaving, passed, flow.before(end))
             for (_, base), handed in zip(passed, exits[end]):
-                if (
-                    base in lifetimes.unmanaged
-                    and base.op
-                    and isinstance(self.models.of(base.op), Allocation)
-                ):
+                model = buffers.allocations.get(base)
+                if model and model.on_heap and buffers.escapes.is_unmanaged(base):
                     handed.flag, handed.borrows = True, {}
 
         flow.region(function.regions[0], [], leave)
@@ -118,7 +158,7 @@ class _Deallocation:
         returns = {end: exits[end] for end in Function.returns(function)}
         return Exits(flow, returns, {arg: k for k, arg in enumerate(args)})
 
-    def finish(self, function: Op, walk: Exits | None, convention: Convention) -> None:
+    def _finish(self, function: Op, walk: Exits | None, convention: Convention) -> None:
         positions = _memref_results(function)
         if walk is None:
             returned = dict.fromkeys(positions, _FRESH)
@@ -129,22 +169,11 @@ class _Deallocation:
             self._returned[function] = returned
         sign(function, returned, convention)
 
-    def _matters(self, op: Op) -> bool:
-        """Whether the op may make a buffer, or take one out of our hands."""
-        model = self.models.named(op.name)
-        return isinstance(model, (Allocation, Free, Call, Address)) or (
-            isinstance(model, Store) and is_tracked(op.operands[0])
-        )
-
-    def _freed_by(self, call: Op) -> Iterable[int]:
-        callee = self.graph.callee.get(call)
-        return self._frees.get(callee, ()) if callee else ()
-
     def _enter_call(self, flow: Flow, op: Op, model: Call) -> None:
         callee = self.graph.callee.get(op)
         known = self._returned.get(callee, {}) if callee else {}
         results, added = list(op.results), []
-        bases = [flow.lifetimes.base(value) for value in op.operands[model.leading :]]
+        bases = [flow.buffers.base(value) for value in op.operands[model.leading :]]
         any_view = Returned(False, None, range(len(bases)))
         for position, result in enumerate(results):
             if not is_tracked(result):

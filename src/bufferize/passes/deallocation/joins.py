@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1
 from bufferize.ops.flags import Flag, FlagBuilder
-from bufferize.ops.memref import Allocation
-from bufferize.passes.buffers.lifetimes import is_tracked
-from bufferize.passes.deallocation.scope import Handed, Ledger, same_kind
+from bufferize.ops.memref import Allocation, same_kind
+from bufferize.passes.deallocation.scope import Handed, Ledger
 
 PATIENCE = 4
 """Rounds after which a fixed point assumes the worst, lest facts creep one slot a round."""

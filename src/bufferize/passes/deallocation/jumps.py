@@ -6,12 +6,12 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from bufferize.analysis.buffers.aliases import is_tracked
+from bufferize.analysis.buffers.blocks import BlockLiveness
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import Edge, Jump
 from bufferize.ops.flags import FlagBuilder
-from bufferize.passes.buffers.lifetimes import is_tracked
-from bufferize.passes.deallocation.liveness import Liveness
 from bufferize.passes.deallocation.scope import Handed
 from bufferize.passes.deallocation.trail import Trail
 
@@ -27,10 +27,10 @@ class GraphWalk:
 
     def __init__(self, flow: Flow, region: list[Block], owned: list[Value]) -> None:
         self.flow = flow
-        self.lifetimes, self.ledger, self.joins = flow.lifetimes, flow.ledger, flow.joins
+        self.buffers, self.ledger, self.joins = flow.buffers, flow.ledger, flow.joins
         self._region, self._owned = region, dict.fromkeys(owned)
         self._tree = Tree.of(region)
-        self._liveness = Liveness(self._tree, self.lifetimes, self._is_local)
+        self._liveness = BlockLiveness(self._tree, flow.liveness, self._is_local)
         self._marks: dict[Block, int] = {}
         """The state of the scope at the end of each block."""
         self._ended: dict[Block, list[Value]] = {}
@@ -86,7 +86,7 @@ class GraphWalk:
 
     def _jump(self, end: Op, scope: Trail) -> list[Block]:
         """Returns the successors of whose arguments something new was learnt."""
-        model = self.lifetimes.models.unrestricted(end)
+        model = self.buffers.models.unrestricted(end)
         if not isinstance(model, Jump):
             if any(self.ledger.flags[base] is not False for base in scope.holders):
                 raise end.error(f"cannot free buffers across '{end.name}'; give it a Jump model")

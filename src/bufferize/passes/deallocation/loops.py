@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
 from bufferize.ops.control import Hop, Loop
-from bufferize.passes.buffers.lifetimes import is_tracked
 from bufferize.passes.deallocation.joins import PATIENCE, Join
 from bufferize.passes.deallocation.scope import Handed
 
@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 class LoopWalk:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.lifetimes, self.ledger, self.joins = flow.lifetimes, flow.ledger, flow.joins
+        self.buffers, self.ledger, self.joins = flow.buffers, flow.ledger, flow.joins
 
     def walk(self, op: Op, model: Loop, sole: list[Value]) -> list[Value]:
         """Initial values that end at the loop move into it."""
-        lifetimes, carried, hops = self.lifetimes, list(model.carried(op)), model.hops(op)
+        buffers, carried, hops = self.buffers, list(model.carried(op)), model.hops(op)
         first = model.first_init(op)
         inits = self.flow.passed(op.operands[first:])
-        fixed = {lifetimes.views.get(result) for result in op.results}
-        staying = fixed | lifetimes.used_within(op) if sole else set()
+        fixed = {buffers.views.get(result) for result in op.results}
+        staying = fixed | self.flow.liveness.used_within(op) if sole else set()
         # Buffers that only take turns, and that nothing takes from the loop, stay where they are.
-        replaces = any(is_tracked(x) and lifetimes.base(x).op for hop in hops for x in hop.values)
+        replaces = any(is_tracked(x) and buffers.base(x).op for hop in hops for x in hop.values)
         takes = replaces or any(result.uses for result in filter(is_tracked, op.results))
         moved = {base: None for base in sole if takes and base not in staying}
         if op in self.flow.lenders:  # What an earlier walk borrowed may move in now.

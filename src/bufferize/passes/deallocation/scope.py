@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.ir import order
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.flags import Flag, FlagBuilder
-from bufferize.ops.memref import HEAP, Allocation
+from bufferize.ops.memref import HEAP, Allocation, same_kind
+from bufferize.passes.deallocation.deferral import Deferred
 
 
 @dataclass
@@ -31,7 +33,8 @@ class Handed:
 class Ledger:
     """What is known of each base. One that is not listed owns and borrows nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, escapes: Escapes) -> None:
+        self.escapes = escapes
         self.flags: dict[Value, Flag] = {}
         self.kinds: dict[Value, Allocation] = {}
         self.borrows: dict[Value, Collection[Value]] = {}
@@ -47,6 +50,10 @@ class Ledger:
     ) -> None:
         self.flags[base], self.kinds[base] = flag, kind or HEAP
         self.borrows[base], self.exactly[base] = borrows, exactly
+
+    def free(self, base: Value, flag: Flag, at: FlagBuilder) -> None:
+        kind, deferral = self.kinds[base], self.escapes.deferred.get(base)
+        at.free(base, flag, kind if deferral is None else Deferred(kind, deferral))
 
     def closure(self, bases: Iterable[Value], within: Callable[[Value], bool]) -> dict[Value, None]:
         """The bases and all that they keep alive, as far as `within` accepts them."""
@@ -72,7 +79,8 @@ class Ledger:
             flag: Flag = self.flags[base]
             if flag is False:
                 continue
-            holders = certain.get(base, []) + possible.get(base, [])
+            is_comparable = base not in self.escapes.shifted  # Else its free is deferred.
+            holders = certain.get(base, []) + (possible.get(base, []) if is_comparable else [])
             if any(type(passed[position][0].type) is not MemRef for position in holders):
                 continue  # It lives on inside a tensor, out of our reach.
             heirs = holders[:1] if base in certain else holders
@@ -87,7 +95,7 @@ class Ledger:
                 flag = False if base in certain else at.both(flag, at.negate(takes))
             for earlier, later in pairwise(holders):
                 handed[later].siblings[holders[0] if base in certain else earlier] = None
-            at.free(base, flag, self.kinds[base])
+            self.free(base, flag, at)
         return handed
 
     def _trace(
@@ -113,15 +121,6 @@ class Ledger:
             (certain if is_certain else possible).setdefault(base, []).append(position)
             exactly = self.exactly[base]
             pending += [(other, is_certain and other is exactly) for other in self.borrows[base]]
-
-
-def same_kind(one: Allocation | None, other: Allocation | None, at: Op) -> Allocation | None:
-    if one is not None and other is not None and type(one).free is not type(other).free:
-        raise at.error(
-            "buffers that are freed in different ways meet here; copy one into a buffer of the"
-            " other kind"
-        )
-    return one or other
 
 
 class Scope:
@@ -163,6 +162,7 @@ class Scope:
 
     def is_sole_owner(self, base: Value) -> bool:
         is_alone = self.holders.get(base) == 0 and base not in self._rings
+        is_alone &= not self.ledger.escapes.is_held(base)
         return is_alone and self.ledger.flags[base] is not False
 
     def remove(self, base: Value) -> list[Value]:
@@ -198,4 +198,4 @@ class Scope:
 
     def release(self, bases: Iterable[Value], at: FlagBuilder) -> None:
         for base in self.shed(bases):
-            at.free(base, self.ledger.flags[base], self.ledger.kinds[base])
+            self.ledger.free(base, self.ledger.flags[base], at)

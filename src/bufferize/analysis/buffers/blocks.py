@@ -6,15 +6,15 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 
+from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.ir import order
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Value
 from bufferize.ir.paths import Paths, joined
-from bufferize.passes.buffers.lifetimes import Lifetimes
 
 
-class Liveness:
-    def __init__(self, tree: Tree, lifetimes: Lifetimes, is_local: Callable[[Value], bool]) -> None:
+class BlockLiveness:
+    def __init__(self, tree: Tree, liveness: Liveness, is_local: Callable[[Value], bool]) -> None:
         self.outliving: dict[Block, set[Value]] = defaultdict(set)
         """Of the bases that a block makes or uses, those that later blocks use."""
         self.ended: dict[Block, list[Value]] = defaultdict(list)
@@ -22,8 +22,8 @@ class Liveness:
         self._tree, self._paths = tree, Paths(tree)
         users: dict[Value, list[Block]] = defaultdict(list)
         for block in tree.blocks:
-            for base in lifetimes.last_use[block]:
-                if base.block is not block and is_local(base):
+            for base in liveness.last_use[block]:
+                if base.block is not block and is_local(base) and base not in liveness.pinned:
                     users[base].append(block)
         for base, blocks in users.items():
             home = base.block if base.block in tree.number else tree.blocks[0]

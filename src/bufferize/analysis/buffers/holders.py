@@ -1,0 +1,331 @@
+"""What keeps a buffer in use without being one of its aliases.
+
+A *handle* is a pointer, an address, a descriptor or a token. The result is a graph, in which a node
+*holds* the nodes that must stay valid while it is in use. Its nodes are bases, handles, and
+stand-ins for what no value names. Two of those go with each value, made when they are needed: what
+is stored through it, and what may be loaded through it. They flow against the value and with it,
+so two pointers share their contents only if they may point to the same memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from bufferize.analysis.buffers.aliases import Aliases, is_tracked
+from bufferize.analysis.buffers.summaries import Port, Role, Summary
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handle
+from bufferize.ops.asynchrony import Start
+from bufferize.ops.control import Call, Routing
+from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
+from bufferize.ops.model import Event, OpModel
+from bufferize.ops.registry import Models
+
+
+def makes_holder(op: Op, models: Models) -> bool:
+    """In a program without such an op, only a buffer's aliases can reach it."""
+    if op.sealed is not None or not (op.regions or any(map(is_tracked, op.operands))):
+        return False
+    model = models.unrestricted(op)
+    if isinstance(model, BufferView):
+        return model.shifts(op)
+    if isinstance(model, Store):
+        return is_tracked(op.operands[0])
+    if model.keeps(op):
+        return not _is_exit(op, models)
+    return bool(model.starts(op)) or any(may_be_handle(x.type) for x in model.derives(op))
+
+
+def _is_exit(op: Op, models: Models) -> bool:
+    return op.next is None and isinstance(models.unrestricted(op.block.owner), Routing)
+
+
+def _is_node(value: Value) -> bool:
+    return is_tracked(value) or may_be_handle(value.type)
+
+
+def _is_number(value: Value) -> bool:
+    return not is_tracked(value) and not is_reference(value.type)
+
+
+def _may_have_contents(value: Value) -> bool:
+    type_ = value.type
+    if type(type_) is MemRef or type(type_) is Tensor:
+        return type(type_.element) is MemRef or may_be_handle(type_.element)
+    return is_reference(type_)
+
+
+def stand_in(owner: Op | Block | None = None) -> Value:
+    """A node that is no value of the program. It lies where its owner does, or nowhere."""
+    return Value(INDEX, owner or Block())
+
+
+class Work(NamedTuple):
+    """What an op has started. `node` holds the buffers that the work uses."""
+
+    op: Op
+    node: Value
+    events: Sequence[Event]
+
+
+class Holders:
+    def __init__(self, aliases: Aliases) -> None:
+        self.aliases = aliases
+        self.holds: dict[Value, list[Value]] = defaultdict(list)
+        self.pinned: list[Value] = []
+        """The nodes that are seen by code which may keep them."""
+        self.lasting: list[Value] = []
+        """Stand-ins that are in use to the end of their region."""
+        self.lost: list[Value] = []
+        """The nodes that are stored out of sight."""
+        self.weak: set[Value] = set()
+        """Numbers from ops with no model. They may be handles, but only within the function."""
+        self.shifted: dict[Value, None] = {}
+        """The bases that may have another base address than their sources."""
+        self.work: list[Work] = []
+        self.temporaries: dict[Value, Op] = {}
+        """For the calls that leave buffers of the callee in use, a stand-in for those."""
+        self.points_into: dict[Value, list[Value]] = defaultdict(list)
+        """What `sources` is for buffers: for each handle, what it was derived from."""
+        self._stored: dict[Value, Value] = defaultdict(stand_in)
+        self._contents: dict[Value, Value] = defaultdict(stand_in)
+        self._loaded: dict[Value, Value] = {}
+        self._shifted_views: set[Value] = set()
+        for op in aliases.ops:
+            self._scan(op, aliases.models.unrestricted(op))
+        self._hold_what_is_shifted()
+
+    def finish(self) -> None:
+        """Lead the stores and the loads to the memory that they reach. Ask for none after this."""
+        for node in order.post_order(list(self._stored), self.upstream):
+            self._store_through(node)
+        for node in order.post_order(list(self._contents), self._read_from):
+            held = self.holds[self._contents[node]]
+            held += [self._contents[source] for source in self._read_from(node)]
+            held += [self._stored[node]] if node in self._stored else []
+
+    def stored(self, node: Value) -> Value:
+        return self._stored[node]
+
+    def contents(self, node: Value) -> Value:
+        return self._contents[node]
+
+    def nodes(self, values: Iterable[Value]) -> list[Value]:
+        return [self.aliases.base(value) for value in values if _is_node(value)]
+
+    def upstream(self, node: Value) -> list[Value]:
+        """What it may be, or point into."""
+        return [*self.aliases.sources.get(node, ()), *self.points_into.get(node, ())]
+
+    def kept_alive(self, node: Value) -> list[Value]:
+        return [*self.aliases.sources.get(node, ()), *self.holds.get(node, ())]
+
+    def held_by(self, nodes: Iterable[Value]) -> list[Value]:
+        """All that the nodes hold beyond the function, but for the buffers that they may be."""
+
+        def strongly_held(node: Value) -> list[Value]:
+            return [] if node in self.weak else self.kept_alive(node)
+
+        held: list[Value] = []
+        for node in self.aliases.origins(nodes):
+            held += self.holds.get(node, ()) if is_tracked(node) else [node]
+        return order.post_order(held, strongly_held)
+
+    def is_shifted(self, value: Value) -> bool:
+        return value in self._shifted_views or self.aliases.base(value) in self.shifted
+
+    def _read_from(self, node: Value) -> list[Value]:
+        return self.upstream(node) + ([self._loaded[node]] if node in self._loaded else [])
+
+    def _store_through(self, node: Value) -> None:
+        stored, upstream, aliases = self._stored[node], self.upstream(node), self.aliases
+        for source in upstream:
+            self.holds[self._stored[source]].append(stored)
+        model = node.op and aliases.models.unrestricted(node.op)
+        is_made_here = isinstance(model, (Allocation, Cell, Start)) or aliases.may_be_new(node)
+        if is_made_here or node.owner is aliases.function.body:
+            self.holds[node].append(stored)
+        if isinstance(model, Call):
+            is_unseen = aliases.is_foreign(node) if is_tracked(node) else True
+        else:
+            is_unseen = node.op is not None and not is_made_here and not upstream
+            is_unseen &= not _is_number(node) or node in self._loaded
+        if is_unseen:
+            self.lost.append(stored)
+
+    def _point(self, node: Value, sources: Iterable[Value]) -> None:
+        for source in sources:
+            self.points_into[node].append(source)
+            self.holds[node].append(source)
+
+    def _scan(self, op: Op, model: OpModel) -> None:
+        if isinstance(model, BufferView):
+            if model.shifts(op) or op.operands[0] in self._shifted_views:
+                self._shifted_views.add(op.results[0])
+        elif isinstance(model, Routing):
+            for sources, targets in model.flows(op):
+                self._pass_on(sources, targets)
+        elif isinstance(model, Call):
+            self._scan_call(op, op.operands[model.leading :])
+        elif isinstance(model, Load):
+            source = self.aliases.base(op.operands[0])
+            for result in filter(_is_node, op.results):
+                self.holds[result].append(self._contents[source])
+                self._loaded[result] = source
+        elif isinstance(model, Store):
+            self.holds[self._stored[self.aliases.base(op.operands[1])]] += self.nodes(
+                op.operands[:1]
+            )
+        elif not _is_exit(op, self.aliases.models):
+            self._scan_other(op, model)
+
+    def _pass_on(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+        for source, target in zip(sources, targets):
+            if source in self._shifted_views:
+                self.shifted[target] = None
+                self._shifted_views.add(target)
+            elif may_be_handle(target.type):
+                self._point(target, [source])
+
+    def _scan_other(self, op: Op, model: OpModel) -> None:
+        inputs, events, keeps = self.nodes(op.inputs()), model.starts(op), model.keeps(op)
+        ends = [block.last for block in op.blocks() if block.last and not block.last.successors]
+        yielded = self.nodes(value for end in ends for value in end.operands)
+        for target in filter(_may_have_contents, self.nodes(_values(model.changes(op)))):
+            self.holds[self._stored[target]] += self._values_in(inputs + yielded)
+        for result in self.nodes(model.derives(op)):
+            if result not in events:
+                self._derive(result, op, inputs)
+        for result in self.nodes(op.results) if yielded else ():
+            # A token carries what its region yields, as memory does.
+            self.holds[self._stored[result] if result in events else result] += yielded
+        if events:
+            self._start(op, inputs + self._captured(op), events)
+        elif keeps:
+            self._keep(op, inputs + self._captured(op))
+
+    def _values_in(self, nodes: list[Value]) -> list[Value]:
+        """What an op may copy from these into memory."""
+        buffers = [node for node in nodes if is_tracked(node) and _may_have_contents(node)]
+        return [node for node in nodes if not is_tracked(node)] + list(map(self.contents, buffers))
+
+    def _derive(self, result: Value, op: Op, inputs: list[Value]) -> None:
+        if is_tracked(result):
+            self._point(result, [x for x in inputs if is_reference(x.type)])
+            if not self._shifted_views.isdisjoint(op.operands):
+                self.shifted[result] = None
+        else:  # Beside a pointer, a number is an offset.
+            self._point(result, [x for x in inputs if not _is_number(x)] or inputs)
+
+    def _captured(self, op: Op) -> list[Value]:
+        inner = op.walk()
+        blocks = {other.block for other in inner}
+        used = self.nodes(value for other in inner for value in other.inputs())
+        return [node for node in dict.fromkeys(used) if node.block not in blocks]
+
+    def _start(self, op: Op, used: list[Value], events: Sequence[Event]) -> Value:
+        self.work.append(Work(op, node := stand_in(), events))
+        self.holds[node] += used
+        return node
+
+    def _keep(self, op: Op, seen: list[Value]) -> None:
+        """An op with no model. One that only computes tensors from tensors is over when it is."""
+        is_value = any(type(result.type) is Tensor for result in op.results) and not op.regions
+        self._show([x for x in seen if not is_value or type(x.type) is not Tensor])
+        self._may_hold(op.results, seen)
+        if any(is_reference(result.type) and not result.uses for result in op.results):
+            self._start(op, seen, ())  # That may be a token, which nothing waits for.
+        self.shifted |= {x: None for x in op.results if type(x.type) is MemRef}
+
+    def _may_hold(self, results: Sequence[Value], seen: list[Value]) -> None:
+        all_seen = stand_in()
+        self.holds[all_seen] += seen
+        for result in results:
+            if may_be_handle(result.type):
+                self.holds[result].append(all_seen)
+        self.weak.update(filter(_is_number, results))
+
+    def _show(self, nodes: list[Value]) -> None:
+        """To code that is out of sight. A memref that it finds in memory may become its own."""
+        self.pinned += nodes
+        self._lose_stored_memrefs(nodes)
+
+    def _lose_stored_memrefs(self, nodes: list[Value]) -> None:
+        for node in nodes:
+            if type(node.type) is MemRef and type(node.type.element) is MemRef:
+                self.lost.append(self._contents[node])
+
+    def _scan_call(self, op: Op, arguments: list[Value]) -> None:
+        summary, nodes = self.aliases.summary_of(op), self.nodes(arguments)
+        if summary is None:
+            self._scan_external_call(op, nodes)
+        else:
+            self._apply(summary, op, list(map(self.aliases.base, arguments)))
+        if not self._shifted_views.isdisjoint(arguments):
+            self.shifted |= dict.fromkeys(op.results)
+
+    def _scan_external_call(self, op: Op, nodes: list[Value]) -> None:
+        """By convention it keeps no memref, but nothing says that of a pointer."""
+        handles = self._values_in(nodes)
+        self.pinned += handles
+        self._lose_stored_memrefs(nodes)
+        self._may_hold(op.results, handles)
+        for result in op.results:
+            self._point(result, nodes if is_reference(result.type) else ())
+
+    def _apply(self, summary: Summary, op: Op, arguments: list[Value]) -> None:
+        shared: dict[Port, Value] = {}
+
+        def node_of(port: Port) -> Value:
+            role, which = port
+            if role in (Role.ARGUMENT, Role.ARGUMENT_CONTENTS, Role.STORED):
+                node = arguments[int(which)]
+                if role is Role.ARGUMENT:
+                    return node
+                return self._stored[node] if role is Role.STORED else self._contents[node]
+            if role in (Role.RESULT, Role.RESULT_CONTENTS):
+                node = op.results[int(which)]
+                return node if role is Role.RESULT else self._contents[node]
+            if port not in shared:
+                shared[port] = self._effect_of_call(port, op, summary)
+            return shared[port]
+
+        # A token holds its work, which holds the buffers only until that is over.
+        for position in sorted(summary.tokens):
+            shared[Port(Role.RESULT, position)] = self._start(op, [], [op.results[position]])
+        for holder, held in sorted(summary.holds, key=str):
+            node = shared.get(holder) or node_of(holder)
+            self.holds[node].append(node_of(held))
+            if (holder.role, held.role) == (Role.RESULT, Role.ARGUMENT) and not is_tracked(node):
+                self.points_into[node].append(node_of(held))
+        self.shifted |= {op.results[position]: None for position in sorted(summary.shifted)}
+
+    def _effect_of_call(self, port: Port, op: Op, summary: Summary) -> Value:
+        if port.role in (Role.QUEUE, Role.UNFINISHED):
+            return self._start(op, [], [str(port.which)] if port.role is Role.QUEUE else [])
+        node = stand_in(op)
+        if port.role is Role.TEMPORARIES:
+            self.temporaries[node] = op
+            self.holds[node] += [op.results[k] for k in sorted(summary.held_results)]
+        else:
+            (self.pinned if port.role is Role.PINNED else self.lost).append(node)
+        return node
+
+    def _hold_what_is_shifted(self) -> None:
+        """Addresses cannot tell who owns such a buffer, so no owner hands it to another."""
+        aliases = self.aliases
+
+        def related(base: Value) -> list[Value]:
+            return [*aliases.sources.get(base, ()), *aliases.targets.get(base, ())]
+
+        merged = [base for base in self.shifted if aliases.sources.get(base)]
+        self.shifted = dict.fromkeys(order.post_order(merged, related))
+        for base in self.shifted:
+            self.holds[base] += aliases.sources.get(base, ())
+
+
+def _values(things: Iterable[object]) -> list[Value]:
+    return [thing for thing in things if isinstance(thing, Value)]

@@ -1,0 +1,102 @@
+"""The analysis of each function of a program, with what its callers learn of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from bufferize.analysis.buffers.aliases import Aliases
+from bufferize.analysis.buffers.escapes import Escapes, HeldEscapes
+from bufferize.analysis.buffers.holders import makes_holder
+from bufferize.analysis.buffers.liveness import Liveness
+from bufferize.analysis.buffers.summaries import Summary
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.graph import Op, Value
+from bufferize.ops.control import Function
+from bufferize.ops.registry import Models
+
+
+class Buffers(Aliases):
+    """All that is known of one function, as it is now. Ask before changing it."""
+
+    def __init__(self, function: Op, program: Program) -> None:
+        super().__init__(function, program.models, program.summary)
+        self.escapes = (
+            HeldEscapes(self, program.graph.is_internal(function))
+            if program.has_holders
+            else Escapes(self)
+        )
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self, self.escapes)
+
+    def is_ours(self, buffer: Value) -> bool:
+        """Whether it is a heap allocation that may move, and that nothing frees or hides."""
+        model = self.allocations.get(buffer)
+        is_free = buffer not in self.escapes.escaped and buffer not in self.frees
+        return model is not None and model.on_heap and model.hoistable and is_free
+
+
+class Program:
+    def __init__(self, graph: CallGraph, models: Models) -> None:
+        self.graph = graph
+        self.models = models
+        self.has_holders = any(makes_holder(op, models) for ops in graph.ops.values() for op in ops)
+        self.recursive: set[Op] = set()
+        self._summaries: dict[Op | None, Summary] = {}
+
+    @cached_property
+    def assumed_alignment(self) -> int:
+        """The most that any op takes for granted of a buffer that it is given."""
+        ops = (op for ops in self.graph.ops.values() for op in ops if op.sealed is None)
+        return max([self.models.unrestricted(op).assumed_alignment(op) for op in ops], default=1)
+
+    def summary(self, call: Op) -> Summary | None:
+        """None if the callee has no body in sight."""
+        callee = self.graph.callee.get(call)
+        if callee is None or Function.is_declaration(callee):
+            return None
+        return self._summaries.get(callee, Summary())
+
+    def bottom_up(self) -> Iterator[Op]:
+        """The functions with a body. Each is summarised after the consumer has edited it."""
+        for group in self.graph.bottom_up():
+            if self.graph.is_recursive(group):
+                self.solve(group)
+                yield from group
+                self.solve(group)
+            elif not Function.is_declaration(group[0]):
+                yield group[0]
+                if self.graph.callers[group[0]]:
+                    self.learn(Buffers(group[0], self))
+
+    def bodies(self) -> Iterator[Op]:
+        """As `bottom_up`, and then the functions of other dialects, which have no summary."""
+        yield from self.bottom_up()
+        yield from self.graph.foreign_functions
+
+    def functions(self) -> Iterator[Buffers]:
+        return (Buffers(function, self) for function in self.bottom_up())
+
+    def learn(self, buffers: Buffers) -> None:
+        """Tell the callers of a function that is not recursive what it does."""
+        summary = buffers.escapes.summarise()._replace(origins=buffers.result_origins())
+        self._summaries[buffers.function] = summary
+
+    def solve(self, group: list[Op]) -> None:
+        """Summarise a recursion. Its results may be anything, and it is not known to wait."""
+        self.recursive.update(group)
+        self._summaries.update(dict.fromkeys(group, Summary()))
+        self.graph.settle(group, self._widen)
+
+    def _widen(self, function: Op) -> bool:
+        old, found = self._summaries[function], Buffers(function, self).escapes.summarise()
+        self._summaries[function] = new = Summary(
+            freed=old.freed | found.freed,
+            holds=old.holds | found.holds,
+            tokens=old.tokens | found.tokens,
+            held_results=old.held_results | found.held_results,
+            shifted=old.shifted | found.shifted,
+        )
+        return new != old

@@ -1,0 +1,65 @@
+"""What a caller knows of the function that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import NamedTuple
+
+
+class Role(Enum):
+    """A thing that both sides of a call can name."""
+
+    ARGUMENT = auto()
+    RESULT = auto()
+    ARGUMENT_CONTENTS = auto()
+    """What may be loaded through an argument."""
+    RESULT_CONTENTS = auto()
+    STORED = auto()
+    """What the callee stores through an argument."""
+    TEMPORARIES = auto()
+    """The callee's buffers that are still held when it returns."""
+    QUEUE = auto()
+    """The work that it leaves in a queue."""
+    UNFINISHED = auto()
+    """The work that it leaves running, with nothing to wait for."""
+    PINNED = auto()
+    """An op that it runs, and that has no model."""
+    LOST = auto()
+    """Memory that is out of sight."""
+
+
+class Port(NamedTuple):
+    role: Role
+    which: int | str = 0
+    """The position of the argument or the result, or the name of the queue."""
+
+
+class Origins(NamedTuple):
+    """What a result may be."""
+
+    arguments: tuple[int, ...] = ()
+    siblings: tuple[int, ...] = ()
+    """Earlier results."""
+    is_foreign: bool = False
+    """Neither an argument nor allocated by the callee, such as a global."""
+
+
+class Summary(NamedTuple):
+    """Arguments and results are given by position."""
+
+    freed: frozenset[int] = frozenset()
+    """The arguments that it may free."""
+    origins: Mapping[int, Origins] = MappingProxyType({})
+    """A result that is not listed may be anything."""
+    holds: frozenset[tuple[Port, Port]] = frozenset()
+    """After the call, the first of a pair keeps the second in use."""
+    awaited: frozenset[int] = frozenset()
+    """The tokens that it surely waits for, and the tags that it may wait on."""
+    tokens: frozenset[int] = frozenset()
+    """The results that stand for work which it has started."""
+    held_results: frozenset[int] = frozenset()
+    """The results that may be among its `TEMPORARIES`."""
+    shifted: frozenset[int] = frozenset()
+    """The results that may have another base address than the buffer that they lie in."""

@@ -1,0 +1,124 @@
+"""Frees that have to wait for a holder which outlives the buffer's block.
+
+Where such a buffer would be freed, it is put on a list instead. The list is emptied behind the last
+use of the holders, and a callee is given its caller's list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bufferize.analysis.buffers.escapes import Deferral, Escapes
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir import layouts
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import MemRef
+from bufferize.ops import free_list
+from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.memref import HEAP, Allocation, same_kind
+from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
+
+_PLACEHOLDER = "bufferize.deferred_free"
+"""Our own op. A walk may be undone, so the lists are made only when all walks are over."""
+
+
+class Deferred(Allocation):
+    """Stands for the kind of a buffer where that is freed."""
+
+    def __init__(self, kind: Allocation, deferral: Deferral) -> None:
+        self.kind = kind
+        self.deferral = deferral
+
+    def free(self, builder: BufferBuilder, buffer: Value) -> None:
+        builder.op(_PLACEHOLDER, (buffer,)).note = self
+
+
+def build_lists(escapes: dict[Op, Escapes], graph: CallGraph) -> None:
+    """`escapes` has the functions in which frees may have been deferred, callees first."""
+    lists = _Lists(escapes, graph)
+    for group in graph.bottom_up():
+        graph.settle([function for function in group if function in escapes], lists.find_arguments)
+    for function in escapes:
+        lists.build(function)
+
+
+def _entry_type(buffer: Value) -> MemRef:
+    """Buffers of all shapes share a list, as views of rank 0."""
+    type_ = buffer.memref
+    return type_._replace(shape=(), layout=None) if layouts.has_strides(type_) else type_
+
+
+class _Lists:
+    """There is one for each place at which frees are due, and for each type of entry."""
+
+    def __init__(self, escapes: dict[Op, Escapes], graph: CallGraph) -> None:
+        self._escapes = escapes
+        self._graph = graph
+        self._arguments: dict[Op, dict[MemRef, Value]] = {function: {} for function in escapes}
+        self._kinds: dict[MemRef, Allocation | None] = {}
+        self._local: dict[tuple[Deferral, MemRef], Value] = {}
+        for function in escapes:
+            for op in function.walk():
+                if op.name == _PLACEHOLDER:
+                    entry = _entry_type(op.operands[0])
+                    self._kinds[entry] = same_kind(self._kinds.get(entry), op.note.kind, op)
+
+    def _needs(self, function: Op) -> Iterator[tuple[Op, MemRef, Deferral | None]]:
+        """The ops that need a list, in order. With no deferral, the program frees the entries."""
+        escapes = self._escapes[function]
+        for op in function.walk():
+            if op.name == _PLACEHOLDER:
+                yield op, _entry_type(op.operands[0]), op.note.deferral
+            elif op in self._graph.callee:
+                temporaries = escapes.temporaries.get(op)
+                deferral = (
+                    escapes.deferred.get(temporaries) if temporaries else Deferral(op.block, op)
+                )
+                for entry in list(self._arguments.get(self._graph.callee[op], ())):
+                    yield op, entry, deferral
+
+    def find_arguments(self, function: Op) -> bool:
+        """Returns whether it needs more lists from its callers than was known."""
+        arguments = self._arguments[function]
+        count = len(arguments)
+        for _, entry, deferral in self._needs(function):
+            if deferral and deferral.home is None and entry not in arguments:
+                arguments[entry] = Value(free_list.type_for(entry), function.body)
+        return len(arguments) > count
+
+    def build(self, function: Op) -> None:
+        arguments = self._arguments[function]
+        add_arguments(function, [(value, {}) for value in arguments.values()])
+        for op, entry, deferral in list(self._needs(function)):
+            if deferral is None:
+                list_ = free_list.create(BufferBuilder.ahead_of(op), entry)
+                free_list.destroy(BufferBuilder.behind(op), list_, None)
+            elif deferral.home is None:
+                list_ = arguments[entry]
+            else:
+                list_ = self._local_list(op, entry, deferral.home, deferral)
+            if op.name == _PLACEHOLDER:
+                at, buffer = BufferBuilder.ahead_of(op), op.operands[0]
+                view = buffer if buffer.type == entry else at.reinterpret(buffer, 0, (), (), True)
+                free_list.append(at, list_, view)
+                op.erase()
+            else:
+                pass_arguments(op, [list_])
+
+    def _local_list(self, user: Op, entry: MemRef, home: Block, deferral: Deferral) -> Value:
+        if (deferral, entry) not in self._local:
+            while user.block.region is not home.region:
+                user = user.block.owner
+            first = user if user.block is home else home.terminator
+            list_ = free_list.create(BufferBuilder.ahead_of(first), entry)
+            for at in _places(home, deferral.until):
+                free_list.destroy(at, list_, self._kinds.get(entry) or HEAP)
+            self._local[deferral, entry] = list_
+        return self._local[deferral, entry]
+
+
+def _places(home: Block, until: Op | None) -> list[BufferBuilder]:
+    if until is not None and until.next is not None:
+        return [BufferBuilder.behind(until)]
+    ends = [block.terminator for block in home.region]
+    return [BufferBuilder.ahead_of(end) for end in ends if not end.successors]
