@@ -40,14 +40,20 @@ def test_bitcast_keeps_the_bits_whatever_the_sign(source, target, given, wanted)
     assert_gives(program, [values], values.view(wanted))
 
 
-def test_elementwise_ops_on_unranked_tensors():
-    body = """
+@pytest.mark.parametrize(
+    "hiding", ["tensor.cast %s : tensor<2x3xf32> to", "call @hide(%s) : (tensor<2x3xf32>) ->"]
+)
+def test_elementwise_ops_on_unranked_tensors(hiding):
+    hide = """func.func @hide(%t: tensor<2x3xf32>) -> tensor<*xf32> {
+      %any = tensor.cast %t : tensor<2x3xf32> to tensor<*xf32>
+      return %any : tensor<*xf32> }"""
+    body = f"""
       %s = tensor.extract_slice %x[1, 2] [2, 3] [1, 2] : tensor<4x8xf32> to tensor<2x3xf32>
-      %any = tensor.cast %s : tensor<2x3xf32> to tensor<*xf32>
+      %any = {hiding} tensor<*xf32>
       %sum = arith.addf %any, %any : tensor<*xf32>
       %r = tensor.bitcast %sum : tensor<*xf32> to tensor<2x3xi32>"""
     program = main("%x: tensor<4x8xf32>", body, "tensor<2x3xi32>")
-    assert_gives(program, [GRID], (2 * GRID[1:3, 2::2]).view(np.int32))
+    assert_gives(hide + program, [GRID], (2 * GRID[1:3, 2::2]).view(np.int32))
 
 
 def test_concat_of_computed_pieces_without_elements():

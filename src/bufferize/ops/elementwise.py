@@ -8,6 +8,7 @@ from bufferize.ir.attributes import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.builders import Body, ShapedBuilder
+from bufferize.ops.memref import uncast
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 
@@ -25,10 +26,20 @@ def map_elements(builder: ShapedBuilder, ins: Sequence[Value], type_: Tensor, bo
     shapes = [x.type.shape for x in ins if isinstance(x.type, (Tensor, MemRef))]
     if type_.shape is None or None in shapes:
         assert isinstance(builder, Rewriter)
-        return _map_flattened(builder, ins, type_, body)
+        return _map_unranked(builder, ins, type_, body)
     result = builder.empty_of(type_, builder.sizes(ins[0]))
     maps = [AffineMap.identity(len(type_.shape))] * (len(ins) + 1)
     return builder.generic(ins, result, maps, body)
+
+
+def _map_unranked(rewriter: Rewriter, ins: Sequence[Value], type_: Tensor, body: Body) -> Value:
+    """Where casts have only hidden the rank, the work is done in ranked buffers."""
+    ranked = [uncast(buffer) for buffer in ins]
+    shape = ranked[0].memref.shape if type_.shape is None else type_.shape
+    if shape is None or any(buffer.memref.shape != shape for buffer in ranked):
+        return _map_flattened(rewriter, ins, type_, body)
+    result = map_elements(rewriter, ranked, type_._replace(shape=shape), body)
+    return rewriter.recast(result, type_.shape)
 
 
 def _map_flattened(rewriter: Rewriter, ins: Sequence[Value], type_: Tensor, body: Body) -> Value:
