@@ -36,7 +36,7 @@ def test_programs_are_valid_cover_every_family_and_have_known_results():
         support.parse(program.text)
     assert set().union(*(program.families for program in programs)) == set(FAMILIES)
     results = [result for program in programs for result in program.examples[0].results]
-    assert np.mean([np.isnan(result).mean() for result in results]) < 0.05
+    assert np.mean([np.isnan(result).mean() for result in results if np.size(result)]) < 0.05
 
 
 class Sabotage(Options):

@@ -55,6 +55,7 @@ class Module:
         self.skipped, self.deleted, self.favoured = recipe.skipped, recipe.deleted, recipe.favoured
         self.items = []  # For each op, function or result that could be deleted, what it defines.
         self.parts = []  # The seed of each part that could be skipped.
+        self.unbuilt = set()  # The seeds of statements that were over the budget.
         self.names = itertools.count()
         self.functions = []
         self.globals = {}  # The type and first contents of each, by name.
@@ -66,6 +67,7 @@ class Module:
         self.sizes = rng.sample([1, 2, 2, 3, 4, 4, 6], 2)
         self.dynamic_rate = rng.choice([0, 0, 0.2, 0.6])
         self.death_rate = rng.choice([0.1, 0.5, 0.8, 0.95])
+        self.budget = rng.choice([60, 60, 100, 100, 100, 150, 150, 400])
         share = rng.choice([0.15, 0.3, 0.6, 1])
         drawn = [name for name in sorted(FAMILIES) if rng.random() < share]
         always = {"insert", "generic", "extract_slice"}
@@ -78,6 +80,11 @@ class Module:
             "vector_elements": lanes,
         }
         self.special = {name: special[name] for name in special if name in self.families}
+
+    @property
+    def is_full(self):
+        """Whether to begin no further statement. The JIT's time grows with the program."""
+        return len(self.items) > self.budget
 
     def keeps(self, *names):
         """Whether to write out the next item. Deleting one changes no other choice."""
@@ -119,9 +126,15 @@ class Builder:
 
     def statements(self, most=3):
         for _ in range(self.rng.randint(0, most)):
-            self.part(self.statement)
+            self.statement(self.rng.getrandbits(48))
 
-    def statement(self):
+    def statement(self, seed):
+        if self.module.is_full:
+            self.module.unbuilt.add(seed)
+        else:
+            self.part(self._any_statement, seed)
+
+    def _any_statement(self):
         names = [name for name in self.module.families if self._allows(FAMILIES[name])]
         favoured = [name for name in names if name in self.module.favoured]
         if favoured and self.chance(0.5):

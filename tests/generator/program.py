@@ -70,6 +70,7 @@ class Program:
         region = _build_main(b, recipe.statements)
         self.text = self._text(module, b.frame, region)
         self.parts, self.items, self.families = module.parts, module.items, module.families_used
+        self.unbuilt = module.unbuilt
         self.examples = [_evaluate(module, b.frame, each) for each in inputs]
 
     def _text(self, module, main, region):
@@ -123,7 +124,7 @@ def _draw_inputs(b, parity):
 
 def _build_main(b, seeds):
     for seed in seeds:
-        b.part(b.statement, seed)
+        b.statement(seed)
     if "graph_region" in b.module.families and b.chance(0.3) and not _skips(b):
         types = some_types(b, plain=True) + some_types(b, plain=True)
         b.frame.results = [_passable(b, type_) for type_ in types]

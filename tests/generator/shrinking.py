@@ -31,7 +31,7 @@ class _Search:
         """This changes what later statements pick, so the failure may go with any part."""
         for part in [*self.program.parts, *reversed(self.program.parts)]:
             if part in self.program.parts:
-                self.consider(skipped=self.recipe.skipped | {part})
+                self.consider(skipped=self.recipe.skipped | self.program.unbuilt | {part})
 
     def delete_items(self):
         """Delete each op, function and result to which nothing refers."""
