@@ -9,11 +9,12 @@ from bufferize.analysis.facts import Facts
 from bufferize.analysis.in_flight import protect_reads_in_flight
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
+from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only
 from bufferize.analysis.records import Access, Node, Result, Slot, Summary
-from bufferize.ir.graph import Op
+from bufferize.ir.graph import Block, Op
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
@@ -41,7 +42,7 @@ class Decisions:
         summary_of: Callable[[Op], Summary | None],
         *,
         read_only_args: Collection[int],
-        has_loads: bool,
+        overlaps: Overlaps | None,
         policy: Policy | None = None,
     ) -> None:
         self.facts = facts = Facts(scope, models, summary_of, options.whole_job and not policy)
@@ -51,9 +52,9 @@ class Decisions:
         for position in read_only_args:
             node = facts.nodes[scope.body.args[position]]
             node.read_only = node
-        self.memory = Memory(facts, summary_of)
-        if has_loads:
-            self.memory.collect()
+        self.memory = Memory(facts)
+        if overlaps is not None:  # Else no op of the program loads a tensor.
+            self.memory.collect(overlaps)
         propagate_reads(facts)
         self.thawed = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
@@ -72,8 +73,8 @@ class Decisions:
                 self._storage.join(nodes[0].aliases.root(), node.aliases.root())
         if facts.slots:
             self._separate_iterations()
-        if self.memory.fleeting:
-            self._detach_results()
+        for entry, loaded in self.memory.fleeting.items():
+            self._detach_results(entry.region, loaded)
         self._find_homes()
         self.promises = Promises(facts, self.thawed)
 
@@ -125,15 +126,12 @@ class Decisions:
                         site = Site.of(access.op, access.use.index)
                         access.reason = Reason(Cause.CARRIED, "", Site.defining(rival.value), site)
 
-    def _detach_results(self) -> None:
+    def _detach_results(self, region: list[Block], loaded: list[Node]) -> None:
+        """What leaves the region is no view of these values."""
         loads = self.memory.loads
-        fleeting = {
-            self.storage(node)
-            for node in self.memory.fleeting
-            if node.value.op and loads[node.value.op].reason is None
-        }
-        for end in Function.returns(self.facts.scope):
-            for access in self.facts.accesses.get(end, ()):
+        fleeting = {self.storage(x) for x in loaded if x.value.op and not loads[x.value.op].reason}
+        for end in (block.terminator for block in region if block.last):
+            for access in () if end.successors or end.results else self.facts.accesses.get(end, ()):
                 if self.storage(access.node) in fleeting:
                     access.reason = _FLEETING
 

@@ -6,76 +6,109 @@ write to the stand-in. If they conflict, the load takes a snapshot.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cached_property
 
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.records import Access, Node, Summary
+from bufferize.analysis.overlap import Group, Overlap, Overlaps
+from bufferize.analysis.records import Access, Node
 from bufferize.ir.attributes import UNIT
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Place
-from bufferize.ops.control import Call
-from bufferize.ops.memref import Allocation
-from bufferize.ops.model import Use
-from bufferize.ops.registry import Models
+from bufferize.ir.types import MemRef, is_reference
+from bufferize.ops.control import Call, Routing
+from bufferize.ops.model import UNKNOWN_OP, OpModel, Use
 
+# Beside the groups of memrefs and the names of globals, these are regions of memory.
 _OUTSIDE = object()
 """Memref arguments and memref globals, any of which may overlap."""
-_ANYWHERE = object()
-_ALL_GLOBALS, _ALL = object(), object()
-"""No load is from these. They hold the writes that may go to any global, or to any memory."""
+_EXPOSED = object()
+"""All that a wild memref may be."""
+_WILD, _ALL_GLOBALS = object(), object()
+"""No load is from these. They hold the writes that may go to anything exposed, or any global."""
 
 
-def _origin(models: Models, buffer: Hashable) -> Hashable:
-    return models.viewed(buffer) if isinstance(buffer, Value) else buffer
+def writes_unseen(op: Op, model: OpModel) -> bool:
+    """Whether an op that is no call may write memory for which it is given no memref."""
+    if model.is_pure(op) or isinstance(model, Routing):
+        return False
+    if model is UNKNOWN_OP:
+        return bool(model.references(op)) or any(is_reference(x.type) for x in op.operands)
+    if type(model).changes is OpModel.changes and not (model.starts(op) or model.awaits(op)):
+        return any(is_reference(x.type) for x in op.operands)
+    return any(isinstance(x, Value) and type(x.type) is not MemRef for x in model.changes(op))
 
 
 class Memory:
-    def __init__(self, facts: Facts, summary_of: Callable[[Op], Summary | None]) -> None:
+    def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.loads: dict[Op, Access] = {}
         self.rivals: dict[Op, list[AliasClass]] = {}
         """For a load, the writes to its memory that are not in the class of its stand-in."""
         self.writers: set[Op] = set()
-        self.fleeting: list[Node] = []
-        """Loaded values whose memory a caller may change after the function returns."""
-        self._summary_of = summary_of
+        self.fleeting: dict[Block, list[Node]] = defaultdict(list)
+        """For the entry of a region, the loaded values whose memory may change or go behind it."""
         self._stand_ins: dict[Hashable, Node] = {}
+        self._overlap: Overlap | None = None
 
-    def collect(self) -> None:
-        facts = self.facts
+    def collect(self, overlaps: Overlaps) -> None:
+        facts, sources = self.facts, {}
         for op in facts.accesses:
-            loaded = facts.models.of(op).loads(op)
-            if loaded is not None:
-                self._add_load(op, loaded)
-        for block in facts.points.spans:
-            for op in block.ops:
+            source = facts.models.of(op).loads(op)
+            if source is not None:
+                facts.nodes[op.result].external = True
+                if facts.sharp or op.attr("restrict") != UNIT:
+                    sources[op] = source
+        groups: dict[Op, Group] = {}
+        if buffers := {op: x for op, x in sources.items() if isinstance(x, Value)}:
+            self._overlap = overlaps.of(facts.scope)
+            groups = {op: self._overlap.group(buffer) for op, buffer in buffers.items()}
+        # Tensors that may be one memory need one stand-in, since they may be written themselves.
+        has_wild_load = any(group.is_wild for group in groups.values())
+        is_called = bool(overlaps.graph.callers.get(facts.scope))
+        for op, source in sources.items():
+            if op in groups:
+                self._load_memref(op, groups[op], has_wild_load, is_called)
+            else:
+                self._add_load(op, source, _ALL_GLOBALS, facts.scope.body)
+        for op in facts.points.start if sources else ():
+            if op is not facts.scope:
                 self._add_writes(op)
 
-    def _region(self, buffer: Hashable) -> Hashable:
-        origin = _origin(self.facts.models, buffer)
-        if not isinstance(origin, Value):
-            return origin
-        if origin.op is None:
-            return _OUTSIDE if origin.block is self.facts.scope.body else _ANYWHERE
-        if isinstance(self.facts.models.of(origin.op), Allocation):
-            return origin
-        return _ANYWHERE if origin.op.operands or origin.op.regions else _OUTSIDE
+    def _load_memref(self, op: Op, group: Group, has_wild_load: bool, is_called: bool) -> None:
+        """`restrict` on an argument is taken to say that no other way leads to its memory."""
+        is_restricted = op.attr("restrict") == UNIT
+        is_outside = group.has_global or (group.has_argument and not is_restricted)
+        is_exposed = is_outside or group.is_exposed or group.is_wild
+        region = _OUTSIDE if is_outside else group
+        if group.is_wild or (is_exposed and has_wild_load):
+            region = _EXPOSED
+        frame = self._stack_frame(op, group)
+        if (
+            frame is None
+            and (is_exposed or group.has_argument)
+            and (is_called or not is_restricted)
+        ):
+            frame = self.facts.scope.body
+        self._add_load(op, region, _WILD if is_exposed else None, frame)
 
-    def _add_load(self, op: Op, loaded: Hashable) -> None:
+    def _stack_frame(self, op: Op, group: Group) -> Block | None:
+        """The entry of the first region around the load whose end frees memory of the group."""
+        if not group.stack_frames:
+            return None
+        while op.block.region[0] not in group.stack_frames and op.parent_op is not self.facts.scope:
+            op = op.block.owner
+        return op.block.region[0]
+
+    def _add_load(self, op: Op, region: Hashable, rival: Hashable, lasts_for: Block | None) -> None:
         node = self.facts.nodes[op.result]
-        node.external = True
-        region = self._region(loaded)
-        if op.attr("restrict") == UNIT:
-            if not self.facts.sharp:
-                return
-            region = _origin(self.facts.models, loaded)
-        elif not isinstance(region, Value):
-            self.fleeting.append(node)
+        if lasts_for is not None:
+            self.fleeting[lasts_for].append(node)
         access = self.loads[op] = self._access(op, self._stand_in(region, node), False)
         access.targets, access.reads = [node], True
-        shared = (_ALL, _ALL_GLOBALS) if isinstance(region, str) else (_ALL,)
-        self.rivals[op] = [self._stand_in(key, node).aliases for key in shared]
+        self.rivals[op] = [] if rival is None else [self._stand_in(rival, node).aliases]
 
     def _stand_in(self, region: Hashable, loaded: Node) -> Node:
         if region not in self._stand_ins:
@@ -84,23 +117,52 @@ class Memory:
         return self._stand_ins[region]
 
     def _add_writes(self, op: Op) -> None:
-        models = self.facts.models
-        model, changed = models.of(op), list(models.of(op).changes(op))
-        regions = {self._region(x) for x in changed} | {_origin(models, x) for x in changed}
-        if isinstance(model, Call):
-            summary = self._summary_of(op)
-            if summary is not None and not summary.changes_memory:
-                return
-            regions |= {_OUTSIDE, _ALL_GLOBALS}
-        if not regions:
-            return
-        self.writers.add(op)
-        for region in (_ALL,) if _ANYWHERE in regions else {*regions, _ANYWHERE}:
-            if region in self._stand_ins and op not in self.loads:
-                stand_in = self._stand_ins[region]
+        model, regions = self.facts.models.of(op), self._written_by([op])
+        if self._overlap is not None and op in self._overlap.finished_at:
+            regions |= self._written_by(_with_nested(self._overlap.finished_at[op]))
+        if self._written_late and (model.awaits(op) or isinstance(model, Call)):
+            regions |= self._written_late
+        if regions:
+            self.writers.add(op)
+        for region in regions if op not in self.loads else ():
+            if stand_in := self._stand_ins.get(region):
                 write = self._access(op, stand_in, True)
-                self._note_write_back(write, changed)
+                self._note_write_back(write, list(model.changes(op)))
                 stand_in.aliases.add_write(write)
+
+    @cached_property
+    def _written_late(self) -> set[Hashable]:
+        unfinished = () if self._overlap is None else self._overlap.unfinished
+        return self._written_by(_with_nested(unfinished)) & self._stand_ins.keys()
+
+    def _written_by(self, ops: Iterable[Op]) -> set[Hashable]:
+        regions: set[Hashable] = set()
+        for op in ops:
+            model = self.facts.models.of(op)
+            if isinstance(model, Call):
+                summary = self.facts.summary_of(op)
+                if summary is not None and not summary.changes_memory:
+                    continue
+                regions |= {_WILD, _ALL_GLOBALS}
+            elif self._overlap is not None and writes_unseen(op, model):
+                regions.add(_WILD)
+            for changed in model.changes(op):
+                regions.update(self._regions_of(changed))
+        return regions
+
+    def _regions_of(self, changed: Hashable) -> list[Hashable]:
+        if not isinstance(changed, Value):
+            return [changed]
+        if self._overlap is None or type(changed.type) is not MemRef:
+            return []
+        group = self._overlap.group(changed)
+        is_outside = group.has_argument or group.has_global
+        reached = {
+            _OUTSIDE: is_outside,
+            _EXPOSED: is_outside or group.is_exposed,
+            _WILD: group.is_wild,
+        }
+        return [group, *(region for region, is_reached in reached.items() if is_reached)]
 
     def _note_write_back(self, write: Access, changed: list[Hashable]) -> None:
         """Storing a tensor to the memory that it is already in changes nothing."""
@@ -115,3 +177,7 @@ class Memory:
     def _access(self, op: Op, stand_in: Node, writes: bool) -> Access:
         use = Use.implicit(op, stand_in.value, writes)
         return Access(use, stand_in, self.facts.points.start[op], 0)
+
+
+def _with_nested(ops: Iterable[Op]) -> list[Op]:
+    return [inner for op in ops for inner in (op, *op.walk())]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.decisions import Decisions, Policy, copy_before_write, join_results
+from bufferize.analysis.memory import writes_unseen
+from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.records import Result, Summary
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function
@@ -37,6 +39,7 @@ class Analysis:
         """For each scope that has a body."""
         self.summaries: dict[Op, Summary] = {}
         self._policy = policy
+        self._overlaps = Overlaps(self.graph, models)
         self._has_loads = any(
             type(models.named(name)).loads is not OpModel.loads for name in self.graph.names
         )
@@ -82,7 +85,7 @@ class Analysis:
         decisions = self.decisions[scope] = Decisions(
             *(scope, self.models, options, self.summary_of),
             read_only_args=read_only,
-            has_loads=self._has_loads,
+            overlaps=self._overlaps if self._has_loads else None,
             policy=policy,
         )
         return decisions
@@ -99,7 +102,10 @@ class Analysis:
         for op in self.graph.ops[function]:
             model = self.models.of(op)
             summary = self.summary_of(op) if isinstance(model, Call) else None
-            if summary.changes_memory if summary else isinstance(model, Call) or model.changes(op):
+            if summary is not None:
+                if summary.changes_memory:
+                    return True
+            elif isinstance(model, Call) or model.changes(op) or writes_unseen(op, model):
                 return True
         return False
 

@@ -208,7 +208,7 @@ class Op:
     __slots__ = (
         *("name", "operands", "results", "regions", "successors", "sealed"),
         *("attrs", "source", "origin", "inherits", "decoded", "handle", "changed"),
-        *("parent", "previous", "next", "start", "end", "memo", "note"),
+        *("parent", "previous", "next", "memo", "note"),
     )
 
     def __init__(
@@ -239,8 +239,6 @@ class Op:
         self.parent: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None
-        self.start = self.end = 0
-        """Program points, valid for the pass that last numbered the ops."""
         self.memo: Any = None
         """What the op's model said about it. Dropped whenever that may be outdated."""
         self.note: Any = None

@@ -1,0 +1,110 @@
+"""A tensor that is read by work in flight is not overwritten, and parallel runs share no buffer."""
+
+import re
+
+import numpy as np
+import pytest
+from support import bufferized, execute, parse
+
+from bufferize.opt import run_pipeline
+
+X = np.array([2, 3, 4, 5], np.float32)
+CONSTANTS = """%c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %one = arith.constant 1.0 : f32"""
+
+
+def late_read(tensor, gate="%gate"):
+    """Adds the first element to %sum, once the gate is open."""
+    return f"""async.execute [{gate}] {{
+      %v = tensor.extract {tensor}[%c0] : !t
+      %before = memref.atomic_rmw addf %v, %sum[] : (f32, memref<f32>) -> f32
+      async.yield }}"""
+
+
+def gated(body):
+    return f"""!t = tensor<4xf32>
+    func.func private @start(%t: !t, %gate: !async.token, %sum: memref<f32>) -> !async.token {{
+      {CONSTANTS}
+      %token = {late_read("%t")}
+      return %token : !async.token
+    }}
+    func.func @main(%x: !t, %sum: memref<f32>) -> (f32, f32) {{
+      {CONSTANTS}
+      %gate = async.runtime.create : !async.token
+      %e = tensor.empty() : !t
+      %y = arith.mulf %x, %x : !t
+      {body}
+      %last = tensor.extract %r[%c0] : !t
+      async.runtime.set_available %gate : !async.token
+      async.await %token : !async.token
+      %total = memref.load %sum[] : memref<f32>
+      return %total, %last : f32, f32
+    }}"""
+
+
+STEP = """%k = arith.index_cast %i : index to i32
+  %f = arith.sitofp %k : i32 to f32"""
+CASES = {
+    "update": (f"%token = {late_read('%y')}\n%r = tensor.insert %one into %y[%c0] : !t", [4, 1]),
+    "reuse": (f"%token = {late_read('%y')}\n%r = arith.addf %y, %y : !t", [4, 8]),
+    "callee": (
+        """%token = call @start(%y, %gate, %sum) : (!t, !async.token, memref<f32>) -> !async.token
+        %r = arith.addf %y, %y : !t""",
+        [4, 8],
+    ),
+    "carried": (
+        f"""%r, %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %y, %prior = %gate)
+            -> (!t, !async.token) {{
+          {STEP}
+          %u = tensor.insert %f into %a[%c0] : !t
+          %next = {late_read("%u", "%prior")}
+          scf.yield %u, %next : !t, !async.token }}""",
+        [3, 2],
+    ),
+    "outer destination": (
+        f"""%z = bufferization.alloc_tensor() : !t
+        %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%prior = %gate) -> !async.token {{
+          {STEP}
+          %u = linalg.fill ins(%f : f32) outs(%z : !t) -> !t
+          %next = {late_read("%u", "%prior")}
+          scf.yield %next : !async.token }}
+        %r = arith.addf %y, %y : !t""",
+        [3, 8],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_task_sees_the_tensor_as_it_was(case):
+    body, expected = CASES[case]
+    assert execute(gated(body), X, np.zeros((), np.float32)) == expected
+
+
+LAUNCH = f"""func.func @main(%x: f32) {{
+  {CONSTANTS}
+  %scratch = bufferization.alloc_tensor() : tensor<4xf32>
+  "acme.launch"() ({{
+  ^bb0(%thread: f32):
+    %mine = linalg.fill ins(%thread : f32) outs(%scratch : tensor<4xf32>) -> tensor<4xf32>
+    %v = tensor.extract %mine[%c0] : tensor<4xf32>
+    "acme.done"(%v) : (f32) -> ()
+  }}) : () -> ()
+  return
+}}"""
+
+
+def allocates_inside(module):
+    written = re.search(r"outs\((%\w+)", str(module))[1]
+    return f"{written} = memref.alloc" in str(module).partition("acme.launch")[2]
+
+
+def test_the_runs_of_an_unknown_region_write_no_buffer_from_outside():
+    assert allocates_inside(bufferized(LAUNCH))
+
+
+def test_the_stand_in_for_upstream_still_trusts_an_unknown_region():
+    module = parse(LAUNCH)
+    run_pipeline(module, "one-shot-bufferize")
+    assert not allocates_inside(module)

@@ -1,0 +1,139 @@
+"""A tensor over a memref keeps its value, however that memory is reached and whenever it goes."""
+
+import numpy as np
+import pytest
+from support import bufferized, count, execute
+
+PRELUDE = """
+!t = tensor<4xf32>
+!m = memref<4xf32>
+!slot = memref<!m>
+memref.global "private" @kept : memref<index> = dense<0>
+"""
+CONSTANTS = """%c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %three = arith.constant 3.0 : f32
+  %eight = arith.constant 8.0 : f32"""
+
+
+def function(head, body):
+    return f"func.func {head} {{\n{CONSTANTS}\n{body}\n}}\n"
+
+
+def pointer(address):
+    return f"""%bits = arith.index_cast {address} : index to i64
+      %p = llvm.inttoptr %bits : i64 to !llvm.ptr"""
+
+
+ADDRESS = "%address = memref.extract_aligned_pointer_as_index %m : !m -> index"
+KEPT = "%kept = memref.get_global @kept : memref<index>"
+STORED = "%slot = memref.alloca() : !slot\nmemref.store %m, %slot[] : !slot"
+WRITE = "memref.store %eight, %alias[%c0] : !m"
+CALLEES = "".join(
+    [
+        function("private @same(%m: !m) -> !m", "return %m : !m"),
+        function(
+            "private @through(%slot: !slot)",
+            f"%alias = memref.load %slot[] : !slot\n{WRITE}\nreturn",
+        ),
+        function(
+            "private @keep(%m: !m)",
+            f"{ADDRESS}\n{KEPT}\nmemref.store %address, %kept[] : memref<index>\nreturn",
+        ),
+        function(
+            "private @poke()",
+            f"""{KEPT}
+            %address = memref.load %kept[] : memref<index>
+            {pointer("%address")}
+            llvm.store %eight, %p : f32, !llvm.ptr
+            return""",
+        ),
+    ]
+)
+WAYS = {
+    "select": ("%alias = arith.select %yes, %m, %other : !m", WRITE),
+    "branch": (
+        "%alias = scf.if %yes -> !m { scf.yield %m : !m } else { scf.yield %other : !m }",
+        WRITE,
+    ),
+    "call": ("%alias = call @same(%m) : (!m) -> !m", WRITE),
+    "memory": (STORED, f"%alias = memref.load %slot[] : !slot\n{WRITE}"),
+    "memory in a callee": (STORED, "call @through(%slot) : (!slot) -> ()"),
+    "pointer": (f"{ADDRESS}\n{pointer('%address')}", "llvm.store %eight, %p : f32, !llvm.ptr"),
+    "pointer in a callee": ("call @keep(%m) : (!m) -> ()", "call @poke() : () -> ()"),
+    "another tensor": (
+        STORED,
+        """%alias = memref.load %slot[] : !slot
+        %twin = bufferization.to_tensor %alias writable : !m to !t
+        %new = tensor.insert %eight into %twin[%c0] : !t
+        bufferization.materialize_in_destination %new in writable %alias : (!t, !m) -> ()""",
+    ),
+    "task": (
+        """%gate = async.runtime.create : !async.token
+        %done = async.execute [%gate] {
+          memref.store %eight, %m[%c0] : !m
+          async.yield }""",
+        "async.runtime.set_available %gate : !async.token\nasync.await %done : !async.token",
+    ),
+}
+
+
+def around_a_tensor(before, after, flags=""):
+    body = f"""%m = memref.alloca() : !m
+      %other = memref.alloca() : !m
+      linalg.fill ins(%three : f32) outs(%m : !m)
+      {before}
+      %t = bufferization.to_tensor %m {flags} : !m to !t
+      {after}
+      %old = tensor.extract %t[%c0] : !t
+      %now = memref.load %m[%c0] : !m
+      return %old, %now : f32, f32"""
+    return PRELUDE + CALLEES + function("@main(%yes: i1) -> (f32, f32)", body)
+
+
+@pytest.mark.parametrize("flags", ["", "restrict"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_tensor_keeps_its_value_when_its_memory_is_written(way, flags):
+    assert execute(around_a_tensor(*WAYS[way], flags), True) == [3, 8]
+
+
+def test_writes_that_cannot_reach_it_cost_no_copy():
+    after = f"""%alias = memref.cast %other : !m to !m
+      {WRITE}
+      call @keep(%other) : (!m) -> ()
+      call @poke() : () -> ()"""
+    assert count(bufferized(around_a_tensor("", after)), "memref.copy") == 0
+
+
+ON_STACK = """%m = memref.alloca() : !m
+  %lanes = vector.broadcast %v : f32 to vector<4xf32>
+  vector.store %lanes, %m[%c0] : !m, vector<4xf32>
+  %t = bufferization.to_tensor %m restrict : !m to !t"""
+MAKERS = {
+    "function": f"{ON_STACK}\nreturn %t : !t",
+    "scope": f"""%r = memref.alloca_scope -> !t {{
+        {ON_STACK}
+        memref.alloca_scope.return %t : !t }}
+      return %r : !t""",
+    "loop": f"""%e = arith.constant dense<0.0> : !t
+      %r = scf.for %i = %c0 to %c1 step %c1 iter_args(%a = %e) -> !t {{
+        {ON_STACK}
+        scf.yield %t : !t }}
+      return %r : !t""",
+    "argument": """linalg.fill ins(%v : f32) outs(%scratch : !m)
+      %t = bufferization.to_tensor %scratch restrict : !m to !t
+      return %t : !t""",
+}
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_tensor_outlives_the_memory_that_it_was_made_over(maker):
+    body = """%scratch = memref.alloca() : !m
+      %p = call @make(%eight, %scratch) : (f32, !m) -> !t
+      %q = call @make(%three, %scratch) : (f32, !m) -> !t
+      %r = arith.subf %p, %q : !t
+      return %r : !t"""
+    make = function("private @make(%v: f32, %scratch: !m) -> !t", MAKERS[maker])
+    program = PRELUDE + make + function("@main() -> !t", body)
+    assert count(bufferized(program), "memref.copy") == 1
+    np.testing.assert_array_equal(execute(program)[0], [5] * 4)
