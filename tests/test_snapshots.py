@@ -111,10 +111,6 @@ ON_STACK = """%m = memref.alloca() : !m
   %t = bufferization.to_tensor %m restrict : !m to !t"""
 MAKERS = {
     "function": f"{ON_STACK}\nreturn %t : !t",
-    "scope": f"""%r = memref.alloca_scope -> !t {{
-        {ON_STACK}
-        memref.alloca_scope.return %t : !t }}
-      return %r : !t""",
     "loop": f"""%e = arith.constant dense<0.0> : !t
       %r = scf.for %i = %c0 to %c1 step %c1 iter_args(%a = %e) -> !t {{
         {ON_STACK}
@@ -137,3 +133,13 @@ def test_a_tensor_outlives_the_memory_that_it_was_made_over(maker):
     program = PRELUDE + make + function("@main() -> !t", body)
     assert count(bufferized(program), "memref.copy") == 1
     np.testing.assert_array_equal(execute(program)[0], [5] * 4)
+
+
+def test_a_tensor_is_copied_before_it_leaves_the_scope_of_its_stack():
+    """MLIR cannot lower such a scope with a memref for its result, so this one is not run."""
+    body = f"""%r = memref.alloca_scope -> !t {{
+        {ON_STACK}
+        memref.alloca_scope.return %t : !t }}
+      return %r : !t"""
+    text = str(bufferized(PRELUDE + function("@main(%v: f32) -> !t", body)))
+    assert [part.count("memref.copy") for part in text.split("alloca_scope.return")] == [1, 0]
