@@ -1,0 +1,170 @@
+"""Buffers that are parts of an arena.
+
+A `memref.view` of an arena makes a buffer, and ends those whose bytes it takes. Two buffers are
+live together in the same bytes exactly if the older one is used after that. A part may be
+divided in turn: as the frame of a callee, or among the iterations of a parallel loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from math import gcd
+from typing import NamedTuple
+
+from bufferize.check.static import offsets
+from bufferize.check.static.conditions import Condition
+from bufferize.check.static.memory import Buffer, Kind, Memory
+from bufferize.check.static.offsets import Linear
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import I8, MemRef, static_bytes
+
+ARENA = "bufferize.arena"
+_PARTS_PER_STEP = 32
+"""How many tests for overlap count as one step of the budget."""
+
+
+def arena_arguments(functions: Iterable[Op], callee: Callable[[Op], Op | None]) -> set[Value]:
+    """The arguments that are marked as arenas, and those that are given bytes of one."""
+    pending = [
+        argument
+        for function in functions
+        for argument, attributes in zip(function.body.args, function.attr("arg_attrs") or ())
+        if ARENA in attributes
+    ]
+    found = set(pending)
+    for value in pending:
+        for user, position in value.uses:
+            receivers = user.results
+            if (function := callee(user)) and function.regions[0]:
+                receivers = [function.body.args[position - len(user.operands)]]
+            for receiver in receivers:
+                if receiver not in found and getattr(receiver.type, "element", None) == I8:
+                    found.add(receiver)
+                    pending.append(receiver)
+    return {value for value in found if value.op is None and isinstance(value.type, MemRef)}
+
+
+class ParallelLoop(NamedTuple):
+    op: Op
+    first: int
+    """The serial number of the first buffer that is private to an iteration."""
+
+
+class Arenas:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._parts: dict[Buffer, list[tuple[int, int, Buffer]]] = {}
+        """The first and last bytes of those that have not ended on all paths."""
+        self._strides: dict[Buffer, Linear] = {}
+        """The offsets of the parts that lie elsewhere in each iteration."""
+        self.loops: list[ParallelLoop] = []
+        """Those around the op that is being executed."""
+        self.alignments: dict[Buffer, int] = {}
+        """What each argument that has been divided needs of the caller."""
+
+    def view(self, op: Op, whole: Buffer, when: Condition) -> Buffer | None:
+        """The part that a `memref.view` makes. None if its place is not known."""
+        findings = self._memory.findings
+        indices = {k: x for loop in self.loops for k, x in (offsets.axes(loop.op) or {}).items()}
+        offset, size = offsets.linear(op.operands[1], indices), offsets.view_bytes(op)
+        if offset is None or any(stride < 0 for stride in offset.strides.values()):
+            findings.unchecked(op, "the offset of this arena buffer is not known")
+            return None
+        if size is None and whole.kind is Kind.PART and offset == Linear(0, {}):
+            size = whole.size  # Room for its largest size. That it fits is for a run to assert.
+        if size is None:
+            findings.unchecked(op, "the size of this arena buffer is not known")
+            return None
+        offset = offset._replace(
+            strides={k: x for k, x in offset.strides.items() if x and len(indices[k]) > 1}
+        )
+        stop = (
+            offset.first + size + sum(x * (len(indices[k]) - 1) for k, x in offset.strides.items())
+        )
+        room = static_bytes(op.operands[0].memref)
+        if room is None:
+            findings.unchecked(op, "the size of the arena is not known")
+        elif offset.first < 0 or stop > room:
+            text = (
+                f"this buffer takes bytes {offset.first} to {stop} of an arena or frame of {room}"
+            )
+            findings.problem(op, text)
+        if size:
+            self._check_private(op, whole, offset, size)
+            self._vacate(op, whole, offset, stop, size, when)
+        part = self.add(op, whole, offset.first, size, when, stop)
+        if offset.strides:
+            self._strides[part] = offset
+        if size:
+            self._check_aligned(op, part, offsets.natural_alignment(op.result.memref.element))
+        return part
+
+    def add(
+        self, op: Op, whole: Buffer, start: int, size: int, when: Condition, stop: int = 0
+    ) -> Buffer:
+        part = self._memory.make(Kind.PART, op)
+        part.made, part.in_arena, part.parent, part.start, part.size = (
+            when,
+            True,
+            whole,
+            start,
+            size,
+        )
+        if size:
+            self._parts.setdefault(whole, []).append((start, stop or start + size, part))
+        return part
+
+    def lend(self, call: Op, frame: Buffer, alignment: int, when: Condition) -> None:
+        """A callee divides the frame as it likes."""
+        self._check_private(call, frame, Linear(0, {}), 1)
+        self._check_aligned(call, frame, alignment)
+        for _, _, part in self._parts.get(frame, ()):
+            self._memory.end(part, when, call)
+
+    def _vacate(
+        self, op: Op, whole: Buffer, offset: Linear, stop: int, size: int, when: Condition
+    ) -> None:
+        memory, parts, start = self._memory, self._parts.get(whole, []), offset.first
+        memory.conditions.spend(len(parts) // _PARTS_PER_STEP)
+        for entry in [x for x in parts if x[0] < stop and start < x[1]]:
+            part = entry[2]
+            if offset.strides and part in self._strides:
+                text = "the iterations' parts of this arena buffer lie among those of another"
+                memory.findings.unchecked(op, text)
+                continue
+            memory.end(part, when, op)
+            if part.ended == part.made:
+                parts.remove(entry)
+
+    def _check_private(self, op: Op, whole: Buffer, offset: Linear, size: int) -> None:
+        """No two iterations of a parallel loop around the op may get the same bytes."""
+        steps = []
+        for loop in self.loops:
+            if whole.serial < loop.first:
+                axes = offsets.axes(loop.op)
+                if axes is None:
+                    text = "this arena buffer is made in a parallel region of unknown extent"
+                    return self._memory.findings.unchecked(op, text)
+                steps += [(offset.strides.get(k, 0), len(x)) for k, x in axes.items() if len(x) > 1]
+        span = size
+        for stride, count in sorted(steps):
+            if stride < size:
+                text = f"iterations of a parallel loop share arena bytes: they are {stride} apart"
+                self._memory.findings.problem(op, text)
+            elif stride < span:
+                text = "the iterations' parts of this arena buffer are interleaved"
+                self._memory.findings.unchecked(op, text)
+            span += stride * (count - 1)
+        return None
+
+    def _check_aligned(self, op: Op, buffer: Buffer, alignment: int) -> None:
+        *parts, root = buffer.lineage()
+        start = sum(part.start for part in parts)
+        strides = [
+            x for part in parts if part in self._strides for x in self._strides[part][1].values()
+        ]
+        self.alignments[root] = max(self.alignments.get(root, 1), alignment)
+        if gcd(start, *strides) % alignment:
+            where = f"byte {start}" + "".join(f", plus multiples of {x}" for x in strides)
+            text = f"`{op.name}` needs an alignment of {alignment}, but its buffer is at {where}"
+            self._memory.findings.problem(op, text)

@@ -1,0 +1,119 @@
+"""States up to a renaming of the buffers that a loop or a function has made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from bufferize.check.static.conditions import NEVER, Condition
+from bufferize.check.static.memory import Buffer, Kind, Memory, Pointer, Target
+
+Symbolic: TypeAlias = Condition | Pointer
+"""What a value is on all paths: a condition for an `i1`, and a pointer for anything else."""
+Concrete: TypeAlias = bool | tuple[Target, ...]
+"""What it is on one path."""
+
+
+class Fresh(NamedTuple):
+    """All that matters of a new buffer. They are numbered in the order of their values."""
+
+    number: int
+    kind: Kind
+    escaped: bool
+    parent: Name | None
+    start: int
+    size: int | None
+
+
+Name: TypeAlias = Buffer | Fresh
+State: TypeAlias = tuple[bool | tuple[tuple[Name, int | None], ...], ...]
+
+
+class Case(NamedTuple):
+    state: State
+    when: Condition
+    names: dict[Buffer, Fresh]
+
+
+def cases(memory: Memory, values: Sequence[Symbolic], first: int) -> Iterator[Case]:
+    """What the values can be here. The buffers from serial number `first` on are renamed."""
+    rows: list[tuple[tuple[Concrete, ...], Condition]] = [((), memory.here)]
+    for value in values:
+        rows = [((*row, x), part) for row, when in rows for x, part in _split(memory, value, when)]
+    for row, when in rows:
+        names: dict[Buffer, Fresh] = {}
+        state = tuple(
+            x if isinstance(x, bool) else tuple((_name(b, first, names), shift) for b, shift in x)
+            for x in row
+        )
+        yield Case(state, when, names)
+
+
+def _split(memory: Memory, value: Symbolic, when: Condition) -> list[tuple[Concrete, Condition]]:
+    conditions = memory.conditions
+    if isinstance(value, int):
+        sides = ((True, conditions.both(when, value)), (False, conditions.unless(when, value)))
+        return [(side, part) for side, part in sides if part]
+    parts: list[tuple[tuple[Target, ...], Condition]] = [((), when)]
+    conditions.spend(len(value))
+    for target, points in value.items():
+        if conditions.both(when, points):
+            conditions.spend(len(parts))
+            inside = [((*x, target), conditions.both(part, points)) for x, part in parts]
+            outside = [(x, conditions.unless(part, points)) for x, part in parts]
+            parts = [(x, part) for x, part in inside + outside if part]
+    return list(parts)
+
+
+def _name(buffer: Buffer, first: int, names: dict[Buffer, Fresh]) -> Name:
+    if buffer.serial < first:
+        return buffer
+    if buffer not in names:
+        parent = buffer.parent and _name(buffer.parent, first, names)
+        names[buffer] = Fresh(
+            len(names), buffer.kind, buffer.escaped, parent, buffer.start, buffer.size
+        )
+    return names[buffer]
+
+
+class LoopHead:
+    """The states that have reached the head of a loop, for each path that led to the loop.
+
+    Whether a buffer has ended decides no branch, and each fault is about one buffer. So it is
+    enough to see each state with each buffer's fate, and their combinations need not be counted.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._first_buffer = len(memory.buffers)
+        self._first_variable = memory.conditions.variables
+        self._first_change = len(memory.changed)
+        self._seen: dict[Hashable, Condition] = {}
+
+    def is_new(self, carried: Sequence[Symbolic]) -> bool:
+        """Record an arrival. If it is not new, further iterations can show nothing new either."""
+        memory, conditions, first = self._memory, self._memory.conditions, self._first_buffer
+        values = [*carried, *(x for cell, x in memory.cells.items() if cell.serial < first)]
+        pointers = [x for x in (*carried, *memory.cells.values()) if not isinstance(x, int)]
+        memory.check_leaks(first, pointers, "before the next iteration")
+        changed = [
+            x for x in dict.fromkeys(memory.changed[self._first_change :]) if x.serial < first
+        ]
+        is_new = False
+        for state, when, names in cases(memory, values, first):
+            facts: list[tuple[Hashable, Condition]] = [(None, when)]
+            for buffer in (*changed, *names):
+                name = names.get(buffer, buffer)
+                facts.append(((name, "ended"), conditions.both(when, buffer.ended)))
+                if buffer.kind is not Kind.PART:
+                    facts.append(((name, "live"), conditions.unless(when, buffer.ended)))
+                for work, busy in memory.in_flight(buffer).items():
+                    user = names.get(work, work if work.serial < first else work.origin)
+                    facts.append(((name, user), conditions.both(when, busy)))
+            for fact, holds in facts:
+                if holds:
+                    before = self._seen.get((state, fact), NEVER)
+                    now = conditions.either(before, conditions.forget(holds, self._first_variable))
+                    self._seen[state, fact] = now
+                    is_new |= now != before
+        return is_new
