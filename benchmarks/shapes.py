@@ -268,6 +268,24 @@ def slices(n: int) -> Lines:
     return _main([*body, _window(f"%w{n}", n)], "%r")
 
 
+@shape
+def tasks(n: int) -> Lines:
+    """n tasks each read a temporary. They form a chain, and only the last is waited for."""
+    body = [
+        _EMPTY,
+        "%out = memref.alloca() : memref<64xf32>",
+        "%k0 = async.execute { async.yield }",
+    ]
+    for k in range(n):
+        body += [
+            _add(f"%t{k + 1}", f"%t{k}", "%t0"),
+            f"%m{k} = bufferization.to_buffer %t{k + 1} read_only : {T} to memref<64xf32>",
+            f"%k{k + 1} = async.execute [%k{k}] {{",
+            f"memref.copy %m{k}, %out : memref<64xf32> to memref<64xf32>\nasync.yield }}",
+        ]
+    return _main([*body, f"async.await %k{n} : !async.token"], f"%t{n}")
+
+
 def weights(megabytes: int) -> str:
     """A chain of additions of embedded constants, of 1 MB each."""
     type_ = "tensor<262144xf32>"

@@ -253,3 +253,75 @@ def test_many_requests_that_are_all_live_are_packed_tightly():
     requests = [Request(k, 30_000, 8 + k % 5 * 8, 8) for k in range(30_000)]
     offsets, size, lower_bound = pack(requests)
     assert size == lower_bound and len(set(offsets)) == len(requests)
+
+
+def test_what_the_second_region_of_a_loop_yields_outlasts_the_temporaries_of_the_first():
+    body = """%c15 = arith.constant 15 : index
+      %i, %last = scf.while (%i = %c0, %a = %x) : (index, !t) -> (index, f32) {
+        %r = reverse(%a)
+        %s = tensor.extract %r[%c15] : !t
+        %go = arith.cmpi ult, %i, %n : index
+        scf.condition(%go) %i, %s : index, f32
+      } do {
+      ^bb0(%i: index, %s: f32):
+        %more = arith.addi %i, %c1 : index
+        %next = tensor.insert %s into %x[%c0] : !t
+        scf.yield %more, %next : index, !t
+      }
+      %all = tensor.splat %last : !t
+      return %all : !t""".replace("%i, %last = ", "%trips, %last = ")
+    assert_plans(main(body), 3, np.full(16, 16, np.float32))
+
+
+def offsets(module):
+    """Of the views of the arena, by their type."""
+    text = str(module)
+    shifts = re.findall(r"memref.view %\w+\[%c(\d+)\w*\]\[\] : \S+ to (\S+)", text)
+    return {type_: int(offset) for offset, type_ in shifts}
+
+
+def test_an_element_of_48_bytes_does_not_misalign_a_callees_frame():
+    mix = """func.func private @mix(%v: f32, %k: index) -> f32 {
+      %tile = vector.broadcast %v : f32 to vector<3x4xf32>
+      %row = vector.broadcast %v : f32 to vector<8xf32>
+      %tiles = tensor.from_elements %tile, %tile : tensor<2xvector<3x4xf32>>
+      %some_tile = tensor.extract %tiles[%k] : tensor<2xvector<3x4xf32>>
+      %rows = tensor.from_elements %row, %row, %row : tensor<3xvector<8xf32>>
+      %some_row = tensor.extract %rows[%k] : tensor<3xvector<8xf32>>
+      %a = vector.extract %some_tile[2, 3] : f32 from vector<3x4xf32>
+      %b = vector.extract %some_row[7] : f32 from vector<8xf32>
+      %sum = arith.addf %a, %b : f32
+      return %sum : f32 }"""
+    body = """%v = tensor.extract %x[%n] : !t
+      %odd = tensor.splat %v : tensor<36xf32>
+      %mixed = func.call @mix(%v, %n) : (f32, index) -> f32
+      %w = tensor.extract %odd[%n] : tensor<36xf32>
+      %sum = arith.addf %mixed, %w : f32
+      %all = tensor.splat %sum : !t
+      return %all : !t"""
+    assert_plans(main(body, mix), 1, np.full(16, 6, np.float32))
+    assert offsets(bufferized(main(body, mix), arena=True))["memref<96xi8>"] % 32 == 0
+
+
+def test_an_alignment_that_the_program_assumes_holds():
+    body = """%v = tensor.extract %x[%n] : !t
+      %one = tensor.splat %v : tensor<5xf32>
+      %two = tensor.splat %v : tensor<3xf32>
+      %m = bufferization.to_buffer %two read_only : tensor<3xf32> to memref<3xf32>
+      %aligned = memref.assume_alignment %m, 32 : memref<3xf32>
+      %a = memref.load %aligned[%n] : memref<3xf32>
+      %b = tensor.extract %one[%n] : tensor<5xf32>
+      %sum = arith.addf %a, %b : f32
+      %all = tensor.splat %sum : !t
+      return %all : !t"""
+    assert_plans(main(body, ""), 1, np.full(16, 4, np.float32))
+    assert offsets(bufferized(main(body, ""), arena=True))["memref<3xf32>"] % 32 == 0
+
+
+def test_the_memory_of_a_workgroup_stays_out_of_the_signature():
+    body = """%near = bufferization.alloc_tensor() copy(%x) {memory_space = #gpu.address_space<workgroup>} : !t
+      %r = arith.addf %near, %x : !t
+      return %r : !t"""
+    module = bufferized(main(body, ""), arena=True)
+    assert len(arena_sizes(module)) == 1
+    assert execute(main(body, ""), X, 0, arena=True)[0].tolist() == (2 * X).tolist()

@@ -7,6 +7,7 @@ regions. The regions of a branch follow each other, and a loop body stands once.
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from itertools import chain
 
 from bufferize.analysis.buffers.aliases import Aliases
@@ -54,7 +55,7 @@ class Timeline:
 
     def __init__(self, function: Op, timelines: Timelines) -> None:
         self.function = function
-        self.aliases = Aliases(function, timelines.models, timelines.summary)
+        self.aliases = Aliases(function, timelines.models, partial(_summary, timelines.graph))
         self._models = timelines.models
         self.numbering = Numbering(function, self._steps_of)
         self.steps = self.numbering.end[function]
@@ -136,7 +137,7 @@ class Timeline:
         if callee in timelines.of:
             self.calls.append((op, timelines.of[callee], runs))
             sizes = timelines.of[callee].result_bytes
-        for position, owned in timelines.ownership(op).items():
+        for position, owned in _ownership(timelines.graph, op).items():
             step += 1
             if owned is not False:
                 result = op.results[position]
@@ -225,13 +226,15 @@ class Timelines:
                 if not Function.is_declaration(function):
                     self.of[function] = Timeline(function, self)
 
-    def ownership(self, call: Op) -> dict[int, object]:
-        """For each memref result, whether the caller owns it. None if a flag says so."""
-        callee, positions = self.graph.callee.get(call), enumerate(call.results)
-        marks = Function.annotations(callee, "res_attrs", len(call.results)) if callee else []
-        memrefs = (k for k, result in positions if type(result.type) is MemRef)
-        return {k: marks[k].get(OWNED) if marks else True for k in memrefs}
 
-    def summary(self, call: Op) -> Summary:
-        """Deallocation has left its findings in the signatures."""
-        return Summary(origins={k: Origins() for k, x in self.ownership(call).items() if x is True})
+def _ownership(graph: CallGraph, call: Op) -> dict[int, object]:
+    """For each memref result, whether the caller owns it. None if a flag says so."""
+    callee, positions = graph.callee.get(call), enumerate(call.results)
+    marks = Function.annotations(callee, "res_attrs", len(call.results)) if callee else []
+    memrefs = (k for k, result in positions if type(result.type) is MemRef)
+    return {k: marks[k].get(OWNED) if marks else True for k in memrefs}
+
+
+def _summary(graph: CallGraph, call: Op) -> Summary:
+    """Deallocation has left its findings in the signatures."""
+    return Summary(origins={k: Origins() for k, x in _ownership(graph, call).items() if x is True})

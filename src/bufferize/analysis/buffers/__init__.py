@@ -3,8 +3,8 @@
 aliases     which values may be which buffers
 holders     what else keeps a buffer in use: pointers, tokens, memory that it is stored in
 work        when the work that an op has started is over
-escapes     from those: what is out of our hands, and how long the rest is held
+escapes     what is out of our hands; `held` adds how long the holders keep the rest
 liveness    where each buffer is used last; `blocks` is its part for `cf`
-summaries   what a call does
+summaries   what a call does; `ports` finds that in the graph of holders
 program     all of these for each function, callees first
 """

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from bufferize.analysis.buffers.aliases import Aliases
-from bufferize.analysis.buffers.escapes import Escapes, HeldEscapes
+from bufferize.analysis.buffers.escapes import Escapes
+from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import makes_holder
 from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import Summary
@@ -27,14 +28,13 @@ class Buffers(Aliases):
             else Escapes(self)
         )
 
-    @cached_property
     def liveness(self) -> Liveness:
         return Liveness(self, self.escapes)
 
     def is_ours(self, buffer: Value) -> bool:
         """Whether it is a heap allocation that may move, and that nothing frees or hides."""
         model = self.allocations.get(buffer)
-        is_free = buffer not in self.escapes.escaped and buffer not in self.frees
+        is_free = not self.escapes.has_escaped(buffer) and buffer not in self.frees
         return model is not None and model.on_heap and model.hoistable and is_free
 
 

@@ -108,7 +108,7 @@ class FunctionPlanner:
             return "the size of its elements is not known"
         if not is_static(buffer.shape) and self._bound is None:
             return "its size is dynamic; give an upper bound with --arena-bound"
-        if buffer in self._analysis.escapes.escaped:
+        if self._analysis.escapes.has_escaped(buffer):
             return "it is in use beyond its block, or the program frees it in a way of its own"
         if self._homes[buffer.block] is None:
             return "it is made in a region that may run in parallel, an unknown number of times"

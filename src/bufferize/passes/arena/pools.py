@@ -35,7 +35,7 @@ def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering) ->
     values: dict[Value, list[Value]] = {}
     for base in (*analysis.allocations, *analysis.sources):
         values.setdefault(families.find(base), []).append(base)
-    changed, liveness = False, analysis.liveness
+    changed, liveness = False, analysis.liveness()
     times = _Times(numbering.start, liveness.births(numbering), liveness.deaths(numbering))
     for family, group in members.items():
         if len(group) > _GAIN and len({slot.space for slot in group}) == 1:

@@ -38,7 +38,7 @@ class Slot:
 
 def slots_of(buffers: list[Value], analysis: Buffers, numbering: Numbering) -> list[Slot]:
     """None of the buffers may outlive an iteration that makes it."""
-    ranges = analysis.liveness.ranges(numbering)
+    ranges = analysis.liveness().ranges(numbering)
     slots = {x: Slot.of(x.op, *ranges[x]) for x in buffers if x.op}
     found = list(slots.values())
     for op in reversed(analysis.ops):

@@ -27,7 +27,7 @@ def hoist_from_loops(root: Op, models: Models) -> None:
     """Make one buffer serve all iterations, where none can see the buffer of another."""
     for analysis in live_program(root, models).functions():
         for buffer, model in analysis.allocations.items():
-            if model.hoistable and buffer not in analysis.escapes.escaped:
+            if model.hoistable and not analysis.escapes.has_escaped(buffer):
                 _hoist_from_loops(buffer, analysis)
 
 

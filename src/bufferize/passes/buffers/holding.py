@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from bufferize.analysis.buffers.aliases import Aliases
-from bufferize.analysis.buffers.escapes import HeldEscapes
+from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import Work
 from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.ir.errors import Message

@@ -20,7 +20,7 @@ def optimize_allocation_liveness(root: Op, models: Models) -> None:
 
 def _free_early(analysis: Buffers) -> None:
     numbering = Numbering(analysis.function)
-    start, ranges = numbering.start, analysis.liveness.ranges(numbering)
+    start, ranges = numbering.start, analysis.liveness().ranges(numbering)
     frees = {op for ops in analysis.frees.values() for op in ops}
     staying: dict[Block, list[Op]] = {}
     for op in analysis.ops:
@@ -28,7 +28,7 @@ def _free_early(analysis: Buffers) -> None:
             staying.setdefault(op.block, []).append(op)
     for buffer, (free, *others) in reversed(analysis.frees.items()):
         block = buffer.block
-        if others or free.block is not block or buffer in analysis.escapes.escaped:
+        if others or free.block is not block or analysis.escapes.has_escaped(buffer):
             continue
         ops = staying[block]
         user = ops[bisect_right(ops, ranges[buffer][1], key=start.__getitem__) - 1]

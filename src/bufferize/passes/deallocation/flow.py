@@ -31,7 +31,7 @@ Leave = Callable[[Op, Collection[Value]], None]
 class Flow:
     def __init__(self, buffers: Buffers, enter_call: Callable[[Flow, Op, Call], None]) -> None:
         self.buffers = buffers
-        self.liveness = buffers.liveness
+        self.liveness = buffers.liveness()
         self.ledger = Ledger(buffers.escapes)
         self.journal: list[Op] = []
         self.deferred: list[Callable[[], object]] = []

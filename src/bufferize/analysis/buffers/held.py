@@ -1,0 +1,205 @@
+"""How long the holders of each buffer keep it in use.
+
+A held buffer lives to the last use of its holders, if they all lie where it can be named. Else its
+free is *deferred*: to an op of a block further out, or to the callers.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bufferize.analysis.buffers.aliases import Aliases, is_tracked
+from bufferize.analysis.buffers.escapes import Deferral, Escapes
+from bufferize.analysis.buffers.holders import Holders, Work
+from bufferize.analysis.buffers.ports import Ports
+from bufferize.analysis.buffers.summaries import Summary
+from bufferize.analysis.buffers.work import Completion
+from bufferize.ir import order
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.numbering import Numbering
+
+_CALLERS = -1
+"""The number of the block above the function's entry."""
+
+
+class _Extent(NamedTuple):
+    """Of some holders: their first and last block in the dominator tree, and their last point."""
+
+    first_block: int
+    last_block: int
+    last_point: int
+
+    def joined(self, other: _Extent) -> _Extent:
+        return _Extent(min(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]))
+
+
+class HeldEscapes(Escapes):
+    """`is_internal` says that the function's callers can free what it leaves in use."""
+
+    def __init__(self, aliases: Aliases, is_internal: bool) -> None:
+        super().__init__(aliases)
+        self.aliases = aliases
+        self.homes: dict[Value, Block] = {}
+        """For a base that its holders outlive, the nearest block that they do not leave."""
+        self._is_internal = is_internal
+        self._numbering = Numbering(aliases.function)
+        self._ops_of: dict[Block, list[Op]] = {}
+        self.holders = holders = Holders(aliases)
+        self.completion = Completion(holders, self._numbering)
+        self._ports = Ports(holders, self.completion)
+        holders.finish()
+        self._edges = {x: holders.kept_alive(x) for x in (*holders.holds, *aliases.sources)}
+        self.shifted.update(holders.shifted)
+        self.temporaries.update({call: node for node, call in holders.temporaries.items()})
+        # To free a buffer that was found in memory is to free any that was stored there.
+        found = [x for x in self._freed if x.op and x not in aliases.allocations]
+        self._lost_nodes = holders.held_by(found + holders.lost)
+        self.lost.update(self._lost_nodes)
+        self._pin()
+        self._place(self._extents())
+
+    def unfinished_work(self) -> list[Work]:
+        """The work that holds buffers for which no safe free can be found."""
+        holders, completion = self.holders, self.completion
+        above = order.reverse(self._edges)
+
+        def holding(bases: Iterable[Value]) -> set[Value]:
+            return set(order.post_order(bases, lambda node: above.get(node, ())))
+
+        holds_new = holding(filter(self._needs_free, above))
+        holds_stranded = holding(self.stranded)
+        abandoned = {work.node for work in completion.abandoned}
+        return [
+            work
+            for work in holders.work
+            if work.node in holds_stranded or (work.node in abandoned and work.node in holds_new)
+        ]
+
+    def summarise(self) -> Summary:
+        held = self._ports.summarise(self._lost_nodes, self._is_left)
+        return held._replace(freed=super().summarise().freed)
+
+    def _is_left(self, node: Value) -> bool:
+        """Whether its free is left to the callers."""
+        deferral = self.deferred.get(node)
+        return deferral is not None and deferral.home is None and self._needs_free(node)
+
+    def _needs_free(self, node: Value) -> bool:
+        return node in self.holders.temporaries or (
+            is_tracked(node) and self.aliases.may_be_new(node) and node not in self.aliases.frees
+        )
+
+    def _pin(self) -> None:
+        seen = order.post_order(self.holders.pinned, self.holders.kept_alive)
+        aliases = order.post_order(seen, lambda base: self.aliases.targets.get(base, ()))
+        self.pinned.update(filter(is_tracked, aliases))
+
+    def _extents(self) -> dict[Value, _Extent]:
+        """For each base that is held, how far its holders reach."""
+        holders, tree, end = self.holders, self.aliases.tree, self._numbering.end
+        edges = self._edges
+        placed = [node for node in edges if node.block in tree.number]
+        homes = {node: tree.number[self._home(node)] for node in placed}
+        points = dict.fromkeys(placed, 0)
+        for op in self.aliases.ops:
+            for node in filter(points.__contains__, holders.nodes(op.inputs())):
+                points[node] = max(points[node], end[op])
+        points.update({node: end[wait] for node, wait in self.completion.waits.items()})
+        for node in filter(points.__contains__, (*holders.pinned, *holders.lasting)):
+            points[node] = self._numbering.spans[self._last_block(node.block)][1]
+        first, last = order.lowest(homes, edges), order.highest(homes, edges)
+        latest = order.highest(points, edges)
+        extents: dict[Value, _Extent] = {}
+        for holder, held in holders.holds.items():
+            for base in held if holder in first else ():
+                if is_tracked(base) or base in holders.temporaries:
+                    extent = _Extent(first[holder], last[holder], latest[holder])
+                    extents[base] = extent.joined(extents.get(base, extent))
+        for base in holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes):
+            if is_tracked(base) or base in holders.temporaries:
+                extents[base] = _Extent(_CALLERS, 0, 0)
+        for node in holders.temporaries:
+            number = tree.number[node.block]
+            extents.setdefault(node, _Extent(number, number, 0))
+        return extents
+
+    def _last_block(self, block: Block) -> Block:
+        return block if len(block.region) == 1 else order.by_cycles(block.region)[-1]
+
+    def _home(self, node: Value) -> Block:
+        """An argument of a block is in use before the block is."""
+        return node.block if node.op else self.aliases.tree.parent.get(node.block, node.block)
+
+    def _place(self, extents: dict[Value, _Extent]) -> None:
+        aliases, pending = self.aliases, list(extents)
+        while pending:
+            base = pending.pop()
+            if not self._encloses(base, extents[base]):
+                # Any of its aliases may be the one that owns the buffer.
+                for alias in (*aliases.sources.get(base, ()), *aliases.targets.get(base, ())):
+                    extent = extents[base].joined(extents.get(alias, extents[base]))
+                    if extent != extents.get(alias):
+                        extents[alias] = extent
+                        pending.append(alias)
+        for base, extent in extents.items():
+            if base in self.lost or self._is_given(base):
+                continue
+            if base in self.holders.temporaries or not self._encloses(base, extent):
+                self._defer(base, extent)
+            elif (op := self._last_op(base, extent, base.block)) is None:
+                self.pinned.add(base)
+            else:
+                self.held_until[base] = op
+
+    def _is_given(self, base: Value) -> bool:
+        return (
+            base.owner is self.aliases.function.body or base.block not in self.aliases.tree.number
+        )
+
+    def _encloses(self, base: Value, extent: _Extent) -> bool:
+        return self._is_given(base) or self._dominates(base.block, extent)
+
+    def _dominates(self, block: Block, extent: _Extent) -> bool:
+        tree = self.aliases.tree
+        first, last = tree.number[block], tree.last_number[block]
+        return first <= extent.first_block and extent.last_block <= last
+
+    def _last_op(self, base: Value, extent: _Extent, block: Block) -> Op | None:
+        """The last op of the block that makes the base or uses a holder. None if others do."""
+        numbering = self._numbering
+        birth = numbering.end[base.op] if base.op else numbering.spans[base.block][0]
+        point = max(birth, extent.last_point)
+        if point > numbering.spans[block][1]:
+            return None
+        ops = self._ops_of.get(block) or self._ops_of.setdefault(block, block.ops)
+        return ops[bisect_left(ops, point, key=numbering.end.__getitem__)]
+
+    def _defer(self, base: Value, extent: _Extent) -> None:
+        tree = self.aliases.tree
+        block: Block | None = base.block
+        would_race = False
+        while block is not None and not self._dominates(block, extent):
+            parent = tree.parent.get(block)
+            leaves_region = parent is not None and parent.region is not block.region
+            would_race |= leaves_region and self.aliases.kind_of(block).overlaps
+            block = parent
+        if block is not None:
+            self.homes[base] = block
+        if would_race:
+            self._strand(base, "it is still in use when the parallel region that makes it ends")
+        elif block is None:
+            if self._is_internal:
+                self.deferred[base] = Deferral(None, None)
+            else:
+                self._strand(base, "it is still in use when the function returns")
+        elif len(block.region) > 1:
+            self.deferred[base] = Deferral(block.region[0], None)
+        else:
+            self.deferred[base] = Deferral(block, self._last_op(base, extent, block))
+
+    def _strand(self, base: Value, why: str) -> None:
+        self.lost.add(base)
+        if self._needs_free(base):
+            self.stranded[base] = why

@@ -1,0 +1,66 @@
+"""The nodes of a function's holder graph that its callers can name, and the edges between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from bufferize.analysis.buffers.holders import Holders
+from bufferize.analysis.buffers.summaries import Port, Role, Summary
+from bufferize.analysis.buffers.work import Completion
+from bufferize.ir import order
+from bufferize.ir.graph import Value
+
+
+class Ports:
+    """Make them before the graph is finished, since they ask for what is stored and loaded."""
+
+    def __init__(self, holders: Holders, completion: Completion) -> None:
+        self._holders, self._completion = holders, completion
+        self.incoming: dict[Value, Port] = {}
+        self.outgoing: dict[Port, list[Value]] = {}
+        """The nodes that may be in use after the function has returned."""
+        for end in holders.aliases.exits:
+            for position, value in enumerate(end.operands):
+                for node in holders.nodes([value]):
+                    self._add_outgoing(Port(Role.RESULT, position), node)
+                    self._add_outgoing(Port(Role.RESULT_CONTENTS, position), holders.contents(node))
+        for arg in holders.nodes(holders.aliases.function.body.args):
+            self.incoming[arg] = Port(Role.ARGUMENT, arg.position)
+            self.incoming[holders.contents(arg)] = Port(Role.ARGUMENT_CONTENTS, arg.position)
+            self._add_outgoing(Port(Role.STORED, arg.position), holders.stored(arg))
+        for queue, works in completion.queued.items():
+            self.outgoing[Port(Role.QUEUE, queue)] = [work.node for work in works]
+
+    def _add_outgoing(self, port: Port, node: Value) -> None:
+        self.outgoing.setdefault(port, []).append(node)
+
+    def summarise(self, lost: list[Value], is_left: Callable[[Value], bool]) -> Summary:
+        """`is_left` tells the buffers whose free is left to the callers."""
+        holders, aliases = self._holders, self._holders.aliases
+        held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
+        edges = {
+            (x, Port(Role.TEMPORARIES)) for x, nodes in held.items() if any(map(is_left, nodes))
+        }
+        held[Port(Role.LOST)] = lost
+        held[Port(Role.PINNED)] = order.post_order(holders.pinned, holders.kept_alive)
+        held[Port(Role.UNFINISHED)] = holders.held_by(x.node for x in self._completion.abandoned)
+        for port, nodes in held.items():
+            edges.update((port, self.incoming[node]) for node in nodes if node in self.incoming)
+        work = {work.node for work in holders.work}
+        results = {int(x.which): x for x in self.outgoing if x.role is Role.RESULT}
+        return Summary(
+            holds=frozenset(edges),
+            awaited=self._completion.awaited_arguments(),
+            tokens=frozenset(k for k, port in results.items() if not work.isdisjoint(held[port])),
+            held_results=frozenset(
+                k
+                for k, port in results.items()
+                if any(map(is_left, aliases.origins(self.outgoing[port])))
+            ),
+            shifted=frozenset(
+                k
+                for end in aliases.returns
+                for k, value in enumerate(end.operands)
+                if holders.is_shifted(value)
+            ),
+        )
