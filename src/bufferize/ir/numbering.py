@@ -39,6 +39,7 @@ class Numbering:
         self._entry = entry
         self._spacing = spacing
         self.end[root] = self._number_regions(root, spacing)
+        del self._width, self._arrange  # They may be methods of the owner, which would be a cycle.
 
     def forget(self, op: Op) -> None:
         """For an op that has moved."""
