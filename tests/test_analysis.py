@@ -255,13 +255,12 @@ def shared_writes(module):
         private = set(loop.body.args)
         for op in loop.walk():
             model, inner = models.of(op), [arg for block in op.blocks() for arg in block.args]
-            is_new = op.name in ("memref.alloc", "func.call")
+            is_new = op.name in ("memref.alloc", "memref.alloca", "func.call")
             if is_new or not private.isdisjoint(op.operands) or (op.regions and op.results):
                 private.update(op.results)
             private.update(arg for arg in inner if type(arg.type) is MemRef)
-            if op.name.startswith(("linalg.", "memref.", "vector.")) and not isinstance(
-                model, BufferView
-            ):
+            cannot_race = isinstance(model, BufferView) or op.name == "memref.atomic_rmw"
+            if op.name.startswith(("linalg.", "memref.", "vector.")) and not cannot_race:
                 indexed = (
                     op.name != "memref.copy"
                     and not op.name.startswith("linalg.")
