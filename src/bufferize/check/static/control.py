@@ -101,6 +101,8 @@ def _iterate(
 
 def loop(machine: Machine, op: Op) -> None:
     """It carries its last operands, as the last arguments of its body."""
+    if len(op.regions) != 1:
+        raise Undecided(f"`{op.name}` is a loop with several regions")
     arguments, carried = op.body.args, len(op.results)
     leading, first = len(arguments) - carried, len(op.operands) - carried
 

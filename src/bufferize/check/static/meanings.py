@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bufferize.check.static import offsets
 from bufferize.ir.graph import Op
+from bufferize.ir.types import MemRef
 
 
 class Role(Enum):
@@ -56,22 +57,23 @@ class Role(Enum):
 
 class Meaning(NamedTuple):
     role: Role
-    on: int | str | None = None
+    on: int | Callable[[Op], int] | str | None = None
     """What ties a START to its WAIT: tokens, the operand at this position, or a named queue."""
     trips: Callable[[Op], int | None] = lambda op: None
     """How often a LOOP runs, where that is a constant."""
 
 
-LAST_MEMREF = -1
-"""As `on`: the tag of a DMA, whose position depends on the ranks before it."""
+def _dma_tag(op: Op) -> int:
+    return max(k for k, value in enumerate(op.operands) if type(value.type) is MemRef)
+
+
 _OMP_TASKS = "omp.task"
 
 _NAMES = {
     Role.ACCESS: """llvm.intr.memcpy llvm.intr.memmove llvm.intr.memset nvgpu.ldmatrix
         nvgpu.mbarrier.init nvgpu.mbarrier.arrive nvgpu.mbarrier.arrive.expect_tx
         nvgpu.tma.prefetch.descriptor nvgpu.warpgroup.mma nvgpu.warpgroup.mma.store omp.terminator
-        omp.yield omp.wsloop omp.simd omp.single omp.master omp.masked omp.critical omp.sections
-        omp.section gpu.terminator gpu.printf gpu.subgroup_mma_load_matrix
+        omp.yield omp.simd omp.distribute omp.section gpu.terminator gpu.printf gpu.subgroup_mma_load_matrix
         gpu.subgroup_mma_store_matrix gpu.host_register gpu.host_unregister""",
     Role.INSPECT: """memref.dim memref.rank tensor.dim llvm.icmp ptr.ptr_diff ptr.get_metadata
         async.runtime.add_ref async.runtime.drop_ref async.runtime.set_available""",
@@ -83,7 +85,8 @@ _NAMES = {
     Role.ADDRESS: "memref.extract_aligned_pointer_as_index",
     Role.DERIVE: """builtin.unrealized_conversion_cast llvm.inttoptr llvm.ptrtoint llvm.bitcast
         llvm.addrspacecast llvm.getelementptr llvm.extractvalue llvm.insertvalue llvm.add llvm.sub
-        llvm.and llvm.or ptr.to_ptr ptr.from_ptr ptr.ptr_add affine.apply
+        llvm.and llvm.or llvm.xor llvm.mul llvm.shl llvm.lshr llvm.zext llvm.sext llvm.trunc
+        ptr.to_ptr ptr.from_ptr ptr.ptr_add affine.apply
         nvgpu.tma.create.descriptor nvgpu.warpgroup.generate.descriptor""",
     Role.ARITHMETIC: "llvm.select",
     Role.ALLOCATE: "memref.alloc bufferization.clone gpu.alloc",
@@ -94,12 +97,14 @@ _NAMES = {
     Role.REALLOCATE: "memref.realloc",
     Role.LOAD: "memref.load affine.load llvm.load ptr.load",
     Role.STORE: "memref.store affine.store llvm.store ptr.store",
-    Role.START: """async.execute async.create_group async.runtime.create nvgpu.device_async_copy
+    Role.START: """async.execute async.create_group async.runtime.create async.runtime.create_group
+        nvgpu.device_async_copy
         nvgpu.device_async_create_group nvgpu.mbarrier.create""",
     Role.LAUNCH: """gpu.launch gpu.launch_func gpu.memcpy gpu.memset gpu.wait omp.loop_nest""",
     Role.WAIT: "async.await async.await_all async.runtime.await nvgpu.device_async_wait",
-    Role.JOIN_GROUP: "async.add_to_group",
-    Role.BRANCH: "scf.if scf.index_switch scf.execute_region affine.if shape.assuming",
+    Role.JOIN_GROUP: "async.add_to_group async.runtime.add_to_group",
+    Role.BRANCH: """scf.if scf.index_switch scf.execute_region affine.if shape.assuming omp.critical
+        omp.masked omp.master""",
     Role.STACK_SCOPE: "memref.alloca_scope",
     Role.WHILE: "scf.while",
     Role.PARALLEL: "scf.forall scf.parallel affine.parallel",
@@ -112,17 +117,21 @@ _UPSTREAM = {
     **{name: Meaning(role) for role, names in _NAMES.items() for name in names.split()},
     "scf.for": Meaning(Role.LOOP, trips=offsets.scf_trips),
     "affine.for": Meaning(Role.LOOP, trips=offsets.affine_trips),
-    "memref.dma_start": Meaning(Role.START, LAST_MEMREF),
+    "memref.dma_start": Meaning(Role.START, _dma_tag),
     "memref.dma_wait": Meaning(Role.WAIT, 0),
-    "affine.dma_start": Meaning(Role.START, LAST_MEMREF),
+    "affine.dma_start": Meaning(Role.START, _dma_tag),
     "affine.dma_wait": Meaning(Role.WAIT, 0),
     "nvgpu.tma.async.load": Meaning(Role.START, 1),
     "nvgpu.mbarrier.try_wait.parity": Meaning(Role.WAIT, 0),
+    "nvgpu.mbarrier.test.wait": Meaning(Role.WAIT, 0),
+    "nvgpu.tma.async.store": Meaning(Role.START, "bulk stores"),
     "omp.task": Meaning(Role.START, _OMP_TASKS),
     "omp.taskwait": Meaning(Role.WAIT, _OMP_TASKS),
     "omp.barrier": Meaning(Role.WAIT, _OMP_TASKS),
-    "omp.taskgroup": Meaning(Role.TASK_SCOPE, _OMP_TASKS),
-    "omp.parallel": Meaning(Role.TASK_SCOPE, _OMP_TASKS),
+    **dict.fromkeys(
+        ("omp.taskgroup", "omp.parallel", "omp.teams", "omp.single", "omp.wsloop", "omp.sections"),
+        Meaning(Role.TASK_SCOPE, _OMP_TASKS),
+    ),
 }
 _ACCESSING = """affine amx arm_sme arm_sve bufferization cf complex func linalg math memref
     ml_program scf tensor tm_tensor ub vector x86vector"""
@@ -135,7 +144,7 @@ _BY_DIALECT = {
 
 class Meanings:
     def __init__(self, declared: Mapping[str, Meaning], written: Iterable[Op]) -> None:
-        self._by_name = {**_UPSTREAM, **declared}
+        self._by_name = {**declared, **_UPSTREAM}
         roles = (Role.SHIFT, Role.FREE, Role.FREE_UNLESS_RETAINED, Role.REALLOCATE)
         self._written = {(op.name, op.location) for op in written if self.of(op).role in roles}
 

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bufferize.check.static import control
-from bufferize.check.static.conditions import ALWAYS
+from bufferize.check.static.conditions import ALWAYS, NEVER
 from bufferize.check.static.machine import NOWHERE, Machine, can_point, pointing_at
-from bufferize.check.static.meanings import LAST_MEMREF
 from bufferize.check.static.memory import Buffer, Kind, Pointer, Target
 from bufferize.check.static.states import Symbolic
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, MemRef, Scalar, element_bytes, static_bytes
+
+
+_RUN_ONCE = ("omp.taskgroup", "omp.single")
+_END_IN_A_BARRIER = ("omp.single", "omp.wsloop", "omp.sections")
+"""They wait for earlier tasks too."""
 
 
 def is_token(value: Value) -> bool:
@@ -81,14 +85,33 @@ def launch(machine: Machine, op: Op) -> None:
 
 def wait(machine: Machine, op: Op) -> None:
     machine.use([value for value in op.operands if type(value.type) is MemRef], op)
-    if op.attr("numGroups") is not None and op.attr("numGroups").value:
-        machine.findings.unchecked(op, f"`{op.name}` leaves some groups in flight, but which?")
-    for pointer in (*machine.pointers(op.operands), _queues(machine, op, is_wait=True)):
+    queues = _queues(machine, op, is_wait=True)
+    if _may_leave_work(machine, op, queues):
+        machine.findings.unchecked(op, f"`{op.name}` may leave some of its work in flight")
+    for pointer in (*machine.pointers(op.operands), queues):
         machine.memory.wait(pointer)
     if op.name == "async.await" and op.results:
         _unwrap(machine, op, op.operands[0], op.result)
     else:
         machine.bind_unknown(op.results, op)
+
+
+def _may_leave_work(machine: Machine, op: Op, queues: Pointer) -> bool:
+    """If so, it is still taken to wait for all."""
+    if op.name == "nvgpu.device_async_wait":
+        return bool(op.attr("numGroups") and op.attr("numGroups").value)
+    if op.name == "omp.taskwait":
+        return bool(op.operands or op.attr("nowait"))
+    if not any(type(value.type) is MemRef for value in op.operands):
+        return False
+    conditions, one = machine.conditions, NEVER  # A wait on a tag completes one piece of work.
+    for (queue, _), waits in machine.memory.targets(queues):
+        for work, when in queue.after.items():
+            pending = conditions.both(waits, conditions.unless(when, work.ended))
+            if conditions.both(one, pending):
+                return True
+            one = conditions.either(one, pending)
+    return False
 
 
 def join_group(machine: Machine, op: Op) -> None:
@@ -100,13 +123,11 @@ def join_group(machine: Machine, op: Op) -> None:
 def task_scope(machine: Machine, op: Op) -> None:
     memory, first = machine.memory, len(machine.memory.buffers)
     machine.use(op.operands, op)
-    if op.name == "omp.parallel":
-        control.parallel(machine, op)
-    else:
-        machine.bind_unknown(op.body.args, op)
-        machine.join(control.run_region(machine, op.regions[0]))
+    (control.branch if op.name in _RUN_ONCE else control.parallel)(machine, op)
     started = memory.queue(machine.meanings.of(op).on, op).after
-    memory.wait({Target(work): when for work, when in started.items() if work.serial >= first})
+    first = 0 if op.name in _END_IN_A_BARRIER else first
+    if op.attr("nowait") is None:
+        memory.wait({Target(x): when for x, when in started.items() if x.serial >= first})
 
 
 def lose_tags(machine: Machine, op: Op) -> bool:
@@ -124,9 +145,8 @@ def _queues(machine: Machine, op: Op, is_wait: bool) -> Pointer:
     memory, on = machine.memory, machine.meanings.of(op).on
     if on is None or isinstance(on, str):
         return NOWHERE if on is None else pointing_at(memory.queue(on, op))
-    if on == LAST_MEMREF:
-        on = max(k for k, value in enumerate(op.operands) if type(value.type) is MemRef)
-    tag, element = op.operands[on], _element(op, on)
+    position = on(op) if callable(on) else on
+    tag, element = op.operands[position], _element(op, position)
     if is_wait and element is None:
         text = f"`{op.name}` is taken to wait for all elements of its tag"
         machine.findings.unchecked(op, text)
