@@ -69,6 +69,22 @@ def test_pieces_that_do_not_fit_are_refused():
     assert "pieces that do not fit" in str(check(module, sizes=[4, 3]))
 
 
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32", "i8"])
+def test_what_is_printed_is_compared(element):
+    def printing(last):
+        point = "" if element == "i8" else ".0"
+        return f"""func.func @main() {{
+          %v = arith.constant dense<[1{point}, {last}{point}]> : vector<2x{element}>
+          vector.print str "hello"
+          vector.print %v : vector<2x{element}>
+          return
+        }}"""
+
+    assert check(parse(printing(2))).ok
+    found = str(check_result(parse(printing(2)), parse(printing(-3))))
+    assert "the printed output is -3.0 at [1], but should be 2.0" in found
+
+
 def test_a_given_index_out_of_range_does_not_fail_the_program():
     module = parse("""func.func @main(%t: tensor<4xf32>, %i: index) -> f32 {
       %u = arith.negf %t : tensor<4xf32>

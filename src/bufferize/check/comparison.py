@@ -118,12 +118,12 @@ class _Comparison:
         ]
 
     def _observed(self, outcome: Outcome) -> dict[str, Array]:
-        """What a caller sees: the results, and the memrefs that it passed in the original too."""
+        """What a caller sees: results, printed numbers, and the original's memref arguments."""
         seen = {f"result {i}": value for i, value in enumerate(outcome.results(self._signature))}
         for index, slot in enumerate(self._signature.arguments):
             if slot.kind == "memref":
                 seen[f"argument {index}"] = outcome.arguments[index]
-        return seen
+        return seen | {"the printed output": np.array(outcome.printed)}
 
     def _wrong_values(self, inputs: list[Array], outcome: Outcome) -> list[str]:
         expected, actual = self._observed(self._expected), self._observed(outcome)

@@ -12,7 +12,6 @@ from bufferize.check.static.states import Symbolic
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, MemRef, Scalar, element_bytes, static_bytes
 
-
 _RUN_ONCE = ("omp.taskgroup", "omp.single")
 _END_IN_A_BARRIER = ("omp.single", "omp.wsloop", "omp.sections")
 """They wait for earlier tasks too."""

@@ -8,6 +8,7 @@ No native code runs in this process. A worker, started on first use, compiles an
     preconditions, retyping,    what it does to a program first
     outlining, wide_calls
     heap, memref, tasks         that run time: the allocator, descriptors and copies, and `async`
+    printing                    what stands in for `vector.print`
 """
 
 import importlib.util

@@ -40,6 +40,7 @@ class Outcome:
     returned: list[Array] = field(default_factory=list)
     out_parameters: list[Array] = field(default_factory=list)
     arguments: list[Array] = field(default_factory=list)  # The inputs as the call left them.
+    printed: list[float] = field(default_factory=list)  # The numbers given to `vector.print`.
     owned: list[bool | None] = field(default_factory=list)  # The mark on each returned value.
     faults: list[str] = field(default_factory=list)  # Bad frees, writes, copies and results.
     peak_bytes: int = 0  # On the heap, by requested size, results included.

@@ -56,7 +56,7 @@ class Compiler:
             except RuntimeError:
                 raise _does_not_lower(lowering.left_over(module.operation)) from None
         for name, address in self._runtime.items():
-            if name in symbols:
+            if name in symbols and not len(symbols[name].regions[0].blocks):
                 engine.raw_register_runtime(name, address)
         return Compiled(engine, alignment)
 

@@ -19,7 +19,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from bufferize.hosts.mlir.jit import memref, tasks
+from bufferize.hosts.mlir.jit import memref, printing, tasks
 from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
 from bufferize.hosts.mlir.jit.compiler import Compiled, Compiler
 from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
@@ -53,6 +53,8 @@ class Server:
             )
             for name, function in functions.items()
         }
+        self._printed: list[float] = []  # It grows only in the forked process.
+        self._callbacks |= printing.callbacks(self._printed.append)
         addresses = {
             name: ctypes.cast(callback, ctypes.c_void_p)
             for name, callback in self._callbacks.items()
@@ -99,7 +101,8 @@ class Server:
 
     def _run(self, call: Call, entry: int) -> NoReturn:
         def work() -> None:
-            self._finish(self._guarded(perform, call, entry, self._heap, self._scheduler))
+            outcome = self._guarded(perform, call, entry, self._heap, self._scheduler)
+            self._finish(replace(outcome, printed=self._printed))
 
         signal.setitimer(signal.ITIMER_REAL, call.timeout)
         try:
