@@ -1,11 +1,13 @@
-"""Test a bufferization by running it beside a reference that copies everything."""
+"""Test a bufferization: run it beside a reference, and check its use of memory on all paths."""
 
 from typing import Any
 
 from bufferize import api
 from bufferize.check.comparison import compare
+from bufferize.check.declared import meanings
 from bufferize.check.inputs import GivenInputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
+from bufferize.check.static import check_memory
 from bufferize.hosts.mlir.jit.preconditions import assert_on_tensors
 from bufferize.hosts.mlir.tree import copy_module
 
@@ -47,4 +49,6 @@ def check_result(
     reference = copy_module(original)
     assert_on_tensors(reference.operation)
     api.make_reference(reference, models=models, allow_unknown_ops=allow_unknown_ops)
-    return compare(original, candidate, reference, **options)
+    declared = meanings(api.known_models(models).declared)
+    static = check_memory(candidate, declared=declared, original=original)
+    return CheckResult(compare(original, candidate, reference, **options).functions, static)

@@ -32,5 +32,5 @@ def _meaning(model: models.OpModel) -> Meaning:
         case models.Wait():
             return Meaning(Role.WAIT, model.on)
         case models.Loop():
-            return Meaning(Role.LOOP, trips=model.runs)
+            return Meaning(Role.LOOP, trips=model.trip_count)
     return Meaning(next((x for kind, x in _ROLES.items() if isinstance(model, kind)), Role.ACCESS))

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bufferize.check.static import StaticResult
+
 Verdict = Literal["ok", "failed", "cannot run"]
+_MOST_LISTED = 10
 
 
 @dataclass(slots=True)
@@ -35,12 +38,18 @@ class FunctionCheck:
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
-    """True only if every function ran and was right. `str` gives one line for each."""
+    """True only if every function ran and was right, and the static check found no fault.
+
+    `str` gives one line for each function, and then what the static check has to add.
+    """
 
     functions: list[FunctionCheck]
+    static: StaticResult | None = None
 
     @property
     def verdict(self) -> Verdict:
+        if self.static and self.static.problems:
+            return "failed"
         verdicts = {function.verdict for function in self.functions}
         return "failed" if "failed" in verdicts else "ok" if verdicts == {"ok"} else "cannot run"
 
@@ -56,5 +65,22 @@ class CheckResult:
         return self.ok
 
     def __str__(self) -> str:
-        lines = map(str, self.functions)
-        return "\n".join(lines) or "cannot run: the top-level module defines no public function"
+        lines = list(map(str, self.functions))
+        runs = lines or ["cannot run: the top-level module defines no public function"]
+        return "\n".join([*runs, *self._static_lines()])
+
+    def _static_lines(self) -> list[str]:
+        if self.static is None:
+            return []
+        lines = []
+        for label, found in (
+            ("failed", self.static.problems),
+            ("not checked", self.static.unchecked),
+        ):
+            lines += [f"static: {label}: {finding}" for finding in found[:_MOST_LISTED]]
+            if len(found) > _MOST_LISTED:
+                lines.append(f"static: {label}: and {len(found) - _MOST_LISTED:,} more")
+        if self.verdict == "cannot run":
+            found_none = "no fault found in uses, frees or arena offsets"
+            lines.append(f"static: {found_none}; not tried: the values of what cannot run")
+        return lines

@@ -52,15 +52,15 @@ class Models:
         extra: Mapping[str, OpModel] | None = None,
         allows: Callable[[Op], bool] | None = None,
     ) -> None:
-        self._extra = extra or {}
+        self.declared = extra or {}
         self.is_extended = bool(extra)
-        self._by_name = {**BUILT_IN, **self._extra}
+        self._by_name = {**BUILT_IN, **self.declared}
         self._allows = allows
         if allows is None:  # What ends a loop or a branch then need not ask its parent.
             self._by_name = {"scf.yield": EXIT, "scf.condition": EXIT, **self._by_name}
 
     def restricted(self, allows: Callable[[Op], bool]) -> Models:
-        return Models(self._extra, allows)
+        return Models(self.declared, allows)
 
     def allows(self, op: Op) -> bool:
         return self._allows is None or self._allows(op)

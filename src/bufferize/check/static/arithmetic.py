@@ -12,6 +12,7 @@ from bufferize.ir.types import I1
 
 _EQ, _NE, _ULT = 0, 1, 6
 """Predicates of `arith.cmpi`."""
+_PAGE = 4096
 _CALLERS = (Kind.ARGUMENT, Kind.GLOBAL)
 """Two buffers of these kinds may be one."""
 
@@ -27,10 +28,21 @@ def compute(machine: Machine, op: Op) -> None:
             flag = _flag(machine, op)
             machine.values[result] = machine.conditions.unknown() if flag is None else flag
         elif pointers := machine.pointers(op.operands):
-            is_distance = op.name == "arith.subi" and len(pointers) == 2
-            machine.values[result] = NOWHERE if is_distance else machine.somewhere_in(op.operands)
+            is_number = _loses_address(op, len(pointers))
+            machine.values[result] = NOWHERE if is_number else machine.somewhere_in(op.operands)
         else:
             machine.values.pop(result, None)
+
+
+def _loses_address(op: Op, addresses: int) -> bool:
+    """Whether it gives a distance, or an address's low bits."""
+    match op.name.partition(".")[2]:
+        case "subi" | "sub":
+            return addresses == 2
+        case "andi" | "and":
+            return any(0 <= (x.constant or -1) < _PAGE for x in op.operands)
+        case name:
+            return name in ("remui", "remsi", "remu", "rems", "urem", "srem")
 
 
 def _flag(machine: Machine, op: Op) -> Condition | None:

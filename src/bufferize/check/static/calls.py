@@ -28,15 +28,17 @@ class Summary:
     parameters: list[Buffer | Condition | None]
     """What stands for each argument below."""
     outcomes: dict[tuple[State, tuple[int, ...]], Condition] = field(default_factory=dict)
-    """The results, and the positions of the arguments that are freed; and for which flags."""
+    """The results, and the arguments that are freed or waited for; and for which flags."""
     frees: dict[int, Op] = field(default_factory=dict)
-    """An op that frees each of those."""
+    """An op that frees each argument that may be freed."""
     frames: dict[int, int] = field(default_factory=dict)
     """The alignment of each argument that it divides into arena buffers."""
     escaping: set[int] = field(default_factory=set)
+    hides_waits: bool = False
+    """Whether it may wait for its caller's work in a way that `outcomes` do not tell."""
 
     def progress(self) -> object:
-        return dict(self.outcomes), dict(self.frames), set(self.escaping)
+        return dict(self.outcomes), dict(self.frames), set(self.escaping), self.hides_waits
 
 
 def call_external(machine: Machine, op: Op, declaration: Op | None) -> None:
@@ -59,11 +61,11 @@ def call_unfollowed(machine: Machine, op: Op) -> None:
     machine.bind_unknown(op.results, op)
 
 
-def _pass_arguments(machine: Machine, op: Op) -> None:
+def _pass_arguments(machine: Machine, op: Op, hides_waits: bool = True) -> None:
     machine.use(op.operands, op)
     if machine.memory.cells:
         effects.lose_contents(machine, op)
-    if tasks.lose_tags(machine, op):
+    if hides_waits and tasks.lose_tags(machine, op):
         machine.findings.unchecked(op, "the callee is taken to wait for the work that it is given")
 
 
@@ -74,7 +76,8 @@ def call(machine: Machine, op: Op, summary: Summary) -> None:
         for frame, when in memory.buffers_of([machine.pointer(operands[position])]).items():
             if frame.in_arena:
                 machine.arenas.lend(op, frame, alignment, when)
-    _pass_arguments(machine, op)
+    _pass_arguments(machine, op, summary.hides_waits)
+    memory.hides_waits |= summary.hides_waits
     for position in summary.escaping:
         memory.escape(machine.pointer(operands[position]))
     flags, buffers = {}, {}
@@ -86,13 +89,14 @@ def call(machine: Machine, op: Op, summary: Summary) -> None:
         elif machine.pointer(operand) and any(map(_may_be_address, op.results)):
             text = "the callee is given an address as an integer, and may return it"
             machine.findings.unchecked(op, text)
-    before, exits = memory.here, []
+    before, exits, pointers = memory.here, [], [machine.pointer(x) for x in operands]
     possible = [conditions.substitute(when, flags) for when in summary.outcomes.values()]
-    for (state, freed), choice in zip(summary.outcomes, conditions.pick(possible)):
+    for (state, ended), choice in zip(summary.outcomes, conditions.pick(possible)):
         memory.here = conditions.both(before, choice)
         if memory.here:
-            for position in freed:
-                pointers = [machine.pointer(operand) for operand in operands]
+            for position in ended:
+                memory.wait(pointers[position])
+            for position in filter(summary.frees.__contains__, ended):
                 _free_argument(machine, op, pointers, position, summary.frees[position])
             exits.append(Edge(memory.here, _Results(machine, op, buffers).of(state)))
     machine.bind(op.results, machine.join(exits))

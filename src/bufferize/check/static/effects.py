@@ -17,7 +17,7 @@ def inspect(machine: Machine, op: Op) -> None:
 
 
 def access(machine: Machine, op: Op) -> None:
-    machine.use(op.operands, op)
+    machine.use(filter(can_point, op.operands), op)
     if machine.memory.cells:
         lose_contents(machine, op)
     if op.regions:
@@ -39,6 +39,7 @@ def unknown(machine: Machine, op: Op) -> None:
     for pointer in machine.pointers(op.operands):
         machine.memory.escape(pointer)
     tasks.lose_tags(machine, op)
+    machine.use(op.operands, op)
     access(machine, op)
 
 
@@ -63,7 +64,7 @@ def shift(machine: Machine, op: Op) -> None:
             buffer.parent is None or not machine.meanings.is_written(op)
         )
         if is_placed and before == 0 and (part := machine.arenas.view(op, buffer, when)):
-            target = Target(part)
+            target, part.is_cell = Target(part), _has_one_element(op)
         options.append((when, {target: ALWAYS}))
     machine.values[op.result] = options[0][1] if len(options) == 1 else machine.union(options)
 
@@ -91,9 +92,12 @@ def allocate(machine: Machine, op: Op, kind: Kind = Kind.HEAP) -> None:
     machine.values[op.result] = pointing_at(buffer)
     if any(map(tasks.is_token, op.results[1:])):
         tasks.begin(machine, op, op.results[1:])
+    buffer.is_cell = _has_one_element(op)
+
+
+def _has_one_element(op: Op) -> bool:
     type_ = op.result.type
-    is_cell = isinstance(type_, MemRef) and type_.shape is not None and set(type_.shape) <= {1}
-    buffer.is_cell = is_cell
+    return isinstance(type_, MemRef) and type_.shape is not None and set(type_.shape) <= {1}
 
 
 def allocate_on_stack(machine: Machine, op: Op) -> None:
@@ -115,6 +119,9 @@ def free(machine: Machine, op: Op) -> None:
                 machine.pointer(operand), op, "frees"
             ).items():
                 memory.free(buffer, when, op)
+                if buffer.escaped and buffer.origin.attr(MANUAL) and machine.meanings.is_added(op):
+                    text = f"`{op.name}` was added for {buffer}, which is marked `{MANUAL}`"
+                    machine.findings.problem(op, text)
     memory.task = outer
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -84,11 +84,11 @@ _NAMES = {
     Role.SHIFT: "memref.view",
     Role.ADDRESS: "memref.extract_aligned_pointer_as_index",
     Role.DERIVE: """builtin.unrealized_conversion_cast llvm.inttoptr llvm.ptrtoint llvm.bitcast
-        llvm.addrspacecast llvm.getelementptr llvm.extractvalue llvm.insertvalue llvm.add llvm.sub
-        llvm.and llvm.or llvm.xor llvm.mul llvm.shl llvm.lshr llvm.zext llvm.sext llvm.trunc
+        llvm.addrspacecast llvm.getelementptr llvm.extractvalue llvm.insertvalue
         ptr.to_ptr ptr.from_ptr ptr.ptr_add affine.apply
         nvgpu.tma.create.descriptor nvgpu.warpgroup.generate.descriptor""",
-    Role.ARITHMETIC: "llvm.select",
+    Role.ARITHMETIC: """llvm.select llvm.add llvm.sub llvm.mul llvm.and llvm.or llvm.xor llvm.shl
+        llvm.lshr llvm.urem llvm.srem llvm.zext llvm.sext llvm.trunc""",
     Role.ALLOCATE: "memref.alloc bufferization.clone gpu.alloc",
     Role.ALLOCATE_ON_STACK: "memref.alloca llvm.alloca",
     Role.GLOBAL: "memref.get_global gpu.dynamic_shared_memory",
@@ -143,8 +143,9 @@ _BY_DIALECT = {
 
 
 class Meanings:
-    def __init__(self, declared: Mapping[str, Meaning], written: Iterable[Op]) -> None:
+    def __init__(self, declared: Mapping[str, Meaning], written: Sequence[Op]) -> None:
         self._by_name = {**declared, **_UPSTREAM}
+        self._has_original = bool(written)
         roles = (Role.SHIFT, Role.FREE, Role.FREE_UNLESS_RETAINED, Role.REALLOCATE)
         self._written = {(op.name, op.location) for op in written if self.of(op).role in roles}
 
@@ -158,3 +159,7 @@ class Meanings:
     def is_written(self, op: Op) -> bool:
         """Whether this view or free was in the program before it was bufferized."""
         return bool(self._written) and (op.name, op.location) in self._written
+
+    def is_added(self, op: Op) -> bool:
+        """Whether it is known not to have been there."""
+        return self._has_original and not self.is_written(op)

@@ -58,7 +58,7 @@ class Buffer:
 
     def revive(self) -> None:
         """For an argument, when its function is executed again."""
-        self.ended, self.enders, self.users = NEVER, [], {}
+        self.ended, self.enders, self.users, self.after = NEVER, [], {}, {}
 
     def lineage(self) -> Iterator[Buffer]:
         """Itself, and all that it is a part of."""
@@ -94,6 +94,8 @@ class Memory:
         """What the function's own buffers of one element hold."""
         self.task: Buffer | None = None
         """The WORK whose region is being executed."""
+        self.hides_waits = False
+        """Whether it has met a wait for a tag or a queue, or an op that may be one."""
         self._queues: dict[Hashable, Buffer] = {}
 
     def make(self, kind: Kind, origin: Op) -> Buffer:

@@ -18,6 +18,7 @@ from bufferize.ir.types import I1, MemRef
 _STEPS = 100_000
 _STEPS_PER_OP = 200
 """The budget of a function. A step executes an op, or makes a node of a decision diagram."""
+_TOKENS = ("!async.", "!gpu.async.token", "!nvgpu.device.async.token")
 _MODULES = ("builtin.module", "gpu.module")
 
 _RULES: dict[Role, Rule] = {
@@ -120,7 +121,8 @@ class _Module:
         summary, buffers = Summary([]), 0
         for argument in function.body.args:
             if can_point(argument):
-                buffer = Buffer(Kind.ARGUMENT, function, buffers, ALWAYS)
+                kind = Kind.WORK if str(argument.type).startswith(_TOKENS) else Kind.ARGUMENT
+                buffer = Buffer(kind, function, buffers, ALWAYS)
                 buffer.in_arena = argument in self._arenas
                 summary.parameters.append(buffer)
                 buffers += 1

@@ -72,9 +72,12 @@ def summarise(machine: Machine, end: Op, summary: Summary, first_variable: int) 
         summary.outcomes[outcome] = conditions.either(
             summary.outcomes.get(outcome, NEVER), possible
         )
-    for buffer in (*arguments.values(), *memory.buffers_of(machine.pointers(end.operands))):
+    returned = memory.buffers_of(machine.pointers(end.operands))
+    for buffer in (*arguments.values(), *returned):
         if conditions.both(memory.here, conditions.any(memory.in_flight(buffer).values())):
             machine.findings.unchecked(end, "work is still in flight when this function returns")
+    gives_new_token = any(x.kind is Kind.WORK and x.serial >= len(arguments) for x in returned)
+    summary.hides_waits |= memory.hides_waits or gives_new_token
     for position, buffer in arguments.items():
         if buffer.enders:
             summary.frees[position] = buffer.enders[0][1]

@@ -85,6 +85,7 @@ def launch(machine: Machine, op: Op) -> None:
 def wait(machine: Machine, op: Op) -> None:
     machine.use([value for value in op.operands if type(value.type) is MemRef], op)
     queues = _queues(machine, op, is_wait=True)
+    machine.memory.hides_waits |= bool(queues)
     if _may_leave_work(machine, op, queues):
         machine.findings.unchecked(op, f"`{op.name}` may leave some of its work in flight")
     for pointer in (*machine.pointers(op.operands), queues):
@@ -132,6 +133,7 @@ def task_scope(machine: Machine, op: Op) -> None:
 def lose_tags(machine: Machine, op: Op) -> bool:
     """The op may wait for the work that its operands stand for. Returns whether there is any."""
     memory, found = machine.memory, False
+    memory.hides_waits = True
     for buffer, when in memory.buffers_of(machine.pointers(op.operands)).items():
         for work in [buffer] if buffer.kind is Kind.WORK else memory.queues_on(buffer):
             memory.wait({Target(work): when})
