@@ -73,8 +73,9 @@ _NAMES = {
     Role.ACCESS: """llvm.intr.memcpy llvm.intr.memmove llvm.intr.memset nvgpu.ldmatrix
         nvgpu.mbarrier.init nvgpu.mbarrier.arrive nvgpu.mbarrier.arrive.expect_tx
         nvgpu.tma.prefetch.descriptor nvgpu.warpgroup.mma nvgpu.warpgroup.mma.store omp.terminator
-        omp.yield omp.simd omp.distribute omp.section gpu.terminator gpu.printf gpu.subgroup_mma_load_matrix
-        gpu.subgroup_mma_store_matrix gpu.host_register gpu.host_unregister""",
+        omp.yield omp.simd omp.distribute omp.section gpu.terminator gpu.printf
+        gpu.subgroup_mma_load_matrix gpu.subgroup_mma_store_matrix
+        gpu.host_register gpu.host_unregister""",
     Role.INSPECT: """memref.dim memref.rank tensor.dim llvm.icmp ptr.ptr_diff ptr.get_metadata
         async.runtime.add_ref async.runtime.drop_ref async.runtime.set_available""",
     Role.VIEW: """memref.assume_alignment memref.cast memref.collapse_shape memref.expand_shape
