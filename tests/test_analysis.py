@@ -12,7 +12,6 @@ from bufferize.analysis import inplace
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.ranges import Ranges
-from bufferize.analysis.records import FOREVER, HELD
 from bufferize.analysis.time_index import RangeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.cost.profile import Profile
@@ -54,9 +53,8 @@ def pairwise_conflicts(decisions, options):
                 read, writes_of(facts, read.op), read.op in decisions.memory.writers
             )
             protected.setdefault(read.node, []).extend(found)
-    for read, launch in facts.launched:
-        if read in decisions.in_flight:
-            protected[read.node].append((facts.points.start[launch], FOREVER, read, HELD))
+    for held in decisions.in_flight.ranges:
+        protected[held[2].node].append(held)
     sets = {node: {node} for node in facts.nodes.values()}
 
     def unite(nodes):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import bufferized, execute, parse
+from support import bufferized, count, execute, parse
 
 from bufferize.opt import run_pipeline
 
@@ -63,6 +63,26 @@ CASES = {
           scf.yield %u, %next : !t, !async.token }}""",
         [3, 2],
     ),
+    "inner task": (
+        f"""%token = async.execute [%gate] {{
+          %inner = {late_read("%y")}
+          async.await %inner : !async.token
+          async.yield }}
+        %r = tensor.insert %one into %y[%c0] : !t""",
+        [4, 1],
+    ),
+    "blocks": (
+        f"""cf.br ^loop(%c0, %y, %gate : index, !t, !async.token)
+        ^loop(%i: index, %a: !t, %prior: !async.token):
+          {STEP}
+          %r = tensor.insert %f into %a[%c0] : !t
+          %token = {late_read("%r", "%prior")}
+          %j = arith.addi %i, %c1 : index
+          %again = arith.cmpi ult, %j, %c3 : index
+          cf.cond_br %again, ^loop(%j, %r, %token : index, !t, !async.token), ^end
+        ^end:""",
+        [3, 2],
+    ),
     "outer destination": (
         f"""%z = bufferization.alloc_tensor() : !t
         %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%prior = %gate) -> !async.token {{
@@ -80,6 +100,17 @@ CASES = {
 def test_a_task_sees_the_tensor_as_it_was(case):
     body, expected = CASES[case]
     assert execute(gated(body), X, np.zeros((), np.float32)) == expected
+
+
+def test_a_tensor_is_updated_in_place_once_its_readers_are_waited_for():
+    body = f"""%token = async.execute {{ async.yield }}
+      %r = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %y) -> !t {{
+        %task = {late_read("%a", "%token")}
+        async.await %task : !async.token
+        %u = tensor.insert %one into %a[%c0] : !t
+        scf.yield %u : !t }}"""
+    assert count(bufferized(gated(body)), "memref.copy") == 0
+    assert execute(gated(body), X, np.zeros((), np.float32)) == [6, 1]
 
 
 LAUNCH = f"""func.func @main(%x: f32) {{

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.in_flight import protect_reads_in_flight
+from bufferize.analysis.in_flight import InFlight
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.overlap import Overlaps
@@ -42,7 +42,8 @@ class Decisions:
         summary_of: Callable[[Op], Summary | None],
         *,
         read_only_args: Collection[int],
-        overlaps: Overlaps | None,
+        has_loads: bool,
+        overlaps: Overlaps,
         policy: Policy | None = None,
     ) -> None:
         self.facts = facts = Facts(scope, models, summary_of, options.whole_job and not policy)
@@ -53,12 +54,12 @@ class Decisions:
             node = facts.nodes[scope.body.args[position]]
             node.read_only = node
         self.memory = Memory(facts)
-        if overlaps is not None:  # Else no op of the program loads a tensor.
+        if has_loads:
             self.memory.collect(overlaps)
         propagate_reads(facts)
         self.thawed = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
-        self.in_flight = protect_reads_in_flight(facts)
+        self.in_flight = InFlight(facts, overlaps)
         # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
         # output needs a snapshot.
         if policy is None or (policy is copy_before_write and self._has_fixed_writes()):
@@ -160,7 +161,7 @@ class Decisions:
             if type(arg.type) is Tensor
         }
         reads, writes = [], []
-        in_flight = {self.storage(read.node) for read in self.in_flight}
+        in_flight = set(map(self.storage, self.in_flight.unfinished))
         frozen = set(in_flight)
         held_by: dict[AliasClass, list[int]] = {}
         for node in facts.nodes.values():

@@ -1,56 +1,90 @@
 """Reads that may go on after the op that starts them, such as those in an asynchronous region.
 
-Nothing that comes later may write such a buffer. That includes the later iterations of a loop
-around the read, which therefore write no buffer that outlives one iteration.
+Nothing may write such a buffer until a wait for that work. If none is sure to come within one
+iteration of a loop around the read, that loop writes no buffer that outlives an iteration.
 """
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.records import FOREVER, HELD, Access
+from bufferize.analysis.overlap import Overlaps
+from bufferize.analysis.records import FOREVER, HELD, Access, Node, Range
 from bufferize.ir.graph import Block, Op
+from bufferize.ops.model import ASYNCHRONOUS
 
 
-def protect_reads_in_flight(facts: Facts) -> list[Access]:
-    """Returns those reads, and the initial values of loops that may hand a buffer to one."""
-    held: list[Access] = []
-    fences: dict[Block, int] = {}
-    for read, launch in facts.launched:
-        first = facts.points.start[launch]
-        if read.reads and read.node.point < first:
-            held.append(read)
-            read.node.aliases.root().add_range((first, FOREVER, read, HELD))
-            read.node.external = True
-            _fence_repetitions(facts, read, launch, fences)
-    for op, accesses in facts.accesses.items() if fences else ():
-        fence = _innermost(op, fences, facts.scope)
-        for access in accesses:
-            access.fence = max(access.fence, fence)
-    for loop in facts.overlapping:
+class InFlight:
+    """Adds its ranges to the classes, and its fences to the accesses."""
+
+    def __init__(self, facts: Facts, overlaps: Overlaps) -> None:
+        self.ranges: list[Range] = []
+        self.unfinished: list[Node] = []
+        """The values that may still be read when the function has returned."""
+        self._facts = facts
+        self._overlaps = overlaps
+        self._fences: dict[Block, int] = {}
+        for read, launch in facts.launched:
+            for around in self._launches(read, launch) if read.reads else ():
+                self._hold(read, around)
+        for op, accesses in facts.accesses.items() if self._fences else ():
+            fence = self._fence_of(op)
+            for access in accesses:
+                access.fence = max(access.fence, fence)
+
+    def _launches(self, read: Access, op: Op) -> list[Op]:
+        """The innermost launch and those around it, as far as the value comes from outside."""
+        facts, found = self._facts, []
+        while op is not facts.scope and read.node.point < facts.points.start[op]:
+            if op is read.op or facts.model[op].region_kind(op) is ASYNCHRONOUS:
+                found.append(op)
+            op = op.block.owner
+        return found
+
+    def _hold(self, read: Access, launch: Op) -> None:
+        points = self._facts.points
+        wait = self._waits.get(launch) if self._facts.model[launch].starts(launch) else None
+        last = FOREVER if wait is None else points.start[wait]
+        self.ranges.append((points.start[launch], last, read, HELD))
+        read.node.aliases.root().add_range(self.ranges[-1])
+        if wait is None:
+            self.unfinished.append(read.node)
+        self._fence_repetitions(read.node, launch.block, wait)
+
+    @cached_property
+    def _waits(self) -> dict[Op, Op]:
+        finished_at = self._overlaps.of(self._facts.scope).finished_at
+        return {op: wait for wait, ops in finished_at.items() for op in ops}
+
+    def _fence_repetitions(self, node: Node, block: Block, wait: Op | None) -> None:
+        """A read of a value from outside a loop protects all of that loop anyway."""
+        facts, spans = self._facts, self._facts.points.spans
+        while wait is None or block is not wait.block:
+            owner = block.owner
+            if block in facts.cyclic and self._fences.get(block, 0) <= spans[block][0]:
+                # The arguments of a block come from an earlier round, so the fence is behind them.
+                self._fences |= {x: spans[x][0] + 1 for x in block.region if x in facts.cyclic}
+            if owner is facts.scope or node.point < facts.points.start[owner]:
+                return
+            if facts.model[owner].region_kind(owner).repeats:
+                node.external = True
+                self._overlap_iterations(owner)
+            block = owner.block
+
+    def _overlap_iterations(self, loop: Op) -> None:
+        facts = self._facts
+        if loop in facts.overlapping:
+            return
+        facts.overlapping.add(loop)
+        for block in loop.blocks():
+            self._fences.setdefault(block, facts.points.start[loop])
+        # The first iteration may hand any of these to such a read.
         for init in (slot.init for slot in facts.slots.get(loop, ()) if slot.exclusive):
             init.span, init.node.external = (init.point, FOREVER, init, HELD), True
-            held.append(init)
-    return held
+            self.unfinished.append(init.node)
 
-
-def _fence_repetitions(facts: Facts, read: Access, launch: Op, fences: dict[Block, int]) -> None:
-    """A read of a value from outside a loop protects all of that loop anyway."""
-    points, block = facts.points, launch.block
-    while True:
-        owner = block.owner
-        if block in facts.cyclic and fences.get(block, 0) <= points.spans[block][0]:
-            # The arguments of a block come from an earlier round, so the fence is behind them.
-            fences.update({x: points.spans[x][0] + 1 for x in block.region if x in facts.cyclic})
-        if owner is facts.scope or read.node.point <= points.start[owner]:
-            return
-        if facts.model[owner].region_kind(owner).repeats:
-            facts.overlapping.add(owner)
-            for inner in owner.blocks():
-                fences.setdefault(inner, points.start[owner])
-        block = owner.block
-
-
-def _innermost(op: Op, fences: dict[Block, int], scope: Op) -> int:
-    while op is not scope and op.block not in fences:
-        op = op.block.owner
-    return 0 if op is scope else fences[op.block]
+    def _fence_of(self, op: Op) -> int:
+        while op is not self._facts.scope and op.block not in self._fences:
+            op = op.block.owner
+        return 0 if op is self._facts.scope else self._fences[op.block]

@@ -85,7 +85,8 @@ class Analysis:
         decisions = self.decisions[scope] = Decisions(
             *(scope, self.models, options, self.summary_of),
             read_only_args=read_only,
-            overlaps=self._overlaps if self._has_loads else None,
+            has_loads=self._has_loads,
+            overlaps=self._overlaps,
             policy=policy,
         )
         return decisions
