@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import bufferized, count, execute, parse
 
+from bufferize.models import Start, Wait
 from bufferize.opt import run_pipeline
 
 X = np.array([2, 3, 4, 5], np.float32)
@@ -139,3 +140,18 @@ def test_the_stand_in_for_upstream_still_trusts_an_unknown_region():
     module = parse(LAUNCH)
     run_pipeline(module, "one-shot-bufferize")
     assert not allocates_inside(module)
+
+
+def test_what_a_users_op_starts_to_read_is_not_written_again():
+    program = f"""func.func @main(%x: f32) -> f32 {{
+      {CONSTANTS}
+      %t = tensor.splat %x : tensor<4xf32>
+      %token = "acme.send"(%t) : (tensor<4xf32>) -> !acme.token
+      %u = arith.addf %t, %t : tensor<4xf32>
+      "acme.wait"(%token) : (!acme.token) -> ()
+      %r = tensor.extract %u[%c0] : tensor<4xf32>
+      return %r : f32
+    }}"""
+    text = str(bufferized(program, models={"acme.send": Start(), "acme.wait": Wait()}))
+    sent = re.search(r'"acme.send"\((%\w+)', text)[1]
+    assert f"outs({sent} " not in text.partition("acme.send")[2]

@@ -215,3 +215,16 @@ def test_a_destination_that_is_copied_on_the_way_gets_a_warning(case):
     assert re.search(f":{line}:\\d+: warning: ", bufferize.run(parse(program)).remarks())
     assert "warning" not in bufferize.run(parse(program), args="update").remarks()
     np.testing.assert_array_equal(execute(program, X / 4, OLD)[0], X / 4)
+
+
+def test_a_private_function_works_in_the_memory_space_of_its_argument():
+    callee = f"""func.func private @square(%x: !t, %into: !t) -> !t {{
+      %r = {square("%x", "%into")}
+      return %r : !t }}"""
+    body = f"""%n = {NEAR}
+      %r = call @square(%x, %n) : (!t, !t) -> !t
+      %first = tensor.extract %r[%c0] : !t
+      return %first : f32"""
+    program = main("(%x: !t) -> f32", body, callee)
+    assert re.search(r"outs\(.*, 1>\)", str(bufferized(program)))
+    assert execute(program, X) == [4]

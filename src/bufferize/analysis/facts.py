@@ -26,7 +26,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.slices import Place, Places, Slice
 from bufferize.ir.symbols import TABLE_OPS
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Tensor, is_reference
 from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
 from bufferize.ops.model import (
     ASYNCHRONOUS,
@@ -207,6 +207,13 @@ class Facts:
         """Upstream takes an op that it does not know to run its regions in order."""
         return self.sharp or model is not UNKNOWN_OP
 
+    def _may_go_on(self, op: Op, model: OpModel) -> bool:
+        """An op without a model needs a region for that, or a result that could be a token."""
+        if model.region_kind(op) is not ASYNCHRONOUS or not self._heeds(model):
+            return False
+        has_token = any(is_reference(result.type) for result in op.results)
+        return model is not UNKNOWN_OP or bool(op.regions) or has_token
+
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
         summary = self.summary_of(op) if isinstance(model, Call) else None
@@ -214,7 +221,7 @@ class Facts:
         accesses = self.accesses[op] = list(map(self.access, uses))
         if isinstance(model, Jump):
             return  # Its targets may come later.
-        if model.region_kind(op) is ASYNCHRONOUS and self._heeds(model) and _may_go_on(op, model):
+        if not model.pure and self._may_go_on(op, model):
             self.launched += [(access, op) for access in accesses]
         nodes, writers, end = self.nodes, 0, self.points.end[op]
         for access in accesses:
@@ -363,13 +370,6 @@ class Facts:
                 node.definition = min(definitions, key=lambda x: x.point, default=None)
             for access in incoming:
                 self.link(access, [node])
-
-
-def _may_go_on(op: Op, model: OpModel) -> bool:
-    """An op without a model needs a region for that, or a result that could be a token."""
-    if model is not UNKNOWN_OP or op.regions:
-        return True
-    return any(str(result.type).startswith("!") for result in op.results)
 
 
 def _older(one: Node | None, other: Node | None) -> Node | None:

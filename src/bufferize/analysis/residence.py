@@ -17,10 +17,15 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.bufferization import AllocTensor
 from bufferize.ops.control import Call, Function, Passing, Routing, SharedOutputs
-from bufferize.ops.model import touches_tensors
+from bufferize.ops.model import OpModel, touches_tensors
 from bufferize.ops.registry import Models
 
 T = TypeVar("T")
+
+
+def _may_state(model: OpModel) -> bool:
+    kind = type(model)
+    return kind.memory_space is not OpModel.memory_space or kind.loads is not OpModel.loads
 
 
 class Residence:
@@ -29,8 +34,10 @@ class Residence:
         self._models = models
         spaces: dict[Value, Attribute] = {}
         visible: dict[Value, None] = {}
-        for op in root.walk():
-            if op.results and type(op.results[0].type) is Tensor:
+        ops = root.walk()
+        stating = {name for name in {op.name for op in ops} if _may_state(models.named(name))}
+        for op in ops if stating else ():
+            if op.name in stating and op.results and type(op.results[0].type) is Tensor:
                 model = models.unrestricted(op)
                 if (space := model.memory_space(op)) is not None:
                     spaces[op.result] = space

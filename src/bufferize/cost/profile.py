@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate
 
 from bufferize.ir.types import MemRef, Tensor, Type, element_bytes
@@ -13,6 +14,7 @@ ASSUMED_SIZE = 32
 _FAN = 64
 
 
+@lru_cache(maxsize=1024)
 def estimated_bytes(type_: Type) -> int:
     """Exact for a static shape of known elements."""
     if not isinstance(type_, (Tensor, MemRef)):

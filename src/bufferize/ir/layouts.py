@@ -65,6 +65,7 @@ def has_strides(type_: MemRef) -> bool:
     return type_.layout is None or as_strided(type_) is not None
 
 
+@lru_cache(maxsize=256)
 def is_addressable(type_: Shaped) -> bool:
     """Whether its bytes, strides and offset fit in an `index`, as far as they are static."""
     layout = type_.layout if isinstance(type_, MemRef) else None

@@ -99,7 +99,7 @@ def _cast(op: Op, source: Value, rewriter: Rewriter) -> Value:
 
 def _require_one_element(op: Op, shape: Shape) -> None:
     """MLIR's verifier does not, of the other side of a reshape from or to rank 0."""
-    if not groups_of(op) and any(size not in (1, None) for size in shape):
+    if not op.attr("reassociation") and any(size not in (1, None) for size in shape):
         raise op.error(f"'{op.name}' changes the number of elements; rank 0 goes with sizes of 1")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bufferize.analysis.program import WRITABLE, Analysis
 from bufferize.analysis.records import Node
+from bufferize.analysis.residence import Residence
 from bufferize.ir import layouts
 from bufferize.ir.attributes import AffineMap, Attribute, Opaque
 from bufferize.ir.graph import Op
@@ -37,6 +38,8 @@ class Signatures:
         self._returns: list[Op] = []
         self._strided: dict[Op, set[Node]] = {}
         self._caller = {call: scope for scope, calls in self.graph.calls.items() for call in calls}
+        has_calls = self.options.whole_job and bool(self.graph.callee)
+        self._spaces = Residence(analysis.root, analysis.models).spaces if has_calls else {}
         for group in reversed(analysis.groups):
             for function in group:
                 if analysis.crosses_boundary(function):
@@ -85,6 +88,8 @@ class Signatures:
             for position, (arg, type_) in enumerate(zip(function.body.args, inputs)):
                 if type(arg.type) is Tensor and isinstance(type_, MemRef):
                     type_ = layouts.with_any_layout(type_) if position in strided else type_
+                    if is_ours and (space := self._space_passed(function, position)) is not None:
+                        type_ = type_._replace(space=space)
                     inputs[position] = type_
                     self.rewriter.retype(arg, type_)
         self.types[function] = FunctionType(tuple(inputs), signature.results)
@@ -108,6 +113,15 @@ class Signatures:
                 if access.reason is None and access.node in strided:
                     found.add(access.use.index)
         return found
+
+    def _space_passed(self, function: Op, position: int) -> Attribute | None:
+        """The memory space that the program states for an argument, if all calls agree."""
+        if not self._spaces:
+            return None
+        passed = {
+            self._spaces.get(call.operands[position]) for call in self.graph.callers[function]
+        }
+        return passed.pop() if len(passed) == 1 else None
 
     def _retype_function_values(self) -> None:
         for op in (self.analysis.root, *self.analysis.root.walk()):

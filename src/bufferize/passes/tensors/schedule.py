@@ -146,7 +146,8 @@ def _link(tasks: list[Task], survey: Survey) -> None:
         for inner in (op, *op.walk()) if op.regions else (op,):
             for value in inner.inputs():
                 needs[task_of.get(value.owner)] = None
-                has_effect = has_effect or type(value.type) is MemRef
+                if type(value.type) is MemRef:
+                    has_effect = True
             for use in survey.uses.get(inner, ()):
                 content = survey.content[use.value]
                 if use.writes and use not in survey.open:

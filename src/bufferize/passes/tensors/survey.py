@@ -200,7 +200,7 @@ class Survey:
 
     def _visit(self, op: Op, model: OpModel, uses: Sequence[Use]) -> None:
         self.uses[op] = uses
-        contents, depth = self.content, len(self._loops)
+        contents, depth, start = self.content, len(self._loops), self.points.start[op]
         for use in uses:
             if use.value not in contents:  # Used above its definition.
                 self._add(use.value, Kind.READ_ONLY)
@@ -211,9 +211,10 @@ class Survey:
                     self.partial.add(view)
                 continue
             if use.reads or (use.targets and not use.writes):
-                is_held = use.holds or content.loop < self._asynchronous
-                point = self.points.end[self.function] if is_held else self.points.start[op]
-                content.note_read(point, looks=is_held or not use.writes)
+                if use.holds or content.loop < self._asynchronous:
+                    content.note_read(self.points.end[self.function], True)
+                else:
+                    content.note_read(start, not use.writes)
                 if content.loop < depth:
                     self._read_in_loop[content.loop].append(content)
             if use.writes and not use.reads and use.targets and not use.pinned:
