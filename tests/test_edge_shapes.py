@@ -139,6 +139,16 @@ def test_what_is_too_large_to_address_is_refused_at_its_place(program):
         bufferized(program)
 
 
+def test_an_arena_that_is_too_large_to_address_is_refused():
+    half = f"tensor<{1 << 62}xi8>"
+    program = f"""func.func @main(%v: i8, %w: i8) -> ({half}, {half}) {{
+      %a = tensor.splat %v : {half}
+      %b = tensor.splat %w : {half}
+      return %a, %b : {half}, {half} }}"""
+    with pytest.raises(BufferizeError, match=r":\d+: error: the arena .* too large to address"):
+        bufferized(program, arena=True)
+
+
 @pytest.mark.parametrize("step", ["0", "%c0", "%step"])
 def test_a_slice_that_may_repeat_an_element_is_not_written_in_place(step):
     body = f"""%squares = arith.mulf %x, %x : tensor<6xf32>

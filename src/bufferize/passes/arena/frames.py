@@ -8,6 +8,8 @@ from typing import NamedTuple
 from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.layouts import is_addressable
+from bufferize.ops.buffers import too_large
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import busiest
 from bufferize.passes.arena.slots import Slot
@@ -37,6 +39,8 @@ class Frame:
         self.alignment = max((request.alignment for request in requests), default=1)
         self.storage = Value(bytes_type(self.size, space), Block())
         """For the user of the frame to make an argument or a result."""
+        if not is_addressable(self.storage.memref):
+            raise slots[0].allocations[0].error(f"the arena {too_large(self.storage.memref)}")
         self.buffers = [
             PlacedBuffer(op, offset, size_of(op), slot.request.first, slot.request.last)
             for slot, offset in zip(slots, offsets)
