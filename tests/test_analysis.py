@@ -19,6 +19,7 @@ from bufferize.ir.types import MemRef
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.memref import BufferView
 from bufferize.ops.options import Args, Heuristic, Options
+from bufferize.ops.policy import OURS
 from bufferize.ops.reasons import Cause
 from bufferize.ops.registry import Models
 from bufferize.passes.one_shot import prepare
@@ -83,7 +84,8 @@ def pairwise_conflicts(decisions, options):
         yield (
             access,
             any(
-                r[0] <= write.point <= r[1] and not is_harmless(r, write, facts.sharp)
+                r[0] <= write.point <= r[1]
+                and not is_harmless(r, write, facts.policy.precise_conflicts)
                 for write in inside
                 if write.writes
                 for r in ranges
@@ -127,7 +129,7 @@ PROGRAMS = [Program(Recipe.from_seed(seed)).text for seed in range(150)]
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"whole_job": True}, {"heuristic": Heuristic.TOP_DOWN}, {"fuzzer_seed": 7}],
+    [{}, {"policy": OURS}, {"heuristic": Heuristic.TOP_DOWN}, {"fuzzer_seed": 7}],
     ids=str,
 )
 def test_decisions_agree_with_a_pairwise_checker(options):
@@ -153,9 +155,9 @@ def test_a_search_by_zone_skips_only_harmless_pairs(monkeypatch):
     monkeypatch.setattr(inplace, "_new_pairs", watched)
     for seed in range(30):
         text = slicing.random_program(seed).text
-        list(analyses(text, whole_job=True, args=Args.DONATE, fuzzer_seed=seed % 3))
+        list(analyses(text, policy=OURS, args=Args.DONATE, fuzzer_seed=seed % 3))
     assert len(skipped) > 10_000
-    assert all(is_harmless(protected, write, sharp=True) for protected, write in skipped)
+    assert all(is_harmless(protected, write, precise=True) for protected, write in skipped)
 
 
 def successors(facts, op):

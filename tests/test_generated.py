@@ -6,6 +6,7 @@ import support
 from generator.builder import FAMILIES
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
+from bufferize.passes.runner import OPTIONAL
 from generator.trial import OPTIONS, Options, attempt, verify
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
@@ -23,8 +24,9 @@ recipes = st.builds(Recipe, seeds, st.lists(seeds, min_size=1, max_size=10, uniq
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
-@given(recipes, st.sampled_from(OPTIONS))
-def test_generated_programs_run_right(recipe, options):
+@given(recipes, st.sampled_from(OPTIONS), st.lists(st.sampled_from(OPTIONAL), unique=True))
+def test_generated_programs_run_right(recipe, options, disabled):
+    options = options.without(disabled)
     program = Program(recipe)
     note(f"// {options}\n{program.text}")
     verify(program, options)

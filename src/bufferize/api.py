@@ -5,23 +5,30 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
 
 from bufferize import hosts
 from bufferize.ir.graph import Op
 from bufferize.ops.model import OpModel
 from bufferize.ops.options import Args, Layout, Options
+from bufferize.ops.policy import OURS
 from bufferize.ops.registry import Models
-from bufferize.passes import guarantees
-from bufferize.passes.pipeline import Job
+from bufferize.passes import runner
+from bufferize.passes.job import ArenaOptions, Job
+from bufferize.passes.pipeline import STAGES, OptionalStage, Stage, StageName
 from bufferize.plugins import load_models
 from bufferize.report.capture import capture
 from bufferize.report.model import Report
 
 Path: TypeAlias = str | os.PathLike[str]
 GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
+Convention: TypeAlias = Literal["preserve", "update", "donate"]
+Stages: TypeAlias = Literal["all"] | StageName | Iterable[StageName]
+OptionalStages: TypeAlias = Literal["all"] | OptionalStage | Iterable[OptionalStage]
 
 _FRAMES_PER_REGION = 12
 
@@ -49,7 +56,7 @@ def _options(args: str, allow_unknown_ops: bool) -> Options:
     if args not in list(Args):
         raise ValueError(f"args must be 'preserve', 'update' or 'donate', not {args!r}")
     return Options(
-        whole_job=True,
+        policy=OURS,
         function_boundaries=True,
         args=Args(args),
         boundary_layout=Layout.IDENTITY,
@@ -67,13 +74,16 @@ def known_models(given: GivenModels) -> Models:
 def run(
     module: Any,
     *,
-    args: str = "preserve",
+    args: Convention = "preserve",
     out_params: bool = False,
     arena: bool = False,
     arena_limit: int | None = None,
     arena_bound: int | None = None,
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
+    disable: OptionalStages = (),
+    print_after: Stages = (),
+    time_stages: bool = False,
     verified: bool = False,
     figures: bool = True,
     on_stage: Callable[[str], None] = lambda stage: None,
@@ -87,34 +97,49 @@ def run(
     arena_bound: an upper bound of all dynamic sizes, so that those buffers go there too.
     allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
     models: a dict from op names to models, or the path of a file of models, or several paths.
+    disable: optional stages to skip, or "all".
+    print_after: stages after which the program is printed to stderr, or "all".
+    time_stages: put the seconds that each stage took in the report.
     verified: the caller vouches that the module is valid, which saves verifying it again.
     figures: if False, the report may hold only the warnings and the hint, which saves time.
-    on_stage: is told what the run is about to do, in a few words.
+    on_stage: is told the name of each stage as it begins.
     """
     options, known = _options(args, allow_unknown_ops), known_models(models)
-    on_stage("lifting")
+    disabled = runner.named(disable, runner.OPTIONAL, "disable")
+    printed = runner.named(print_after, runner.NAMES, "print after")
+    has_arena = arena or arena_limit is not None or arena_bound is not None
+    arena_options = ArenaOptions(arena_limit, arena_bound) if has_arena else None
+
+    def job_on(root: Op) -> Job:
+        return Job(root, known, options, out_params, arena_options)
+
+    on_stage("lift")
+    start = time.perf_counter()
     with editing(module, verified) as root:
-        job = Job(root, known, options)
-        on_stage("deciding what works in place")
-        job.to_buffers()
-        if out_params:
-            from bufferize.passes.buffers.out_params import return_through_arguments
+        job = job_on(root)
+        seconds, stages = [("lift", time.perf_counter() - start)], runner.chosen(job, disabled)
+        for stage in (stage for stage in STAGES if stage.name in printed):
+            if stage in stages:
+                _print_after(stages[: stages.index(stage) + 1], module, job_on)
+            else:
+                print(f"// ----- {stage.name} does not run -----", file=sys.stderr)
+        seconds += runner.run_stages(job, stages, on_stage)
+        on_stage("write back")
+        start = time.perf_counter()
+        report = capture(job, hints=args == "preserve" and not out_params, figures=figures)
+        job.folded.unfold()
+        del job  # So that the graph is freed before collections start again.
+    seconds.append(("report and write back", time.perf_counter() - start))
+    return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
 
-            return_through_arguments(job)
-        plans = []
-        if arena or arena_limit is not None or arena_bound is not None:
-            from bufferize.passes.arena import plan
 
-            on_stage("planning the arena")
-            plans = plan(job, limit=arena_limit, bound=arena_bound)
-        on_stage("placing frees")
-        graph = job.free_buffers()
-        guarantees.enforce(job, graph)
-        hints = options.args is Args.PRESERVE and not out_params
-        report = capture(job, graph, plans, hints, figures)
-        on_stage("writing back")
-        del job, graph, plans  # So that the graph is freed before collections start again.
-    return report
+def _print_after(stages: list[Stage], module: Any, job_on: Callable[[Op], Job]) -> None:
+    """Only a host can print, and write-back ends a graph. So the stages run on a copy as well."""
+    with hosts.scratch_copy(module) as copy:
+        with editing(copy, verified=True, verify_result=False) as root:
+            runner.run_stages(job := job_on(root), stages)
+            job.folded.unfold()
+        print(f"// ----- After {stages[-1].name} -----\n{copy}", file=sys.stderr)
 
 
 def make_reference(

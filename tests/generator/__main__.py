@@ -12,6 +12,8 @@ from pathlib import Path
 from generator.builder import FAMILIES, families_named
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
+import random
+from bufferize.passes.runner import OPTIONAL
 from generator.trial import OPTIONS, Failure, attempt
 
 _SAVED_OF_A_KIND = 3
@@ -44,7 +46,10 @@ def _arguments():
 
 def _trial(arguments, seed):
     excluded, favoured = map(families_named, (arguments.without, arguments.favour))
-    return Recipe.from_seed(seed, excluded, favoured), OPTIONS[seed % len(OPTIONS)]
+    choose = random.Random(seed).random
+    disabled = [stage for stage in OPTIONAL if choose() < 0.5] if choose() < 0.25 else []
+    options = OPTIONS[seed % len(OPTIONS)].without(disabled)
+    return Recipe.from_seed(seed, excluded, favoured), options
 
 
 def _run(arguments, seed):

@@ -28,6 +28,11 @@ class Options:
             f"{key}={value!r}" for key, value in {"args": self.args, **self.more}.items()
         )
 
+    def without(self, stages):
+        """The same, with these stages disabled."""
+        is_run = type(self) is Options
+        return Options(self.args, {**self.more, "disable": stages}) if is_run and stages else self
+
     def apply(self, module):
         module = support.bufferized(module, args=self.args, **self.more)
         _check_spaces(module)

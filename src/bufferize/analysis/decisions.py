@@ -19,10 +19,11 @@ from bufferize.ir.partition import Partition
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
 from bufferize.ops.options import Options
+from bufferize.ops.policy import UPSTREAM
 from bufferize.ops.reasons import Cause, Reason, Site
 from bufferize.ops.registry import Models
 
-Policy = Callable[[Access], Reason | None]
+CopyRule = Callable[[Access], Reason | None]
 """Decides without looking for conflicts."""
 
 _ON_REQUEST = Reason(Cause.REQUESTED, "the analysis is turned off")
@@ -44,11 +45,12 @@ class Decisions:
         read_only_args: Collection[int],
         has_loads: bool,
         overlaps: Overlaps,
-        policy: Policy | None = None,
+        copy_rule: CopyRule | None = None,
     ) -> None:
-        self.facts = facts = Facts(scope, models, summary_of, options.whole_job and not policy)
+        policy = UPSTREAM if copy_rule else options.policy  # A rule has no use for precision.
+        self.facts = facts = Facts(scope, models, summary_of, policy)
         self.models = facts.model
-        self.copies_all = policy not in (None, copy_before_write)
+        self.copies_all = copy_rule not in (None, copy_before_write)
         """Whether a new buffer starts as a copy even where the models see no need."""
         for position in read_only_args:
             node = facts.nodes[scope.body.args[position]]
@@ -62,10 +64,10 @@ class Decisions:
         self.in_flight = InFlight(facts, overlaps)
         # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
         # output needs a snapshot.
-        if policy is None or (policy is copy_before_write and self._has_fixed_writes()):
+        if copy_rule is None or (copy_rule is copy_before_write and self._has_fixed_writes()):
             Decider(facts, self.memory, options).run()
         else:
-            self._apply(policy)
+            self._apply(copy_rule)
         self._storage: Partition[AliasClass] = Partition()
         """Joins the classes between which a loop exchanges buffers."""
         for inits, results in facts.exchanges:
@@ -93,11 +95,11 @@ class Decisions:
             for access in accesses
         )
 
-    def _apply(self, policy: Policy) -> None:
+    def _apply(self, copy_rule: CopyRule) -> None:
         lists = [*self.facts.accesses.values(), list(self.memory.loads.values())]
         for access in (access for accesses in lists for access in accesses):
             if not (access.writes and is_forced(access)):
-                access.reason = policy(access)
+                access.reason = copy_rule(access)
             if access.reason is None:
                 first = access.node.aliases.root()
                 accept(access, first, access.targets[0].aliases.root() if access.targets else first)

@@ -8,19 +8,19 @@ from bufferize.analysis.records import CARRIED, HELD, LOOK_AHEAD, READ, Access, 
 from bufferize.ir.slices import Place
 
 
-def is_harmless(protected: Range, write: Access, sharp: bool) -> bool:
-    """Without `sharp`, only upstream's exemptions apply, so that decisions match its."""
+def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
+    """Without `precise`, only upstream's exemptions apply, so that decisions match its."""
     _, _, read, kind = protected
     if read is write:
         return kind != CARRIED
     if kind == READ and (
         _in_lockstep(read, write)
-        or _puts_back(read, write, sharp)
-        or _is_overwritten_anyway(read, write, sharp)
+        or _puts_back(read, write, precise)
+        or _is_overwritten_anyway(read, write, precise)
     ):
         return True
     touched = exposed(protected)
-    return sharp and touched is not None and touched.avoids(write.place)
+    return precise and touched is not None and touched.avoids(write.place)
 
 
 def exposed(protected: Range) -> Place | None:
@@ -42,23 +42,25 @@ def _in_lockstep(read: Access, write: Access) -> bool:
     )
 
 
-def _puts_back(read: Access, write: Access, sharp: bool) -> bool:
+def _puts_back(read: Access, write: Access, precise: bool) -> bool:
     """The write inserts the value that is read at the place where it already is."""
     source = write.source
     if source is None or write.inserted is None or source.place.key != write.inserted.key:
         return False
     if read.node is source:
         return True
-    return sharp and read.node.content is source.content and source.place.covers(read.node.place)
+    return precise and read.node.content is source.content and source.place.covers(read.node.place)
 
 
-def _is_overwritten_anyway(read: Access, write: Access, sharp: bool) -> bool:
+def _is_overwritten_anyway(read: Access, write: Access, precise: bool) -> bool:
     """The read is an insertion's destination, and the write stays within what is inserted."""
     ignored = read.ignores
     if not ignored:
         return False
     # Upstream follows the written operand back, and so misses an insertion into the same part.
-    written = write.node.place if write.targets and not sharp else write.place
+    written = write.node.place if write.targets and not precise else write.place
     if any(place.key in ignored for place in written.ancestry()):
         return True
-    return sharp and any(part.covers(written) for part in islice(ignored.values(), LOOK_AHEAD + 1))
+    return precise and any(
+        part.covers(written) for part in islice(ignored.values(), LOOK_AHEAD + 1)
+    )

@@ -38,6 +38,7 @@ from bufferize.ops.model import (
     OpModel,
     Use,
 )
+from bufferize.ops.policy import Policy
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import is_size_of
 
@@ -50,11 +51,11 @@ class Facts:
         scope: Op,
         models: Models,
         summary_of: Callable[[Op], Summary | None],
-        sharp: bool,
+        policy: Policy,
     ) -> None:
         self.scope = scope
         self.models = models
-        self.sharp = sharp
+        self.policy = policy
         self.nodes: dict[Value, Node] = {}
         """Each after the values that it is made from, but for those that come round a loop."""
         self.accesses: dict[Op, list[Access]] = {}
@@ -205,7 +206,7 @@ class Facts:
 
     def _heeds(self, model: OpModel) -> bool:
         """Upstream takes an op that it does not know to run its regions in order."""
-        return self.sharp or model is not UNKNOWN_OP
+        return self.policy.guards_unknown_ops or model is not UNKNOWN_OP
 
     def _may_go_on(self, op: Op, model: OpModel) -> bool:
         """An op without a model needs a region for that, or a result that could be a token."""
@@ -276,7 +277,10 @@ class Facts:
 
     def _may_repeat_elements(self, part: Slice) -> bool:
         """A write to one would show in the others. Upstream trusts a stride that is not known."""
-        return any(step == 0 or (self.sharp and type(step) is Value) for step in part.steps())
+        return any(
+            step == 0 or (self.policy.distrusts_hints and type(step) is Value)
+            for step in part.steps()
+        )
 
     def _place_of(self, result: Value, access: Access) -> Place | None:
         use, source = access.use, access.node.place
@@ -328,7 +332,9 @@ class Facts:
         found: list[Use] = []
         # Only the first of a row can have a destination with other uses, so this stays linear.
         limit = FOREVER if len(use.value.uses) > 1 else LOOK_AHEAD
-        while self.sharp and len(found) < limit and len(use.targets[0].uses) == 1:
+        while (
+            self.policy.precise_conflicts and len(found) < limit and len(use.targets[0].uses) == 1
+        ):
             ((user, index),) = use.targets[0].uses
             if user.parent is not use.op.parent or user.regions:
                 break

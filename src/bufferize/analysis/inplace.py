@@ -80,7 +80,7 @@ class Decider:
                     for entry in found:
                         aliases.add_range(entry)
                     aliases.is_read = True
-        if not facts.sharp:
+        if not facts.policy.precise_conflicts:
             for node in facts.nodes.values():
                 maker = node.value.op or node.value.block.owner
                 is_bridged = maker is not facts.scope and facts.models.of(maker) is UNKNOWN_OP
@@ -105,7 +105,11 @@ class Decider:
         frozen = first.read_only or second.read_only
         if frozen is None and access.writes:
             frozen = access.node.read_only
-            if frozen is not None and not self.facts.sharp and frozen.aliases.root().read_only:
+            if (
+                frozen is not None
+                and not self.facts.policy.precise_conflicts
+                and frozen.aliases.root().read_only
+            ):
                 return None
         if frozen is None:
             return None
@@ -123,7 +127,7 @@ class Decider:
             if oldest.point >= fenced.fence:
                 continue
             is_exchange = not fenced.targets and fenced.op in self.facts.slots
-            matters = self.facts.sharp or first.is_read or second.is_read
+            matters = self.facts.policy.distrusts_hints or first.is_read or second.is_read
             if is_exchange or (matters and self.options.check_parallel_regions):
                 cause = Cause.CARRIED if is_exchange else Cause.PARALLEL
                 return Reason(cause, "", Site.defining(oldest.value), _site(fenced))
@@ -132,11 +136,14 @@ class Decider:
     def _conflict(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
         if self._refused and (first, second) in self._refused:
             return self._refused[first, second]
-        sharp, earned = self.facts.sharp, _EARNED * min(first.size, second.size)
+        precise, earned = (
+            self.facts.policy.precise_conflicts,
+            _EARNED * min(first.size, second.size),
+        )
         self._budget += earned
-        crowded = self._budget - earned - _CROWD if sharp and self._near is _all_of else None
+        crowded = self._budget - earned - _CROWD if precise and self._near is _all_of else None
         for protected, write in _new_pairs(access, first, second, self._near):
-            is_harmful = not is_harmless(protected, write, sharp)
+            is_harmful = not is_harmless(protected, write, precise)
             if not is_harmful and self._budget == crowded:
                 self._near = self._zones().near
                 return self._conflict(access, first, second)
@@ -221,4 +228,4 @@ def could_write(access: Access) -> bool:
     if access.node.read_only or any(target.read_only for target in access.targets):
         return False
     holding = access.node.aliases.root().ranges_holding(access.point)
-    return all(is_harmless(protected, access, sharp=False) for protected in holding)
+    return all(is_harmless(protected, access, precise=False) for protected in holding)

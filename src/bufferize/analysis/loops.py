@@ -83,7 +83,7 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
             value = hop.results[position]
             node = results[value] = facts.new_node(value, end, place)
             node.follows, node.slot = stays is not None, stays
-    if facts.sharp and slots and not kinship.group(slots[0].arg).disturbed:
+    if facts.policy.precise_conflicts and slots and not kinship.group(slots[0].arg).disturbed:
         _link_unwritten(facts, group, slots, results)
         return slots
     may_skip = model.may_skip(op)
@@ -91,7 +91,7 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
         init = slot.init
         facts.feeds.setdefault(slot.arg, []).append(init)
         if may_skip:
-            init.reads = not facts.sharp
+            init.reads = not facts.policy.precise_conflicts
             result = results.get(op.results[init.use.index - first])
             facts.feeds.setdefault(result or slot.arg, []).append(init)
         if len(slots) == 1:

@@ -59,7 +59,7 @@ class Memory:
             source = facts.models.of(op).loads(op)
             if source is not None:
                 facts.nodes[op.result].external = True
-                if facts.sharp or op.attr("restrict") != UNIT:
+                if facts.policy.distrusts_hints or op.attr("restrict") != UNIT:
                     sources[op] = source
         groups: dict[Op, Group] = {}
         if buffers := {op: x for op, x in sources.items() if isinstance(x, Value)}:

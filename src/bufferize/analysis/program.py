@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.decisions import Decisions, Policy, copy_before_write, join_results
+from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write, join_results
 from bufferize.analysis.memory import writes_unseen
 from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.records import Result, Summary
@@ -29,7 +29,7 @@ def argument_modes(function: Op, options: Options) -> dict[int, Args]:
 
 class Analysis:
     def __init__(
-        self, root: Op, models: Models, options: Options, policy: Policy | None = None
+        self, root: Op, models: Models, options: Options, copy_rule: CopyRule | None = None
     ) -> None:
         self.root = root
         self.models = models
@@ -38,7 +38,7 @@ class Analysis:
         self.decisions: dict[Op, Decisions] = {}
         """For each scope that has a body."""
         self.summaries: dict[Op, Summary] = {}
-        self._policy = policy
+        self._copy_rule = copy_rule
         self._overlaps = Overlaps(self.graph, models)
         self._has_loads = any(
             type(models.named(name)).loads is not OpModel.loads for name in self.graph.names
@@ -68,8 +68,8 @@ class Analysis:
         return None if callee is None else self.summaries[callee]
 
     def _decide(self, scope: Op) -> Decisions:
-        options, policy = self.options, self._policy
-        is_mentioned = options.whole_job and scope in self.graph.mentioned
+        options, copy_rule = self.options, self._copy_rule
+        is_mentioned = options.policy.guards_unknown_ops and scope in self.graph.mentioned
         if self.crosses_boundary(scope) and not is_mentioned:
             modes = argument_modes(scope, options)
             read_only = [k for k, mode in modes.items() if mode is Args.PRESERVE]
@@ -79,7 +79,7 @@ class Analysis:
             scope.attr("sym_name") in options.unanalysed_functions
         )
         if options.copy_before_write or is_skipped:
-            policy = policy or copy_before_write
+            copy_rule = copy_rule or copy_before_write
         if scope in self.decisions:  # From an earlier round of a recursion.
             self.decisions[scope].facts.dismantle()
         decisions = self.decisions[scope] = Decisions(
@@ -87,7 +87,7 @@ class Analysis:
             read_only_args=read_only,
             has_loads=self._has_loads,
             overlaps=self._overlaps,
-            policy=policy,
+            copy_rule=copy_rule,
         )
         return decisions
 
@@ -95,7 +95,7 @@ class Analysis:
         if Function.is_declaration(function):
             return _declared(function)
         decisions = self._decide(function)
-        if not self.graph.callers[function] and self.options.whole_job:
+        if not self.graph.callers[function] and self.options.policy.chooses_signatures:
             return _nothing(function)
         return decisions.summary(self._has_loads and self._changes_memory(function))
 

@@ -24,7 +24,11 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     thawed: dict[Value, Reason] = {}
     for remaining in reversed(range(_ROUNDS)):
         marked = _mark_views(roots)
-        costly = _copied_repeatedly(facts) if remaining and marked and facts.sharp else {}
+        costly = (
+            _copied_repeatedly(facts)
+            if remaining and marked and facts.policy.precise_conflicts
+            else {}
+        )
         if not costly:
             break
         for node in marked:

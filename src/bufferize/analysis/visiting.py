@@ -20,7 +20,7 @@ def visiting_order(facts: Facts, options: Options) -> list[Access]:
                 continue
             if access.use.pinned:
                 (promised if access.writes and access.targets else pinned).append(access)
-            elif facts.sharp and not (access.reads and access.node.definition):
+            elif facts.policy.copies_decide_first and not (access.reads and access.node.definition):
                 # Refusing these takes a buffer but no copy, so they yield to all others.
                 cheap.append(access)
             else:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from collections.abc import Collection
+from functools import partial
 
 import bufferize
 from bufferize.cli.files import STANDARD
+from bufferize.passes import runner
+from bufferize.passes.pipeline import STAGES
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
@@ -17,9 +21,11 @@ def parse() -> argparse.Namespace:
         prog="bufferize",
         usage="%(prog)s [IN.mlir] [-o OUT] [options]",
         description="Turn an MLIR program on tensors into a leak-free program on memrefs.",
+        epilog=_table_of_stages(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    for add_group in (_files, _conventions, _ops, _reports, _checking):
+    for add_group in (_files, _conventions, _ops, _stages, _reports, _checking):
         add_group(parser)
     options = parser.parse_args()
     if problem := _misuse(options):
@@ -67,6 +73,39 @@ def _ops(parser: argparse.ArgumentParser) -> None:
     add("--models", action="append", default=[], metavar="FILE.py", help="models of more ops")
     add("--allow-unknown-ops", action="store_true", help="keep ops without a model on tensors")
     add("--mlir", default="mlir", metavar="PACKAGE", help="another build of MLIR's bindings")
+
+
+def _stages(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("stages, which are listed below").add_argument
+    add(
+        "--disable",
+        action="extend",
+        type=partial(_stage_names, runner.OPTIONAL, "disable"),
+        default=[],
+        metavar="STAGE",
+        help="skip an optional stage, several with commas between them, or `all`",
+    )
+    add(
+        "--print-after",
+        action="extend",
+        type=partial(_stage_names, runner.NAMES, "print after"),
+        default=[],
+        metavar="STAGE",
+        help="print the program on stderr after a stage, or after `all`",
+    )
+    add("--time-stages", action="store_true", help="as --stats, with the time of each stage")
+
+
+def _table_of_stages() -> str:
+    rows = (f"  {'*' if x.name in runner.OPTIONAL else ' '} {x.name:24}{x.help}" for x in STAGES)
+    return "\n".join(["stages, in order (* is optional):", *rows])
+
+
+def _stage_names(choices: Collection[str], verb: str, text: str) -> set[str]:
+    try:
+        return runner.named([name.strip() for name in text.split(",")], choices, verb)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _reports(parser: argparse.ArgumentParser) -> None:

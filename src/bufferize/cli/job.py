@@ -15,7 +15,7 @@ from bufferize.report.model import Report
 
 _RUN_OPTIONS = (
     *("args", "out_params", "arena", "arena_limit", "arena_bound"),
-    *("allow_unknown_ops", "models"),
+    *("allow_unknown_ops", "models", "disable", "print_after", "time_stages"),
 )
 
 
@@ -41,7 +41,7 @@ def _produce(
     module, source = _load(options, name)
     original = tree.copy_module(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
-    figures = bool(options.stats or options.explain or options.report)
+    figures = bool(options.stats or options.time_stages or options.explain or options.report)
     report = api.run(module, **settings, verified=True, figures=figures, on_stage=on_stage)
     report = report.with_input(source, name)
     messages = _messages(options, report)
@@ -82,7 +82,7 @@ def _messages(options: Namespace, report: Report) -> list[str]:
     return [
         *([report.remarks()] if report.warnings or report.hint else []),
         *([report.explain(wants_color)] if options.explain else []),
-        *([report.summary()] if options.stats else []),
+        *([report.summary()] if options.stats or options.time_stages else []),
     ]
 
 

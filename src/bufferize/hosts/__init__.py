@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,13 +17,32 @@ OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 """The remedy for a result that does not verify."""
 
 
+def _is_mlir(target: Any) -> bool:
+    return any("._mlir_libs" in cls.__module__ for cls in type(target).__mro__)
+
+
+@contextmanager
+def scratch_copy(target: Any) -> Iterator[Any]:
+    """A copy of a module or an op, which may be given ops that no dialect has registered."""
+    if not _is_mlir(target):
+        yield target.clone()
+        return
+    context, copy = target.context, target.operation.clone(False).operation
+    allowed = context.allow_unregistered_dialects
+    try:
+        yield copy
+    finally:
+        copy.erase()
+        context.allow_unregistered_dialects = allowed
+
+
 def lift(target: Any, verified: bool = False) -> Lifted:
     """Lift a module or an op of any supported framework, which stays unchanged.
 
     MLIR's are verified first. xDSL's are not: its verifier rejects some valid programs.
     """
     packages = [cls.__module__ for cls in type(target).__mro__]
-    if any("._mlir_libs" in package for package in packages):
+    if _is_mlir(target):
         from bufferize.hosts.mlir.host import MlirHost
 
         return MlirHost(target.operation, verified)

@@ -52,5 +52,5 @@ def _map_flattened(rewriter: Rewriter, ins: Sequence[Value], type_: Tensor, body
 
 
 def _dense(rewriter: Rewriter, buffer: Value) -> Value:
-    is_dense = rewriter.options.whole_job and buffer.memref.layout is None
+    is_dense = rewriter.options.policy.settles_layouts and buffer.memref.layout is None
     return buffer if is_dense else rewriter.duplicate(buffer, _MAY_BE_STRIDED)

@@ -11,6 +11,7 @@ from bufferize.ir.attributes import Attribute, Spelled
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.buffers import ALIGNMENT
+from bufferize.ops.policy import UPSTREAM, Policy
 
 if TYPE_CHECKING:
     from bufferize.ops.rewriter import Rewriter
@@ -61,9 +62,7 @@ DISGUISED = Spelled("tensor-like")
 class Options:
     """The defaults are those of upstream's `one-shot-bufferize`."""
 
-    whole_job: bool = False
-    """Do as `bufferize` does, where that differs from a stand-in for upstream: use the sharper
-    conflict rules, give private functions the cheapest signature, and leave frees to us."""
+    policy: Policy = UPSTREAM
     function_boundaries: bool = False
     args: Args = Args.UPDATE
     boundary_layout: Layout = Layout.INFER

@@ -221,8 +221,8 @@ class Rewriter(BufferBuilder):
     def recast(self, buffer: Value, shape: Shape | None) -> Value:
         """The same buffer under a type that tells more or less of its shape."""
         type_ = buffer.memref._replace(shape=shape)
-        # No type can say so, but in the whole job every unranked buffer is dense.
-        is_dense = self.options.whole_job
+        # No type can say so, but under this policy every unranked buffer is dense.
+        is_dense = self.options.policy.settles_layouts
         if shape is None:
             if is_dense:
                 reason = Reason.layout("an unranked buffer is dense")

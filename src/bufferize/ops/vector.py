@@ -39,7 +39,7 @@ class Scatter(Writer):
 
 def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
     """Upstream leaves the layout to whoever lowers the op, and so does its stand-in."""
-    if is_contiguous(buffer.memref) or not rewriter.options.whole_job:
+    if is_contiguous(buffer.memref) or not rewriter.options.policy.settles_layouts:
         return buffer
     return rewriter.duplicate(buffer, _COUNTS_THROUGH)
 

@@ -18,7 +18,7 @@ _NAMES = tuple[str, ...]
 _MODELS = {"models": (_NAMES, ())}
 
 
-def _whole_job(args: str, **options: Any) -> Callable[[Any], None]:
+def _bufferize(args: api.Convention, **options: Any) -> Callable[[Any], None]:
     if args not in list(Args):
         raise unknown("value of args,", args, map(str, Args))
 
@@ -57,8 +57,9 @@ _BUFFERIZE = Definition(
         "args": (str, Args.PRESERVE.value),
         **dict.fromkeys(("out_params", "arena", "allow_unknown_ops"), (bool, False)),
         **dict.fromkeys(("arena_limit", "arena_bound"), (int | None, None)),
+        **dict.fromkeys(("disable", "print_after"), (_NAMES, ())),
         **_MODELS,
     },
-    _whole_job,
+    _bufferize,
 )
 UNIVERSE = universe([_BUFFERIZE, *map(_definition, PASSES.values())])

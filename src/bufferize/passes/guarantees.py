@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.errors import BufferizeError, Message
@@ -14,9 +13,7 @@ from bufferize.ops.control import Call, Function
 from bufferize.ops.memref import Allocation, Reallocation
 from bufferize.ops.reasons import Reason
 from bufferize.ops.registry import Models
-
-if TYPE_CHECKING:
-    from bufferize.passes.pipeline import Job
+from bufferize.passes.job import Job
 
 NO_COPIES = "bufferize.no_copies"
 NO_ALLOCATIONS = "bufferize.no_allocations"
@@ -26,8 +23,9 @@ _REMEDY = (
 )
 
 
-def enforce(job: Job, graph: CallGraph) -> None:
+def enforce(job: Job) -> None:
     """Raise if a function with one of the attributes, or one that it may call, breaks it."""
+    graph = job.graph
     for demand, breaks in ((NO_COPIES, _copies), (NO_ALLOCATIONS, _allocates)):
         demanding = [x for x in graph.functions if x.attr(demand) not in (None, False)]
         cleared: set[Op] = set()

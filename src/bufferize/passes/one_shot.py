@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bufferize.analysis.decisions import Policy
+from bufferize.analysis.decisions import CopyRule
 from bufferize.analysis.program import Analysis
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function, Return
@@ -41,12 +41,12 @@ def prepare(root: Op, models: Models, options: Options) -> list[Op]:
 
 
 def one_shot_bufferize(
-    root: Op, models: Models, options: Options, policy: Policy | None = None
+    root: Op, models: Models, options: Options, copy_rule: CopyRule | None = None
 ) -> State:
     models, state = restrict(models, options), State(options)
     with as_tensors(root, options.tensor_like):
         prepare(root, models, options)
-        analysis = Analysis(root, models, options, policy)
+        analysis = Analysis(root, models, options, copy_rule)
         rewrite(analysis, state)
         analysis.dismantle()
     return state

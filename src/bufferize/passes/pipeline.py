@@ -1,84 +1,116 @@
-"""The whole job, as `bufferize` does it."""
+"""The whole job, as `bufferize` does it: a table of stages, which run from top to bottom."""
 
 from __future__ import annotations
 
-from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.program import WRITABLE, Analysis
-from bufferize.analysis.residence import Residence
-from bufferize.ir.graph import Op
-from bufferize.ir.types import Tensor
-from bufferize.ops.control import Function
-from bufferize.ops.model import touches_tensors
-from bufferize.ops.options import Args, Options
-from bufferize.ops.registry import Models
-from bufferize.ops.rewriter import State
-from bufferize.passes.buffers.holding import settle_holders
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+from bufferize.analysis.program import Analysis
+from bufferize.passes import guarantees
 from bufferize.passes.buffers.recycle import recycle_buffers
 from bufferize.passes.buffers.rotate import rotate_buffers
-from bufferize.passes.dead_code import has_tensor_result, live_program, remove_unused
-from bufferize.passes.deallocation import Convention, deallocate
-from bufferize.passes.one_shot import prepare, restrict
+from bufferize.passes.conventions import convention_of
+from bufferize.passes.deallocation import deallocate
+from bufferize.passes.expand import expand
+from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
-from bufferize.passes.tensors import choose_destinations
-from bufferize.passes.tensors.folded import FoldedBodies
+from bufferize.passes.tensors import TensorFunction, with_a_choice
+
+OptionalStage: TypeAlias = Literal[
+    "rematerialize",
+    "fuse",
+    "stack-batches",
+    "fold-views",
+    "schedule",
+    "propagate-destinations",
+    "reuse-inputs",
+    "double-buffer",
+    "recycle",
+]
+StageName: TypeAlias = Literal[
+    OptionalStage, "expand", "bufferize", "out-params", "arena", "deallocate", "guarantees"
+]
 
 
-class Job:
-    """One run over one root."""
+class Stage(NamedTuple):
+    name: StageName
+    help: str
+    run: Callable[[Job], None]
+    is_wanted: Callable[[Job], bool] = lambda job: True
 
-    def __init__(self, root: Op, models: Models, options: Options) -> None:
-        self.root = root
-        self.options = options
-        self.models = restrict(models, options)
-        self.state = State(options)
-        self.tensor_results: dict[Op, list[int]] = {}
-        """For each function, which of its results were tensors."""
-        self._folded = FoldedBodies()
 
-    def to_buffers(self) -> None:
-        """The first half: the program is on memrefs, and nothing is freed yet."""
-        self.expand()
-        residence = Residence(self.root, self.models)
-        for function in self.tensor_results:
-            if not Function.is_declaration(function):
-                choose_destinations(function, self.models, self.options, residence, self._folded)
-        analysis = Analysis(self.root, self.models, self.options)
-        rewrite(analysis, self.state)
-        loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
-        analysis.dismantle()
-        rotate_buffers(self.root, loops, self.models)
+def _expand(job: Job) -> None:
+    expand(job)
+    functions = list(job.tensor_results)
+    job.tensor_functions = with_a_choice(job.root, functions, job.models, job.options, job.folded)
 
-    def settle_holders(self) -> None:
-        """Deallocation does this too, which is too late for the passes that place buffers."""
-        settle_holders(live_program(self.root, self.models), self.state.warnings.append)
 
-    def free_buffers(self) -> CallGraph:
-        """The second half: every buffer is freed, or serves again."""
-        graph = deallocate(self.root, self.models, self._convention, self.state.warnings.append)
-        recycle_buffers(graph, self.models)
-        self._folded.unfold()
-        return graph
+def _on_tensors(step: Callable[[TensorFunction], None]) -> Callable[[Job], None]:
+    def run(job: Job) -> None:
+        for function in job.tensor_functions:
+            step(function)
 
-    def expand(self) -> None:
-        """Refuse what cannot be done, and spell out the ops that have no form on buffers."""
-        models = self.models
-        ops = prepare(self.root, models, self.options)
-        for op in reversed(ops):
-            model = models.of(op)
-            if isinstance(model, Function):
-                results = Function.signature(op).results
-                self.tensor_results[op] = [k for k, x in enumerate(results) if type(x) is Tensor]
-            elif model.expands and touches_tensors(op):
-                model.expand(op)
-        remove_unused(ops, models, has_tensor_result)
+    return run
 
-    def _convention(self, function: Op, graph: CallGraph) -> Convention:
-        if graph.is_internal(function):
-            return Convention((), flags=None, final=True)
-        if function in graph.address_taken:
-            return Convention(final=True)
-        if self.options.args is not Args.PRESERVE:
-            return Convention((), final=True)
-        given = function.attr("arg_attrs") or ()
-        donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
-        return Convention(self.tensor_results.get(function, ()), donated, final=True)
+
+def _bufferize(job: Job) -> None:
+    while job.tensor_functions:
+        job.tensor_functions.pop().finish()
+    analysis = Analysis(job.root, job.models, job.options)
+    rewrite(analysis, job.state)
+    job.loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
+    analysis.dismantle()
+
+
+def _out_params(job: Job) -> None:
+    from bufferize.passes.buffers import out_params  # Most runs spare the import.
+
+    out_params.return_through_arguments(job)
+
+
+def _arena(job: Job) -> None:
+    from bufferize.passes import arena
+
+    job.plans = arena.plan(job)
+
+
+def _deallocate(job: Job) -> None:
+    convention = partial(convention_of, job)
+    job.graph = deallocate(job.root, job.models, convention, job.state.warnings.append)
+
+
+# fmt: off
+STAGES = (
+    Stage("expand", "spell out the ops that have no form on buffers",
+          _expand),
+    Stage("rematerialize", "fill a destination again instead of copying it",
+          _on_tensors(TensorFunction.rematerialize)),
+    Stage("fuse", "compute an elementwise temporary inside its one reader",
+          _on_tensors(TensorFunction.fuse)),
+    Stage("stack-batches", "multiply by a matrix once for all the batches that repeat it",
+          _on_tensors(TensorFunction.stack_batches)),
+    Stage("fold-views", "read transposes and broadcasts through strides",
+          _on_tensors(TensorFunction.fold_views)),
+    Stage("schedule", "order pure ops for a lower peak",
+          _on_tensors(TensorFunction.schedule)),
+    Stage("propagate-destinations", "compute a value where it is going to be put",
+          _on_tensors(TensorFunction.propagate_destinations)),
+    Stage("reuse-inputs", "give an elementwise op the buffer of an input that dies there",
+          _on_tensors(TensorFunction.reuse_inputs)),
+    Stage("bufferize", "decide what works in place, and turn tensors into memrefs",
+          _bufferize),
+    Stage("double-buffer", "let two buffers take turns in a loop",
+          lambda job: rotate_buffers(job.root, job.loops, job.models)),
+    Stage("out-params", "with --out-params, return tensors through arguments",
+          _out_params, lambda job: job.out_params),
+    Stage("arena", "with --arena, place buffers in the caller's workspace",
+          _arena, lambda job: job.arena is not None),
+    Stage("deallocate", "free every buffer after its last use",
+          _deallocate),
+    Stage("recycle", "let a freed buffer serve again, and hoist allocations out of loops",
+          lambda job: recycle_buffers(job.graph, job.models)),
+    Stage("guarantees", "check what functions demand: no copies, or no allocations",
+          guarantees.enforce),
+)
+# fmt: on

@@ -10,7 +10,8 @@ from __future__ import annotations
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access
 from bufferize.ops.reasons import Cause, Reason
-from bufferize.passes.pipeline import Job
+from bufferize.passes.expand import expand
+from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
 
 _ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
@@ -18,7 +19,7 @@ _ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
 
 
 def build_reference(job: Job) -> None:
-    job.expand()
+    expand(job)
     rewrite(Analysis(job.root, job.models, job.options, _copy_everything), job.state)
 
 

@@ -60,7 +60,7 @@ def broken_promise(op: Op, reason: Reason, options: Options) -> list[Message]:
         why, site = "cannot avoid RaW conflict", reason.read or reason.definition
     role = "it comes from here" if site is reason.definition else "its old value is read here"
     notes = [Message("note", site.op.location, role)] if site else []
-    if not options.whole_job:
+    if not options.policy.tolerates_broken_promises:
         raise op.error(
             f"'{op.name}' op not bufferizable under the given constraints: {why};"
             " give it a destination that is writable and has no later use",
@@ -82,5 +82,5 @@ def _is_meant(op: Op, models: Models) -> bool:
 def _why_unknown(op: Op, options: Options) -> str:
     teach = "describe it in a file for --models"
     remedy = _LOWER_FIRST.get(op.name.partition(".")[0], teach)
-    flag = "--allow-unknown-ops" if options.whole_job else "allow-unknown-ops"
+    flag = options.policy.unknown_ops_option
     return f"'{op.name}' has tensors and no model; {remedy}, or keep it on tensors with {flag}"

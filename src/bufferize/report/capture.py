@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
-from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Exit
 from bufferize.ops.memref import BufferOp, BufferView, Free
 from bufferize.ops.reasons import Reason
-from bufferize.passes.pipeline import Job
+from bufferize.passes.job import ArenaPlan, Job
 from bufferize.report.figures import Figures, total
 from bufferize.report.hints import may_have_hint, update_hint
 from bufferize.report.model import Arena, Buffer, Call, Copy, Figure, Function, Report
 
-if TYPE_CHECKING:
-    from bufferize.passes.arena import ArenaPlan
 
-
-def capture(
-    job: Job, graph: CallGraph, plans: Sequence[ArenaPlan], hints: bool, figures: bool
-) -> Report:
+def capture(job: Job, hints: bool, figures: bool) -> Report:
     """With `hints`, it looks for copies that `args="update"` would save."""
     if figures or (hints and may_have_hint(job.root)):
-        return _Capture(job, graph, plans).report(hints)
+        return _Capture(job).report(hints)
     return Report((), (), tuple(job.state.warnings), None)
 
 
 class _Capture:
-    def __init__(self, job: Job, graph: CallGraph, plans: Sequence[ArenaPlan]) -> None:
-        self._timelines = Timelines(graph, job.models)
+    def __init__(self, job: Job) -> None:
+        self._timelines = Timelines(job.graph, job.models)
         self._plans: dict[str, list[ArenaPlan]] = {}
-        for plan in plans:
+        for plan in job.plans:
             self._plans.setdefault(plan.function, []).append(plan)
         self._job = job
-        self._graph = graph
+        self._graph = job.graph
         self._figures = Figures(self._timelines)
         self._explainer = Explainer()
         self._positions = {function: k for k, function in enumerate(self._timelines.of)}

@@ -154,6 +154,8 @@ class Report:
     hint: Message | None = None
     """Says so if `args="update"` would save large copies."""
     input: Input | None = field(default=None, compare=False)
+    stage_seconds: tuple[tuple[str, float], ...] = field(default=(), compare=False)
+    """If the run was asked to time its stages."""
 
     @property
     def entries(self) -> tuple[Function, ...]:

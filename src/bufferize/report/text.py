@@ -42,7 +42,13 @@ def remarks(report: Report) -> str:
 
 def summary(report: Report) -> str:
     lines = [line for function in report.entries for line in _summary(function)]
-    return "\n".join(map(printable, lines)) or "no function has a body"
+    lines = lines or ["no function has a body"]
+    if report.stage_seconds:
+        lines += [
+            "stages",
+            *(f"  {name:24}{x * 1000:10.1f} ms" for name, x in report.stage_seconds),
+        ]
+    return "\n".join(map(printable, lines))
 
 
 def _summary(function: Function) -> Iterator[str]:

@@ -15,49 +15,29 @@ Callees come first: what one needs becomes an allocation at each call, for the c
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
 from bufferize.ir.attributes import UNIT, Attribute
 from bufferize.ir.errors import BufferizeError
 from bufferize.ir.graph import Op
 from bufferize.ops.options import Args
-from bufferize.passes.arena.frames import Frame, PlacedBuffer, by_space
+from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.functions import FunctionPlanner
 from bufferize.passes.arena.slots import Slot
+from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.buffers.interfaces import add_arguments, entry_points
 from bufferize.passes.dead_code import live_program
-
-if TYPE_CHECKING:
-    from bufferize.passes.pipeline import Job
-
-__all__ = ["ARENA", "ArenaPlan", "PlacedBuffer", "plan"]
+from bufferize.passes.job import ArenaOptions, ArenaPlan, Job
 
 ARENA = "bufferize.arena"
 
 
-class ArenaPlan(NamedTuple):
-    """The arena of one public function in one memory space."""
-
-    function: str
-    space: str | None
-    size: int
-    lower_bound: int
-    """The most bytes that are needed at once."""
-    alignment: int
-    """What the caller has to give it."""
-    buffers: list[PlacedBuffer]
-
-
-def plan(job: Job, limit: int | None = None, bound: int | None = None) -> list[ArenaPlan]:
-    """Give each public function its arenas, as last arguments.
-
-    limit: the most bytes that one arena may take.
-    bound: the largest value of any dynamic size. Without it, such buffers stay on the heap.
-    """
+def plan(job: Job) -> list[ArenaPlan]:
+    """Give each public function its arenas, as last arguments."""
+    limit, bound = job.arena or ArenaOptions()
     for name, number in (("limit", limit), ("bound", bound)):
         if number is not None and number < 0:
             raise BufferizeError(f"the arena's {name} is {number}; it cannot be negative")
-    job.settle_holders()
+    # Deallocation does this too, which is too late for where a buffer is placed.
+    settle_holders(live_program(job.root, job.models), job.state.warnings.append)
     entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
     program = live_program(job.root, job.models)
     for function in program.bottom_up():

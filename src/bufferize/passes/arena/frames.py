@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
@@ -14,17 +13,9 @@ from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import busiest
 from bufferize.passes.arena.slots import Slot
 from bufferize.passes.arena.storage import become_view, bytes_type, size_of
+from bufferize.passes.job import PlacedBuffer
 
 _MOST_LISTED = 20
-
-
-class PlacedBuffer(NamedTuple):
-    op: Op
-    """What was its allocation."""
-    offset: int
-    size: int
-    first: int
-    last: int
 
 
 class Frame:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from bufferize.analysis.buffers.aliases import is_dense
 from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.analysis.program import WRITABLE
@@ -24,9 +22,7 @@ from bufferize.passes.arena.slots import Slot, slots_of
 from bufferize.passes.arena.storage import align, allocate_bytes, bytes_type, size_of
 from bufferize.passes.arena.turns import Turns
 from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
-
-if TYPE_CHECKING:
-    from bufferize.passes.pipeline import Job
+from bufferize.passes.job import Job
 
 _OWN_RESULT = Reason(Cause.RESULT)
 _SLOTS_PER_RESULT = 16

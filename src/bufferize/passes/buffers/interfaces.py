@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.attributes import Attribute, Symbol
@@ -11,9 +10,7 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import FunctionType
 from bufferize.ops.control import Function
-
-if TYPE_CHECKING:
-    from bufferize.passes.pipeline import Job
+from bufferize.passes.job import Job
 
 
 def add_arguments(function: Op, added: Sequence[tuple[Value, dict[str, Attribute]]]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.ir import layouts
@@ -24,9 +24,7 @@ from bufferize.passes.buffers.interfaces import (
 )
 from bufferize.passes.buffers.result_buffers import Claim, ResultBuffers, allocated_sizes
 from bufferize.passes.dead_code import live_program
-
-if TYPE_CHECKING:
-    from bufferize.passes.pipeline import Job
+from bufferize.passes.job import Job
 
 RESULT = "bufferize.result"
 

@@ -35,7 +35,7 @@ class BodyRewrite:
         for arg in scope.body.args if self.decisions.thawed else ():
             self.rewriter.move_before(first)
             self._thaw(arg)
-        if self.decisions.facts.sharp:
+        if self.decisions.facts.policy.tolerates_broken_promises:
             for op, reason in self.decisions.promises.broken.items():
                 self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
@@ -132,7 +132,7 @@ class BodyRewrite:
             reason.cause is Cause.CARRIED
             and tensor in rewriter.bridged
             and not access.writes
-            and not rewriter.options.whole_job
+            and not rewriter.options.policy.guards_unknown_ops
         ):
             # Whoever bufferizes it later makes the copy, if a writable buffer needs one.
             return rewriter.value("bufferization.to_buffer", (tensor,), buffer.type)
@@ -163,7 +163,7 @@ class BodyRewrite:
             value = access.use.value
             buffer = rewriter.buffers.get(value)
             # Upstream leaves conflicts at such an op to whoever bufferizes it later.
-            is_copied = access.reason is not None and rewriter.options.whole_job
+            is_copied = access.reason is not None and rewriter.options.policy.guards_unknown_ops
             if buffer is None or (not is_copied and self._is_still_a_tensor(value, buffer)):
                 continue
             if is_copied:

@@ -88,7 +88,7 @@ class ControlRewrite:
         for hop in hops:
             self.rewrite_block(hop.terminator.block)
             self._hand_on(op, hop, leaving[hop.terminator])
-        if rewriter.options.whole_job:
+        if rewriter.options.policy.drops_values_in_place:
             self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
         spare = [slot for slot in slots if is_sequential and slot.exclusive and slot not in kept]
         op.note = {slot.arg.value for slot in spare}
@@ -97,7 +97,7 @@ class ControlRewrite:
 
     def _stay(self, value: Value, buffer: Value) -> None:
         """Upstream still carries such a value, and the signatures that it infers depend on that."""
-        if self.rewriter.options.whole_job:
+        if self.rewriter.options.policy.drops_values_in_place:
             self.rewriter.bind(value, buffer)
         else:
             self.rewriter.retype(value, buffer.memref)
@@ -111,7 +111,7 @@ class ControlRewrite:
         if (
             len(hops) > 1
             or len(kept) == len(slots)
-            or not (self.decisions.facts.sharp and is_sequential)
+            or not (self.decisions.facts.policy.precise_conflicts and is_sequential)
         ):
             return kept
         yields = self.decisions.facts.accesses[hops[0].terminator]

@@ -80,7 +80,7 @@ class Signatures:
         if function.attr("arg_attrs"):
             self._apply_annotations(function, inputs)
         if not Function.is_declaration(function):
-            is_ours = self.options.whole_job and self.graph.is_internal(function)
+            is_ours = self.options.policy.chooses_signatures and self.graph.is_internal(function)
             infers = is_ours or self.options.boundary_layout is Layout.INFER
             if infers and not is_recursive and function not in self.graph.address_taken:
                 self._inferred.add(function)
@@ -100,7 +100,7 @@ class Signatures:
             type_, layout = inputs[position], attrs.pop(_BUFFER_LAYOUT, None)
             if layout is not None and isinstance(type_, MemRef):
                 inputs[position] = type_._replace(layout=_as_layout(layout))
-            if not self.options.whole_job:
+            if not self.options.policy.chooses_signatures:
                 attrs.pop(WRITABLE, None)
         Function.annotate(function, "arg_attrs", annotations)
 
@@ -140,7 +140,7 @@ class Signatures:
             if isinstance(old, Tensor) and isinstance(new, MemRef) and self._returns:
                 results[position] = self._settle(function, position, new)
         self.types[function] = signature = FunctionType(inputs, tuple(results))
-        if self.options.whole_job and function in self._inferred:
+        if self.options.policy.chooses_signatures and function in self._inferred:
             signature = self._drop_arguments_returned(function, signature)
         if signature != original:
             function.set_attr("function_type", signature)
@@ -161,9 +161,9 @@ class Signatures:
                 key = rewriter.place(arg).key
                 buffers = [x if rewriter.place(x).key == key else arg for x in buffers]
         if function in self._inferred:
-            if self.options.whole_job and equals is not None:
+            if self.options.policy.chooses_signatures and equals is not None:
                 return type_  # It is about to be dropped.
-            if self.options.whole_job:
+            if self.options.policy.chooses_signatures:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
             elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
                 type_, buffers = exact.pop(), [uncast(buffer) for buffer in buffers]

@@ -3,15 +3,6 @@
 They change only unread destinations, the order of pure ops, and how a value is come by, never what
 it is. So they may guess: a destination that turns out to conflict is replaced by a new buffer.
 Nothing moves into or out of a memory space that the program states.
-
-    refill      fill a destination again instead of copying it
-    forwarding  never store an elementwise temporary that has one reader
-    grouping    multiply by a matrix once for all the batches that repeat it
-    views       read transposes and broadcasts through views
-    schedule    order pure ops for a lower peak
-    survey      who reads what last, and which buffers may be reused
-    targets     compute a value where it is going to be put
-    reuse       give an elementwise op the buffer of an input that dies there
 """
 
 from __future__ import annotations
@@ -35,30 +26,84 @@ from bufferize.passes.tensors.targets import build_in_place
 from bufferize.passes.tensors.views import read_through_views
 
 
-def choose_destinations(
-    function: Op, models: Models, options: Options, residence: Residence, folded: FoldedBodies
-) -> None:
-    ops = function.walk()
-    if not _has_a_choice(ops, models):
-        return
-    modes = argument_modes(function, options)
-    ops = _unplaced(ops, residence)
-    opened = refill(ops, models) + forward_temporaries(ops, models)
-    stacked = stack_groups(ops, models, residence)
-    for op in opened + [op for op in stacked if not op.inherits]:
-        if op.parent is not None and op.regions:
-            folded.fold(op)
-    read_through_views(_unplaced(function.walk(), residence) if stacked else ops, models)
-    survey = Survey(function, models, modes, residence)
-    if schedule(survey):
-        survey = Survey(function, models, modes, residence)
-    build_in_place(survey)
-    assign_destinations(survey)
-    remove_unused(list(survey.uses), models, has_tensor_result)
+def with_a_choice(
+    root: Op, functions: list[Op], models: Models, options: Options, folded: FoldedBodies
+) -> list[TensorFunction]:
+    residence = Residence(root, models)
+    return [
+        TensorFunction(function, ops, models, options, residence, folded)
+        for function in functions
+        if _has_a_choice(ops := function.walk(), models)
+    ]
 
 
-def _unplaced(ops: list[Op], residence: Residence) -> list[Op]:
-    return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
+class TensorFunction:
+    """One function, with what a pass leaves for the next. Any of them may be left out."""
+
+    def __init__(
+        self,
+        function: Op,
+        ops: list[Op],
+        models: Models,
+        options: Options,
+        residence: Residence,
+        folded: FoldedBodies,
+    ) -> None:
+        self._function = function
+        self._models = models
+        self._modes = argument_modes(function, options)
+        self._residence = residence
+        self._folded = folded
+        self._ops = self._unplaced(ops)
+        self._opened: list[Op] = []
+        """The ops whose scalar bodies are in the graph."""
+        self._survey: Survey | None = None
+
+    def rematerialize(self) -> None:
+        self._opened += refill(self._ops, self._models)
+
+    def fuse(self) -> None:
+        self._opened += forward_temporaries(self._ops, self._models)
+
+    def stack_batches(self) -> None:
+        if stacked := stack_groups(self._ops, self._models, self._residence):
+            self._opened += [op for op in stacked if not op.inherits]
+            self._fold_bodies()
+            self._ops = self._unplaced(self._function.walk())
+
+    def fold_views(self) -> None:
+        self._fold_bodies()
+        read_through_views(self._ops, self._models)
+
+    def schedule(self) -> None:
+        if schedule(self._surveyed()):
+            self._survey = None
+
+    def propagate_destinations(self) -> None:
+        build_in_place(self._surveyed())
+
+    def reuse_inputs(self) -> None:
+        assign_destinations(self._surveyed())
+
+    def finish(self) -> None:
+        if self._survey is not None:
+            remove_unused(list(self._survey.uses), self._models, has_tensor_result)
+
+    def _unplaced(self, ops: list[Op]) -> list[Op]:
+        residence = self._residence
+        return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
+
+    def _fold_bodies(self) -> None:
+        for op in self._opened:
+            if op.parent is not None and op.regions:
+                self._folded.fold(op)
+        self._opened = []
+
+    def _surveyed(self) -> Survey:
+        if self._survey is None:
+            self._fold_bodies()
+            self._survey = Survey(self._function, self._models, self._modes, self._residence)
+        return self._survey
 
 
 def _has_a_choice(ops: list[Op], models: Models) -> bool:

@@ -1,0 +1,73 @@
+"""What the stages of one run share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.graph import Op
+from bufferize.ops.options import Options
+from bufferize.ops.registry import Models
+from bufferize.ops.rewriter import State
+from bufferize.passes.one_shot import restrict
+from bufferize.passes.tensors import TensorFunction
+from bufferize.passes.tensors.folded import FoldedBodies
+
+
+class ArenaOptions(NamedTuple):
+    limit: int | None = None
+    """The most bytes that one arena may take."""
+    bound: int | None = None
+    """The largest value of any dynamic size. Without it, such buffers stay on the heap."""
+
+
+class PlacedBuffer(NamedTuple):
+    op: Op
+    """What was its allocation."""
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+class ArenaPlan(NamedTuple):
+    """The arena of one public function in one memory space."""
+
+    function: str
+    space: str | None
+    size: int
+    lower_bound: int
+    """The most bytes that are needed at once."""
+    alignment: int
+    """What the caller has to give it."""
+    buffers: list[PlacedBuffer]
+
+
+class Job:
+    """One run over one root: what is asked, and then what each stage leaves for later ones."""
+
+    graph: CallGraph
+    """From `deallocate` on."""
+
+    def __init__(
+        self,
+        root: Op,
+        models: Models,
+        options: Options,
+        out_params: bool = False,
+        arena: ArenaOptions | None = None,
+    ) -> None:
+        self.root = root
+        self.options = options
+        self.out_params = out_params
+        self.arena = arena
+        self.models = restrict(models, options)
+        self.state = State(options)
+        self.tensor_results: dict[Op, list[int]] = {}
+        """For each function, which of its results were tensors."""
+        self.tensor_functions: list[TensorFunction] = []
+        """Until `bufferize`, the functions in which the tensor passes have a choice."""
+        self.folded = FoldedBodies()
+        self.loops: list[Op] = []
+        """Those that carried tensors."""
+        self.plans: list[ArenaPlan] = []
