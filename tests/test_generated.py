@@ -6,10 +6,11 @@ import support
 from generator.builder import FAMILIES
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
-from bufferize.passes.runner import OPTIONAL
 from generator.trial import OPTIONS, Options, attempt, verify
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
+
+from bufferize.passes.runner import OPTIONAL
 
 seeds = st.integers(0, 2**48)
 recipes = st.builds(Recipe, seeds, st.lists(seeds, min_size=1, max_size=10, unique=True).map(tuple))

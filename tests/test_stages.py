@@ -14,10 +14,21 @@ from bufferize.passes.pipeline import StageName
 from bufferize.passes.runner import NAMES, OPTIONAL
 
 CHAIN = """
+#same = affine_map<(i, j) -> (i, j)>
+#each = {indexing_maps = [#same, #same, #same], iterator_types = ["parallel", "parallel"]}
 func.func @main(%x: tensor<2x2xf32>) -> tensor<3x2xf32> {
   %zero = arith.constant 0.0 : f32
-  %a = arith.mulf %x, %x : tensor<2x2xf32>
-  %b = arith.addf %a, %x : tensor<2x2xf32>
+  %e = tensor.empty() : tensor<2x2xf32>
+  %a = linalg.generic #each ins(%x, %x : tensor<2x2xf32>, tensor<2x2xf32>) outs(%e : tensor<2x2xf32>) {
+  ^bb0(%p: f32, %q: f32, %unused: f32):
+    %product = arith.mulf %p, %q : f32
+    linalg.yield %product : f32
+  } -> tensor<2x2xf32>
+  %b = linalg.generic #each ins(%a, %x : tensor<2x2xf32>, tensor<2x2xf32>) outs(%e : tensor<2x2xf32>) {
+  ^bb0(%p: f32, %q: f32, %unused: f32):
+    %sum = arith.addf %p, %q : f32
+    linalg.yield %sum : f32
+  } -> tensor<2x2xf32>
   %r = tensor.pad %b low[1, 0] high[0, 0] {
   ^bb0(%i: index, %j: index):
     tensor.yield %zero : f32
@@ -59,7 +70,11 @@ def test_each_stage_prints_the_program_as_it_leaves_it(capsys):
     assert [dumps[f"After {x}"].count("linalg.generic") for x in ("expand", "fuse")] == [2, 1]
     assert "tensor<" in dumps["After reuse-inputs"]
     assert "tensor<" not in dumps["After bufferize"]
-    assert dumps["After guarantees"].strip() == str(module).strip() == str(support.bufferized(CHAIN)).strip()
+    assert (
+        dumps["After guarantees"].strip()
+        == str(module).strip()
+        == str(support.bufferized(CHAIN)).strip()
+    )
 
 
 def test_xdsl_prints_too(capsys):
@@ -71,7 +86,8 @@ def test_xdsl_prints_too(capsys):
 
 
 def test_the_command_lists_and_times_the_stages():
-    assert all(name in command("--help").stdout for name in NAMES)
+    listed = command("--help").stdout.decode().split()
+    assert all(name in listed for name in NAMES)
     example = Path(__file__).parent.parent / "examples" / "mlp.mlir"
     lines = command(example, "--time-stages", "--disable", "fuse,recycle").stderr.splitlines()
     timed = [line.split()[0] for line in lines[lines.index("stages") + 1 :]]

@@ -3,17 +3,17 @@
 import argparse
 import collections
 import functools
+import random
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from bufferize.passes.runner import OPTIONAL
 from generator.builder import FAMILIES, families_named
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
-import random
-from bufferize.passes.runner import OPTIONAL
 from generator.trial import OPTIONS, Failure, attempt
 
 _SAVED_OF_A_KIND = 3
