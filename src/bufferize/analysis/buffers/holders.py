@@ -24,6 +24,9 @@ from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
 from bufferize.ops.model import Event, OpModel
 from bufferize.ops.registry import Models
 
+DEEPEST = 3
+"""Loads in a row that are told apart. The last stands for all further ones."""
+
 
 def makes_holder(op: Op, models: Models) -> bool:
     """In a program without such an op, only a buffer's aliases can reach it."""
@@ -90,8 +93,12 @@ class Holders:
         """For the calls that leave buffers of the callee in use, a stand-in for those."""
         self.points_into: dict[Value, list[Value]] = defaultdict(list)
         """What `sources` is for buffers: for each handle, what it was derived from."""
-        self._stored: dict[Value, Value] = defaultdict(stand_in)
-        self._contents: dict[Value, Value] = defaultdict(stand_in)
+        self._stored: dict[Value, Value] = {}
+        self._contents: dict[Value, Value] = {}
+        self._asked: list[Value] = []
+        """The keys of `_contents`, in order."""
+        self._depths: dict[Value, int] = {}
+        """For the stand-ins of what is in memory, how many loads lead to them."""
         self._loaded: dict[Value, Value] = {}
         self._shifted_views: set[Value] = set()
         for op in aliases.ops:
@@ -102,16 +109,30 @@ class Holders:
         """Lead the stores and the loads to the memory that they reach. Ask for none after this."""
         for node in order.post_order(list(self._stored), self.upstream):
             self._store_through(node)
-        for node in order.post_order(list(self._contents), self._read_from):
-            held = self.holds[self._contents[node]]
-            held += [self._contents[source] for source in self._read_from(node)]
-            held += [self._stored[node]] if node in self._stored else []
+        for node in self._asked:  # It grows.
+            self.holds[self._contents[node]] += self._found_in(node)
 
     def stored(self, node: Value) -> Value:
+        """What is stored through it."""
+        if node not in self._stored:
+            self._stored[node] = stand_in()
+            self._depths[self._stored[node]] = 0
         return self._stored[node]
 
-    def contents(self, node: Value) -> Value:
-        return self._contents[node]
+    def contents(self, node: Value, depth: int = 1) -> Value:
+        """What may be loaded through it, by that many loads in a row."""
+        for _ in range(min(depth, DEEPEST - self._depths.get(node, 0))):
+            if node not in self._contents:
+                self._contents[node] = found = stand_in()
+                self._depths[found] = self._depths.get(node, 0) + 1
+                self._asked.append(node)
+            node = self._contents[node]
+        return node
+
+    def stored_in(self, nodes: Iterable[Value]) -> list[Value]:
+        """For buffers and temporaries, what is known to be in them once the graph is finished."""
+        tables = self._stored, self._contents
+        return [table[node] for node in nodes for table in tables if node in table]
 
     def nodes(self, values: Iterable[Value]) -> list[Value]:
         return [self.aliases.base(value) for value in values if _is_node(value)]
@@ -137,13 +158,17 @@ class Holders:
     def is_shifted(self, value: Value) -> bool:
         return value in self._shifted_views or self.aliases.base(value) in self.shifted
 
-    def _read_from(self, node: Value) -> list[Value]:
-        return self.upstream(node) + ([self._loaded[node]] if node in self._loaded else [])
+    def _found_in(self, node: Value) -> list[Value]:
+        if node in self._depths:  # What memory holds is any of the things that were put there.
+            return [self.contents(held) for held in self.holds.get(node, ())]
+        found = [self.contents(source) for source in self.upstream(node)]
+        found += [self.contents(self._loaded[node], 2)] if node in self._loaded else []
+        return found + ([self._stored[node]] if node in self._stored else [])
 
     def _store_through(self, node: Value) -> None:
-        stored, upstream, aliases = self._stored[node], self.upstream(node), self.aliases
+        stored, upstream, aliases = self.stored(node), self.upstream(node), self.aliases
         for source in upstream:
-            self.holds[self._stored[source]].append(stored)
+            self.holds[self.stored(source)].append(stored)
         model = node.op and aliases.models.unrestricted(node.op)
         is_made_here = isinstance(model, (Allocation, Cell, Start)) or aliases.may_be_new(node)
         if is_made_here or node.owner is aliases.function.body:
@@ -173,10 +198,10 @@ class Holders:
         elif isinstance(model, Load):
             source = self.aliases.base(op.operands[0])
             for result in filter(_is_node, op.results):
-                self.holds[result].append(self._contents[source])
+                self.holds[result].append(self.contents(source))
                 self._loaded[result] = source
         elif isinstance(model, Store):
-            self.holds[self._stored[self.aliases.base(op.operands[1])]] += self.nodes(
+            self.holds[self.stored(self.aliases.base(op.operands[1]))] += self.nodes(
                 op.operands[:1]
             )
         elif not _is_exit(op, self.aliases.models):
@@ -195,13 +220,13 @@ class Holders:
         ends = [block.last for block in op.blocks() if block.last and not block.last.successors]
         yielded = self.nodes(value for end in ends for value in end.operands)
         for target in filter(_may_have_contents, self.nodes(_values(model.changes(op)))):
-            self.holds[self._stored[target]] += self._values_in(inputs + yielded)
+            self.holds[self.stored(target)] += self._values_in(inputs + yielded)
         for result in self.nodes(model.derives(op)):
             if result not in events:
                 self._derive(result, op, inputs)
         for result in self.nodes(op.results) if yielded else ():
             # A token carries what its region yields, as memory does.
-            self.holds[self._stored[result] if result in events else result] += yielded
+            self.holds[self.stored(result) if result in events else result] += yielded
         if events:
             self._start(op, inputs + self._captured(op), events)
         elif keeps:
@@ -256,7 +281,7 @@ class Holders:
     def _lose_stored_memrefs(self, nodes: list[Value]) -> None:
         for node in nodes:
             if type(node.type) is MemRef and type(node.type.element) is MemRef:
-                self.lost.append(self._contents[node])
+                self.lost.append(self.contents(node))
 
     def _scan_call(self, op: Op, arguments: list[Value]) -> None:
         summary, nodes = self.aliases.summary_of(op), self.nodes(arguments)
@@ -280,18 +305,16 @@ class Holders:
         shared: dict[Port, Value] = {}
 
         def node_of(port: Port) -> Value:
-            role, which = port
-            if role in (Role.ARGUMENT, Role.ARGUMENT_CONTENTS, Role.STORED):
-                node = arguments[int(which)]
-                if role is Role.ARGUMENT:
-                    return node
-                return self._stored[node] if role is Role.STORED else self._contents[node]
-            if role in (Role.RESULT, Role.RESULT_CONTENTS):
-                node = op.results[int(which)]
-                return node if role is Role.RESULT else self._contents[node]
-            if port not in shared:
-                shared[port] = self._effect_of_call(port, op, summary)
-            return shared[port]
+            if port.role is Role.STORED:
+                return self.stored(arguments[int(port.which)])
+            if port.role in (Role.ARGUMENT, Role.RESULT):
+                node = (arguments if port.role is Role.ARGUMENT else op.results)[int(port.which)]
+            else:
+                itself = port._replace(loads=0)
+                node = shared[itself] = shared.get(itself) or self._effect_of_call(
+                    port, op, summary
+                )
+            return self.contents(node, port.loads)
 
         # A token holds its work, which holds the buffers only until that is over.
         for position in sorted(summary.tokens):
@@ -299,7 +322,8 @@ class Holders:
         for holder, held in sorted(summary.holds, key=str):
             node = shared.get(holder) or node_of(holder)
             self.holds[node].append(node_of(held))
-            if (holder.role, held.role) == (Role.RESULT, Role.ARGUMENT) and not is_tracked(node):
+            is_pointer = holder.role is Role.RESULT and not holder.loads and not is_tracked(node)
+            if is_pointer and held.role is Role.ARGUMENT and not held.loads:
                 self.points_into[node].append(node_of(held))
         self.shifted |= {op.results[position]: None for position in sorted(summary.shifted)}
 

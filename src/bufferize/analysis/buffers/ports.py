@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from bufferize.analysis.buffers.holders import Holders
+from bufferize.analysis.buffers.holders import DEEPEST, Holders
 from bufferize.analysis.buffers.summaries import Port, Role, Summary
 from bufferize.analysis.buffers.work import Completion
 from bufferize.ir import order
@@ -23,10 +23,12 @@ class Ports:
             for position, value in enumerate(end.operands):
                 for node in holders.nodes([value]):
                     self._add_outgoing(Port(Role.RESULT, position), node)
-                    self._add_outgoing(Port(Role.RESULT_CONTENTS, position), holders.contents(node))
+                    self._add_outgoing(Port(Role.RESULT, position, 1), holders.contents(node))
         for arg in holders.nodes(holders.aliases.function.body.args):
-            self.incoming[arg] = Port(Role.ARGUMENT, arg.position)
-            self.incoming[holders.contents(arg)] = Port(Role.ARGUMENT_CONTENTS, arg.position)
+            for loads in range(DEEPEST + 1):
+                self.incoming[holders.contents(arg, loads)] = Port(
+                    Role.ARGUMENT, arg.position, loads
+                )
             self._add_outgoing(Port(Role.STORED, arg.position), holders.stored(arg))
         for queue, works in completion.queued.items():
             self.outgoing[Port(Role.QUEUE, queue)] = [work.node for work in works]
@@ -38,6 +40,8 @@ class Ports:
         """`is_left` tells the buffers whose free is left to the callers."""
         holders, aliases = self._holders, self._holders.aliases
         held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
+        left = [node for nodes in held.values() for node in nodes if is_left(node)]
+        held[Port(Role.TEMPORARIES, 0, 1)] = holders.held_by(holders.stored_in(left))
         edges = {
             (x, Port(Role.TEMPORARIES)) for x, nodes in held.items() if any(map(is_left, nodes))
         }
@@ -47,7 +51,7 @@ class Ports:
         for port, nodes in held.items():
             edges.update((port, self.incoming[node]) for node in nodes if node in self.incoming)
         work = {work.node for work in holders.work}
-        results = {int(x.which): x for x in self.outgoing if x.role is Role.RESULT}
+        results = {int(x.which): x for x in self.outgoing if x.role is Role.RESULT and not x.loads}
         return Summary(
             holds=frozenset(edges),
             awaited=self._completion.awaited_arguments(),

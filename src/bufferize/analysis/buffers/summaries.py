@@ -13,9 +13,6 @@ class Role(Enum):
 
     ARGUMENT = auto()
     RESULT = auto()
-    ARGUMENT_CONTENTS = auto()
-    """What may be loaded through an argument."""
-    RESULT_CONTENTS = auto()
     STORED = auto()
     """What the callee stores through an argument."""
     TEMPORARIES = auto()
@@ -34,6 +31,8 @@ class Port(NamedTuple):
     role: Role
     which: int | str = 0
     """The position of the argument or the result, or the name of the queue."""
+    loads: int = 0
+    """If not 0, the port is what that many loads in a row may find through the thing."""
 
 
 class Origins(NamedTuple):

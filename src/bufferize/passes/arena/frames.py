@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.graph import Block, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ops.buffers import too_large
 from bufferize.passes.arena.planner import pack
