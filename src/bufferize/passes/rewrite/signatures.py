@@ -38,7 +38,7 @@ class Signatures:
         self._returns: list[Op] = []
         self._strided: dict[Op, set[Node]] = {}
         self._caller = {call: scope for scope, calls in self.graph.calls.items() for call in calls}
-        has_calls = self.options.whole_job and bool(self.graph.callee)
+        has_calls = self.options.policy.chooses_signatures and bool(self.graph.callee)
         self._spaces = Residence(analysis.root, analysis.models).spaces if has_calls else {}
         for group in reversed(analysis.groups):
             for function in group:
