@@ -128,7 +128,7 @@ class Arenas:
         memory.conditions.spend(len(parts) // _PARTS_PER_STEP)
         for entry in [x for x in parts if x[0] < stop and start < x[1]]:
             part = entry[2]
-            if offset.strides and part in self._strides:
+            if offset.strides and part in self._strides and part.origin is not op:
                 text = "the iterations' parts of this arena buffer lie among those of another"
                 memory.findings.unchecked(op, text)
                 continue

@@ -82,14 +82,10 @@ def _iterate(
     body: Callable[[Sequence[Symbolic]], list[Symbolic]],
 ) -> list[Symbolic]:
     """A loop that may end after any iteration, and before the first unless it has `trips`."""
-    memory, conditions, head, exits = (
-        machine.memory,
-        machine.conditions,
-        LoopHead(machine.memory),
-        [],
-    )
+    memory, conditions = machine.memory, machine.conditions
+    head, exits = LoopHead(memory, values), []
     for done in count():
-        if not memory.here or not head.is_new(values) or done == trips:
+        if not memory.here or done == trips or (done and not head.is_new(values)):
             break
         if done or trips is None:
             stops = conditions.unknown()
@@ -118,8 +114,9 @@ def loop(machine: Machine, op: Op) -> None:
 
 def while_loop(machine: Machine, op: Op) -> None:
     memory, conditions, (before, after) = machine.memory, machine.conditions, op.regions
-    head, exits, values = LoopHead(memory), [], machine.read(op.operands)
-    while memory.here and head.is_new(values):
+    exits, values = [], machine.read(op.operands)
+    head = LoopHead(memory, values)
+    while memory.here and (not exits or head.is_new(values)):
         machine.bind(before[0].args, values)
         passed = machine.join(run_region(machine, before))
         goes_on = passed[0] if memory.here else NEVER
@@ -188,7 +185,7 @@ class _Graph:
             if len(group) > 1 or block in _successors(block):
                 self._run_cycle(group)
             else:
-                self._run(block, self._machine.join(self._waiting.pop(block, ())), in_cycle)
+                self._run(block, self._arrivals(block), in_cycle)
 
     def _run_cycle(self, blocks: list[Block]) -> None:
         """Nothing in the cycle dominates its first block, whose arguments thus carry all state."""
@@ -197,13 +194,17 @@ class _Graph:
         def within(block: Block) -> list[Block]:
             return [successor for successor in _successors(block) if successor in rest]
 
-        inner, head = components(within(first), within), LoopHead(machine.memory)
-        for rounds in count():
-            values = machine.join(self._waiting.pop(first, ()))
-            if not (machine.memory.here and head.is_new(values)) and rounds:
-                break
+        inner, values = components(within(first), within), self._arrivals(first)
+        head = LoopHead(machine.memory, values)
+        while True:  # The first round also takes the paths that enter the cycle elsewhere.
             self._run(first, values, in_cycle=True)
             self._run_in_order(inner, in_cycle=True)
+            values = self._arrivals(first)
+            if not machine.memory.here or not head.is_new(values):
+                return
+
+    def _arrivals(self, block: Block) -> list[Symbolic]:
+        return self._machine.join(self._waiting.pop(block, ()))
 
     def _run(self, block: Block, values: list[Symbolic], in_cycle: bool) -> None:
         machine, entered = self._machine, self._machine.memory.here

@@ -65,7 +65,7 @@ def summarise(machine: Machine, end: Op, summary: Summary, first_variable: int) 
     arguments = {k: x for k, x in enumerate(summary.parameters) if isinstance(x, Buffer)}
     freed = [position for position, buffer in arguments.items() if buffer.ended]
     values = [*machine.read(end.operands), *(arguments[position].ended for position in freed)]
-    for state, when, _ in cases(memory, values, len(arguments)):
+    for state, when, _ in cases(memory, memory.here, values, len(arguments)):
         results, fates = state[: len(end.operands)], state[len(end.operands) :]
         outcome = results, tuple(position for position, fate in zip(freed, fates) if fate)
         possible = conditions.forget(when, first_variable)

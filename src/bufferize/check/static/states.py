@@ -35,9 +35,11 @@ class Case(NamedTuple):
     names: dict[Buffer, Fresh]
 
 
-def cases(memory: Memory, values: Sequence[Symbolic], first: int) -> Iterator[Case]:
-    """What the values can be here. The buffers from serial number `first` on are renamed."""
-    rows: list[tuple[tuple[Concrete, ...], Condition]] = [((), memory.here)]
+def cases(
+    memory: Memory, given: Condition, values: Sequence[Symbolic], first: int
+) -> Iterator[Case]:
+    """What the values can be on some paths. Buffers from number `first` on are renamed."""
+    rows: list[tuple[tuple[Concrete, ...], Condition]] = [((), given)]
     for value in values:
         rows = [((*row, x), part) for row, when in rows for x, part in _split(memory, value, when)]
     for row, when in rows:
@@ -83,37 +85,58 @@ class LoopHead:
     enough to see each state with each buffer's fate, and their combinations need not be counted.
     """
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, entering: Sequence[Symbolic]) -> None:
+        """It is made when the loop is entered, with the values that it carries."""
         self._memory = memory
         self._first_buffer = len(memory.buffers)
         self._first_variable = memory.conditions.variables
         self._first_change = len(memory.changed)
+        self._entered = memory.here
+        self._initial = self._columns(entering)
+        self._varying: dict[int | Buffer, None] | None = None
+        """Only the values that have ever changed tell states apart."""
         self._seen: dict[Hashable, Condition] = {}
 
+    def _columns(self, carried: Sequence[Symbolic]) -> dict[int | Buffer, Symbolic]:
+        cells = self._memory.cells.items()
+        return dict([*enumerate(carried), *(x for x in cells if x[0].serial < self._first_buffer)])
+
     def is_new(self, carried: Sequence[Symbolic]) -> bool:
-        """Record an arrival. If it is not new, further iterations can show nothing new either."""
-        memory, conditions, first = self._memory, self._memory.conditions, self._first_buffer
-        values = [*carried, *(x for cell, x in memory.cells.items() if cell.serial < first)]
+        """Record the end of an iteration. If it is not new, no further one is."""
+        memory, columns = self._memory, self._columns(carried)
         pointers = [x for x in (*carried, *memory.cells.values()) if not isinstance(x, int)]
-        memory.check_leaks(first, pointers, "before the next iteration")
-        changed = [
-            x for x in dict.fromkeys(memory.changed[self._first_change :]) if x.serial < first
-        ]
+        memory.check_leaks(self._first_buffer, pointers, "before the next iteration")
+        varying = dict(self._varying or {})
+        varying.update({k: None for k, x in columns.items() if x != self._initial.get(k)})
+        if varying != self._varying:
+            self._varying, self._seen = varying, {}
+            if self._entered:
+                initial = [self._initial.get(k, {}) for k in varying]
+                for case in cases(memory, self._entered, initial, self._first_buffer):
+                    self._record((case.state, None), case.when)
+        log = dict.fromkeys(memory.changed[self._first_change :])
+        changed = [buffer for buffer in log if buffer.serial < self._first_buffer]
         is_new = False
-        for state, when, names in cases(memory, values, first):
-            facts: list[tuple[Hashable, Condition]] = [(None, when)]
-            for buffer in (*changed, *names):
-                name = names.get(buffer, buffer)
-                facts.append(((name, "ended"), conditions.both(when, buffer.ended)))
-                if buffer.kind is not Kind.PART:
-                    facts.append(((name, "live"), conditions.unless(when, buffer.ended)))
-                for work, busy in memory.in_flight(buffer).items():
-                    user = names.get(work, work if work.serial < first else work.origin)
-                    facts.append(((name, user), conditions.both(when, busy)))
-            for fact, holds in facts:
-                if holds:
-                    before = self._seen.get((state, fact), NEVER)
-                    now = conditions.either(before, conditions.forget(holds, self._first_variable))
-                    self._seen[state, fact] = now
-                    is_new |= now != before
+        for case in cases(memory, memory.here, [columns[k] for k in varying], self._first_buffer):
+            for fact, holds in self._facts(case, changed):
+                is_new |= self._record((case.state, fact), holds)
         return is_new
+
+    def _facts(self, case: Case, changed: list[Buffer]) -> Iterator[tuple[Hashable, Condition]]:
+        conditions, (_, when, names) = self._memory.conditions, case
+        yield None, when
+        for buffer in (*changed, *names):
+            name = names.get(buffer, buffer)
+            yield (name, "ended"), conditions.both(when, buffer.ended)
+            if buffer.kind is not Kind.PART:
+                yield (name, "live"), conditions.unless(when, buffer.ended)
+            for work, busy in self._memory.in_flight(buffer).items():
+                user = names.get(work, work if work.serial < self._first_buffer else work.origin)
+                yield (name, user), conditions.both(when, busy)
+
+    def _record(self, key: Hashable, holds: Condition) -> bool:
+        """Returns whether that is new for some path into the loop."""
+        conditions, before = self._memory.conditions, self._seen.get(key, NEVER)
+        now = conditions.either(before, conditions.forget(holds, self._first_variable))
+        self._seen[key] = now
+        return now != before

@@ -1,0 +1,1 @@
+"""Puts faults into bufferized programs, to measure what share of them each checker catches."""
