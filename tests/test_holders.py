@@ -303,6 +303,36 @@ PROGRAMS = {
                 %again = async.await %later : !async.value<!m>
                 %r = memref.load %again[%c2] : !m"""),
     ),
+    "tasks in a loop that yield their buffers": (
+        9,
+        main("""%ran, %first = async.execute -> !async.value<!m> { TEMP(%a) async.yield %a : !m }
+                %last = scf.for %i = %c0 to %n step %c1 iter_args(%old = %first) -> !async.value<!m> {
+                  %done, %new = async.execute -> !async.value<!m> { TEMP(%m) async.yield %m : !m }
+                  %unused = async.await %old : !async.value<!m>
+                  scf.yield %new : !async.value<!m> }
+                OTHER(%other)
+                %again = async.await %last : !async.value<!m>
+                %r = memref.load %again[%c2] : !m"""),
+    ),
+    "integer through two loads": (
+        3,
+        main(
+            """%numbers = memref.alloc() : memref<i64>
+                %three = arith.index_cast %n : index to i64
+                memref.store %three, %numbers[] : memref<i64>
+                %slot = memref.alloc() : memref<memref<i64>>
+                memref.store %numbers, %slot[] : memref<memref<i64>>
+                %number = call @read(%slot) : (memref<memref<i64>>) -> i64
+                %out = memref.get_global @out : memref<i64>
+                memref.store %number, %out[] : memref<i64>
+                OTHER(%other) %r = arith.sitofp %number : i64 to f32""",
+            """memref.global "private" @out : memref<i64> = dense<0>
+                func.func private @read(%slot: memref<memref<i64>>) -> i64 {
+                  %numbers = memref.load %slot[] : memref<memref<i64>>
+                  %number = memref.load %numbers[] : memref<i64>
+                  return %number : i64 }""",
+        ),
+    ),
     "task that nothing waits for": (
         0,
         main(

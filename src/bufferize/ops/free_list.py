@@ -15,6 +15,16 @@ from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.memref import HEAP, Allocation
 
 
+class List(Allocation):
+    """The kind of a list, where that is itself on a list."""
+
+    def __init__(self, entries: Allocation) -> None:
+        self.entries = entries
+
+    def free(self, builder: BufferBuilder, buffer: Value) -> None:
+        destroy(builder, buffer, self.entries)
+
+
 def type_for(entry: MemRef) -> MemRef:
     return MemRef((), MemRef((None,), entry))
 

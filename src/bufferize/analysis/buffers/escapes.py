@@ -14,6 +14,8 @@ class Deferral(NamedTuple):
     """None stands for the callers."""
     until: Op | None
     """The op of `home` behind which the buffer is free. None is the end of the region."""
+    tasks: tuple[Op, ...] = ()
+    """The asynchronous ops between the buffer and `home`, the innermost first."""
 
 
 class Escapes:

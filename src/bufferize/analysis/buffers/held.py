@@ -38,12 +38,12 @@ class _Extent(NamedTuple):
 class HeldEscapes(Escapes):
     """`is_internal` says that the function's callers can free what it leaves in use."""
 
-    def __init__(self, aliases: Aliases, is_internal: bool) -> None:
+    def __init__(self, aliases: Aliases, is_internal: bool, is_recursive: bool) -> None:
         super().__init__(aliases)
         self.aliases = aliases
         self.homes: dict[Value, Block] = {}
         """For a base that its holders outlive, the nearest block that they do not leave."""
-        self._is_internal = is_internal
+        self._is_internal, self._is_recursive = is_internal, is_recursive
         self._numbering = Numbering(aliases.function)
         self._ops_of: dict[Block, list[Op]] = {}
         self.holders = holders = Holders(aliases)
@@ -177,27 +177,28 @@ class HeldEscapes(Escapes):
         return ops[bisect_left(ops, point, key=numbering.end.__getitem__)]
 
     def _defer(self, base: Value, extent: _Extent) -> None:
-        tree = self.aliases.tree
+        aliases, crossed = self.aliases, list[Op]()
         block: Block | None = base.block
-        would_race = False
         while block is not None and not self._dominates(block, extent):
-            parent = tree.parent.get(block)
-            leaves_region = parent is not None and parent.region is not block.region
-            would_race |= leaves_region and self.aliases.kind_of(block).overlaps
+            parent = aliases.tree.parent.get(block)
+            if parent and parent.region is not block.region and aliases.kind_of(block).overlaps:
+                crossed.append(block.owner)
             block = parent
+        tasks = tuple(crossed)
         if block is not None:
             self.homes[base] = block
-        if would_race:
+        if any(aliases.models.unrestricted(op).runs(op) != 1 for op in tasks):
             self._strand(base, "it is still in use when the parallel region that makes it ends")
         elif block is None:
-            if self._is_internal:
-                self.deferred[base] = Deferral(None, None)
+            # Each task wraps its list in another, which a recursion would do without end.
+            if self._is_internal and not (tasks and self._is_recursive):
+                self.deferred[base] = Deferral(None, None, tasks)
             else:
                 self._strand(base, "it is still in use when the function returns")
         elif len(block.region) > 1:
-            self.deferred[base] = Deferral(block.region[0], None)
+            self.deferred[base] = Deferral(block.region[0], None, tasks)
         else:
-            self.deferred[base] = Deferral(block, self._last_op(base, extent, block))
+            self.deferred[base] = Deferral(block, self._last_op(base, extent, block), tasks)
 
     def _strand(self, base: Value, why: str) -> None:
         self.lost.add(base)

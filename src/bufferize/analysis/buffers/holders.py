@@ -228,7 +228,7 @@ class Holders:
             # A token carries what its region yields, as memory does.
             self.holds[self.stored(result) if result in events else result] += yielded
         if events:
-            self._start(op, inputs + self._captured(op), events)
+            self._start(op, inputs + self._captured(op) + yielded, events)
         elif keeps:
             self._keep(op, inputs + self._captured(op))
 

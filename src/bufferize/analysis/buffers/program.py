@@ -23,7 +23,7 @@ class Buffers(Aliases):
     def __init__(self, function: Op, program: Program) -> None:
         super().__init__(function, program.models, program.summary)
         self.escapes = (
-            HeldEscapes(self, program.graph.is_internal(function))
+            HeldEscapes(self, program.graph.is_internal(function), function in program.recursive)
             if program.has_holders
             else Escapes(self)
         )

@@ -1,7 +1,8 @@
 """Frees that have to wait for a holder which outlives the buffer's block.
 
 Where such a buffer would be freed, it is put on a list instead. The list is emptied behind the last
-use of the holders, and a callee is given its caller's list.
+use of the holders, and a callee is given its caller's list. Tasks would race for a list, so each
+run of one gets its own, which is an entry of the list outside.
 """
 
 from __future__ import annotations
@@ -82,6 +83,8 @@ class _Lists:
         arguments = self._arguments[function]
         count = len(arguments)
         for _, entry, deferral in self._needs(function):
+            for task in deferral.tasks if deferral else ():
+                entry = self._nested(entry, task)
             if deferral and deferral.home is None and entry not in arguments:
                 arguments[entry] = Value(free_list.type_for(entry), function.body)
         return len(arguments) > count
@@ -93,10 +96,8 @@ class _Lists:
             if deferral is None:
                 list_ = free_list.create(BufferBuilder.ahead_of(op), entry)
                 free_list.destroy(BufferBuilder.behind(op), list_, None)
-            elif deferral.home is None:
-                list_ = arguments[entry]
             else:
-                list_ = self._local_list(op, entry, deferral.home, deferral)
+                list_ = self._list_for(op, entry, deferral, arguments)
             if op.name == _PLACEHOLDER:
                 at, buffer = BufferBuilder.ahead_of(op), op.operands[0]
                 view = buffer if buffer.type == entry else at.reinterpret(buffer, 0, (), (), True)
@@ -105,16 +106,34 @@ class _Lists:
             else:
                 pass_arguments(op, [list_])
 
-    def _local_list(self, user: Op, entry: MemRef, home: Block, deferral: Deferral) -> Value:
-        if (deferral, entry) not in self._local:
+    def _nested(self, entry: MemRef, task: Op) -> MemRef:
+        """The type of a task's list, which is itself an entry."""
+        outer, kind = free_list.type_for(entry), free_list.List(self._kinds.get(entry) or HEAP)
+        self._kinds[outer] = same_kind(self._kinds.get(outer), kind, task)
+        return outer
+
+    def _list_for(
+        self, user: Op, entry: MemRef, deferral: Deferral, arguments: dict[MemRef, Value]
+    ) -> Value:
+        home, until, tasks = deferral
+        if (deferral, entry) in self._local:
+            return self._local[deferral, entry]
+        if tasks:
+            further = deferral._replace(tasks=tasks[1:])
+            outer = self._list_for(tasks[0], self._nested(entry, tasks[0]), further, arguments)
+            list_ = free_list.create(at := BufferBuilder.ahead_of(tasks[0]), entry)
+            free_list.append(at, outer, list_)
+        elif home is None:
+            return arguments[entry]
+        else:
             while user.block.region is not home.region:
                 user = user.block.owner
             first = user if user.block is home else home.terminator
             list_ = free_list.create(BufferBuilder.ahead_of(first), entry)
-            for at in _places(home, deferral.until):
+            for at in _places(home, until):
                 free_list.destroy(at, list_, self._kinds.get(entry) or HEAP)
-            self._local[deferral, entry] = list_
-        return self._local[deferral, entry]
+        self._local[deferral, entry] = list_
+        return list_
 
 
 def _places(home: Block, until: Op | None) -> list[BufferBuilder]:

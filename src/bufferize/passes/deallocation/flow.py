@@ -152,7 +152,9 @@ class Flow:
         def leave(end: Op, leaving: Collection[Value]) -> None:
             inner = list(self.liveness.used_within(end)) if end.regions else []
             needed = self.ledger.closure(map(self.buffers.base, end.operands + inner), bool)
-            self.ledger.hand_over([x for x in leaving if x not in needed], [], self.before(end))
+            deferred = self.buffers.escapes.deferred
+            ending = [x for x in leaving if x not in needed or x in deferred]
+            self.ledger.hand_over(ending, [], self.before(end))
 
         for region in op.regions:
             self.region(region if all(block.first for block in region) else [], [], leave)
