@@ -118,6 +118,20 @@ def test_nothing_that_may_trap_moves_above_an_assertion(insertion, first):
     assert result[np.flatnonzero(result)].tolist() == [4, 9, 16, 25]
 
 
+@pytest.mark.parametrize("first", [str, eliminated])
+def test_a_slice_from_above_an_assertion_is_written_below_it(first):
+    body = f"""%s = tensor.extract_slice %all[%at] [4] [1] : tensor<8xf32> to !t
+      %e = tensor.empty() : !t
+      %y = {square("%x", "%e")}
+      cf.assert %fits, "out of bounds"
+      %r = bufferization.materialize_in_destination %y in %s : (!t, !t) -> !t
+      return %r : !t"""
+    program = first(main("(%x: !t, %all: tensor<8xf32>, %at: index, %fits: i1) -> !t", body))
+    assert "outs(%subview" not in str(bufferized(program, args="update"))
+    (result,) = execute(program, X, np.zeros(8, np.float32), 1, True, args="update")
+    assert result.tolist() == [4, 9, 16, 25]
+
+
 def test_a_slice_that_needs_no_check_is_still_computed_in_place():
     program = guarded("%r = tensor.insert_slice %y into %all[%c2] [4] [1] : !t into tensor<8xf32>")
     assert count(bufferized(program), "memref.copy") == 0

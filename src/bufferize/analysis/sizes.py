@@ -9,7 +9,7 @@ from typing import TypeAlias
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Value
 from bufferize.ir.slices import Slice
-from bufferize.ops.model import SAME
+from bufferize.ops.model import PART, SAME
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Dim, Empty
 
@@ -29,7 +29,7 @@ class Sizes:
 
     def holds(self, whole: Value, part: Slice | None, like: Value) -> bool:
         """Whether a part of `whole`, or all of it, is in bounds and has the sizes of `like`."""
-        if whole.tensor.shape is None or like.tensor.shape is None:
+        if whole.tensor.shape is None or like.tensor.shape is None or self._may_stick_out(whole):
             return False
         if None not in whole.shape and None not in like.shape:
             return part is None or part.lies_in(whole.shape)
@@ -42,6 +42,18 @@ class Sizes:
             step == 1 and self._fits(self._sum(offset), size, extent)
             for offset, size, step, extent in zip(part.offsets, sizes, part.strides, extents)
         )
+
+    def _may_stick_out(self, tensor: Value) -> bool:
+        """Whether it lies in a slice that may itself be out of bounds."""
+        for _ in range(_MAX_STEPS):
+            uses = self._models.uses(tensor.op) if tensor.op else ()
+            use = next((use for use in uses[-2:] if tensor in use.targets), None)
+            if use is None:
+                return False
+            if use.relation is PART and self._models.of(use.op).may_trap(use.op):
+                return True
+            tensor = use.value
+        return False
 
     def _fits(self, offset: Sum, size: Sum, extent: Sum) -> bool:
         rest = extent.copy()

@@ -31,9 +31,9 @@ class Motion:
         survey = self.survey
         if place in survey.residence.visible:
             return not self.effects.between(anchor, writer, inclusive=True)
-        if place not in survey.partial and self.sizes.holds(place, part, like):
+        if not self.effects.between(anchor, writer):
             return True
-        return not self.effects.between(anchor, writer)
+        return self.sizes.holds(place, part, like)
 
     def hoist(self, values: Sequence[Value], anchor: Op) -> bool:
         """Make the values available before `anchor`, if that can be done."""
