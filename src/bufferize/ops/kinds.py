@@ -10,7 +10,16 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
-from bufferize.ops.model import PART, SAME, UNKNOWN, OpModel, Relation, Use, tensor_positions
+from bufferize.ops.model import (
+    PART,
+    SAME,
+    UNKNOWN,
+    Meaning,
+    OpModel,
+    Relation,
+    Use,
+    tensor_positions,
+)
 from bufferize.ops.rewriter import Rewriter
 
 Rewrite = Callable[[Op, Rewriter], None]
@@ -75,8 +84,10 @@ class Reader(_Renamed):
         pure: bool = False,
         *,
         rewrite: Rewrite | None = None,
+        meaning: Meaning | None = None,
     ) -> None:
         super().__init__(pure, becomes, rewrite)
+        self.meaning = meaning or self.meaning
         self.contents = contents
         """False if it looks at shapes only."""
 
@@ -99,6 +110,7 @@ class DestinationStyle(_Computing):
     pure: its results are its only effect.
     becomes: the op's name on memrefs, if that is another.
     rewrite: is given the op on memrefs, to change or replace it.
+    meaning: what it computes, in NumPy, for a check to run.
     """
 
     def __init__(
@@ -110,8 +122,10 @@ class DestinationStyle(_Computing):
         pure: bool = False,
         becomes: str | None = None,
         rewrite: Rewrite | None = None,
+        meaning: Meaning | None = None,
     ) -> None:
         super().__init__(pure, becomes, rewrite)
+        self.meaning = meaning or self.meaning
         self.outs = outs
         self.overwrites = overwrites
         self.elementwise = elementwise
@@ -178,7 +192,9 @@ class View(OpModel):
         becomes: str | None = None,
         relation: Relation = UNKNOWN,
         part: Callable[[Op], Slice] | None = None,
+        meaning: Meaning | None = None,
     ) -> None:
+        self.meaning = meaning or self.meaning
         self.view = view
         self.becomes = becomes
         self.source = source
@@ -216,7 +232,15 @@ class SubsetInsertion(OpModel):
 
     pure = True
 
-    def __init__(self, part: Callable[[Op], Slice], source: int = 0, destination: int = 1) -> None:
+    def __init__(
+        self,
+        part: Callable[[Op], Slice],
+        source: int = 0,
+        destination: int = 1,
+        *,
+        meaning: Meaning | None = None,
+    ) -> None:
+        self.meaning = meaning or self.meaning
         self.part = part
         self.source = source
         self.destination = destination
@@ -258,8 +282,10 @@ class Allocating(_Computing):
         pure: bool = False,
         becomes: str | None = None,
         rewrite: Rewrite | None = None,
+        meaning: Meaning | None = None,
     ) -> None:
         super().__init__(pure, becomes, rewrite)
+        self.meaning = meaning or self.meaning
         self.sizes = sizes
         self.at = at
 
@@ -296,7 +322,10 @@ class Composite(OpModel):
 
     pure = True
 
-    def __init__(self, build: Callable[[Op, ShapedBuilder], Value]) -> None:
+    def __init__(
+        self, build: Callable[[Op, ShapedBuilder], Value], *, meaning: Meaning | None = None
+    ) -> None:
+        self.meaning = meaning or self.meaning
         self.build = build
 
     def is_pure(self, op: Op) -> bool:

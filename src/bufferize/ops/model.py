@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -150,6 +150,8 @@ class Tag(NamedTuple):
 
 Event: TypeAlias = Value | Tag | str
 """The end of some work: a token, a tag, or the name of a queue."""
+Meaning: TypeAlias = Callable[..., object]
+"""Given an op, and its operands as NumPy values, returns its results."""
 
 
 class OpModel:
@@ -164,6 +166,8 @@ class OpModel:
     """No op may be added to its regions; what they need goes before it."""
     declares = False
     """It has a tensor in an attribute, and is rewritten before everything else."""
+    meaning: Meaning | None = None
+    """What it computes, so that a check can run it. A subclass may define it as a method."""
 
     def describe(self, op: Op) -> Sequence[Use]:
         """One `Use` for each tensor operand, in order."""
