@@ -129,10 +129,10 @@ def with_strides(b, buffer):
 
 
 def subview(b, whole, window=None):
-    """It drops only leading sizes of 1. Under dynamic strides, MLIR takes any others for those."""
+    """It drops a size of 1 only if there is no other: under dynamic strides, MLIR mixes them up."""
     if not window:
         sizes = [b.rng.choice([1, n, b.rng.randint(1, n)]) for n in whole.shape]
-        while sizes[:1] == [1] and b.chance(0.5):
+        if sizes[0] == 1 and 1 not in sizes[1:] and b.chance(0.5):
             del sizes[0]
         window = window_of(b, whole.shape, b.tensor_type(whole.element, sizes))
     whole = with_strides(b, whole)
