@@ -30,11 +30,17 @@ class BufferView(BufferOp):
         """Whether the result may have another base address than the operand."""
         return False
 
+    def is_placement(self, op: Op) -> bool:
+        """Whether it stands for an allocation, which the arena has placed in the operand."""
+        return False
+
 
 class ByteView(BufferView):
     def shifts(self, op: Op) -> bool:
-        # Those that the arena makes are views of storage that nothing owns.
-        return op.inherits and op.operands[1].constant != 0
+        return not self.is_placement(op) and op.operands[1].constant != 0
+
+    def is_placement(self, op: Op) -> bool:
+        return not op.inherits
 
 
 class AlignedView(BufferView):

@@ -31,11 +31,19 @@ def is_dense(buffer: Value) -> bool:
 
 
 class Aliases:
-    """`summary_of` gives None for a callee that is out of sight."""
+    """summary_of: gives None for a callee that is out of sight.
+    separates_placed: each buffer in an arena is a base, so that what is stored in it is its own.
+    """
 
     def __init__(
-        self, function: Op, models: Models, summary_of: Callable[[Op], Summary | None]
+        self,
+        function: Op,
+        models: Models,
+        summary_of: Callable[[Op], Summary | None],
+        separates_placed: bool = False,
     ) -> None:
+        self._separates_placed = separates_placed
+        self.placed: set[Value] = set()
         self.function = function
         self.models = models
         self.summary_of = summary_of
@@ -167,7 +175,11 @@ class Aliases:
 
     def _scan_op(self, op: Op, model: OpModel) -> None:
         if isinstance(model, BufferView):
-            self.views[op.results[0]] = self.base(op.operands[0])
+            if self._separates_placed and model.is_placement(op):
+                self.placed.add(op.result)
+                self.sources[op.result], self.makers[op] = [self.base(op.operands[0])], model
+            else:
+                self.views[op.results[0]] = self.base(op.operands[0])
             return
         if isinstance(model, Allocation):
             self.allocations[op.result] = self.makers[op] = model

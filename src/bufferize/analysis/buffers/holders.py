@@ -139,6 +139,8 @@ class Holders:
 
     def upstream(self, node: Value) -> list[Value]:
         """What it may be, or point into."""
+        if node in self.aliases.placed:
+            return []
         return [*self.aliases.sources.get(node, ()), *self.points_into.get(node, ())]
 
     def kept_alive(self, node: Value) -> list[Value]:
@@ -171,6 +173,7 @@ class Holders:
             self.holds[self.stored(source)].append(stored)
         model = node.op and aliases.models.unrestricted(node.op)
         is_made_here = isinstance(model, (Allocation, Cell, Start)) or aliases.may_be_new(node)
+        is_made_here |= node in aliases.placed
         if is_made_here or node.owner is aliases.function.body:
             self.holds[node].append(stored)
         if isinstance(model, Call):
@@ -343,7 +346,8 @@ class Holders:
         aliases = self.aliases
 
         def related(base: Value) -> list[Value]:
-            return [*aliases.sources.get(base, ()), *aliases.targets.get(base, ())]
+            sources = () if base in aliases.placed else aliases.sources.get(base, ())
+            return [*sources, *aliases.targets.get(base, ())]
 
         merged = [base for base in self.shifted if aliases.sources.get(base)]
         self.shifted = dict.fromkeys(order.post_order(merged, related))

@@ -21,7 +21,7 @@ class Buffers(Aliases):
     """All that is known of one function, as it is now. Ask before changing it."""
 
     def __init__(self, function: Op, program: Program) -> None:
-        super().__init__(function, program.models, program.summary)
+        super().__init__(function, program.models, program.summary, program.has_holders)
         self.escapes = (
             HeldEscapes(self, program.graph.is_internal(function), function in program.recursive)
             if program.has_holders
