@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import support
 
+from bufferize.check.static import check_memory
 from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit.signature import signatures
 from bufferize.hosts.mlir.tree import walk
@@ -117,7 +118,11 @@ def verify(program, options):
     original = support.parse(program.text)
     signature = signatures(original)["main"]
     with _hang_guard():
-        executable = Executable(options.apply(original))
+        module = options.apply(original)
+        executable = Executable(module)
+    if not isinstance(options, Reference):  # That frees nothing.
+        faults = check_memory(module, original=original).problems
+        assert not faults, f"static check: {faults[0]}"
     options.check_ownership(signature, executable.signatures["main"])
     for example in program.examples:
         inputs = [

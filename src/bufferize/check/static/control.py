@@ -114,7 +114,8 @@ def loop(machine: Machine, op: Op) -> None:
 
 def while_loop(machine: Machine, op: Op) -> None:
     memory, conditions, (before, after) = machine.memory, machine.conditions, op.regions
-    exits, values = [], machine.read(op.operands)
+    exits: list[Edge] = []
+    values = machine.read(op.operands)
     head = LoopHead(memory, values)
     while memory.here and (not exits or head.is_new(values)):
         machine.bind(before[0].args, values)
