@@ -106,6 +106,20 @@ FAULTS = {
           else { scf.yield %arg, <<%no|%yes>> : !m, i1 }
         scf.if %r#1 { free %r#0 }""",
     ),
+    "one comparison, spelled twice": (
+        "leaks",
+        """new %a %less = arith.cmpi slt, %n, %4 : index
+        %more = arith.cmpi <<sle|slt>>, %4, %n : index
+        scf.if %less { free %a } scf.if %more { free %a }""",
+    ),
+    "comparison in another iteration": (
+        "frees argument 0",
+        """%r:2 = scf.for %i = %0 to %4 step %1 iter_args(%was = %no, %any = %no) -> (i1, i1) {
+          %is = arith.cmpi slt, %i, %1 : index
+          %again = arith.cmpi slt, %i, %1 : index
+          scf.if %any { %differs = arith.xori %is, <<%again|%was>> : i1 scf.if %differs { free %arg } }
+          scf.yield %is, %yes : i1, i1 }""",
+    ),
     "flag round a loop": (
         "leaks",
         """%r:2 = scf.for %i = %0 to %n step %1 iter_args(%x = %arg, %own = %no) -> (!m, i1) {

@@ -12,6 +12,12 @@ from bufferize.ir.types import I1
 
 _EQ, _NE, _ULT = 0, 1, 6
 """Predicates of `arith.cmpi`."""
+_RELATIONS = (
+    *(("eq", False, False), ("eq", False, True)),
+    *(("slt", False, False), ("slt", True, True), ("slt", True, False), ("slt", False, True)),
+    *(("ult", False, False), ("ult", True, True), ("ult", True, False), ("ult", False, True)),
+)
+"""Each predicate as one of three, and whether to swap its operands and to negate it."""
 _PAGE = 4096
 _CALLERS = (Kind.ARGUMENT, Kind.GLOBAL)
 """Two buffers of these kinds may be one."""
@@ -57,8 +63,18 @@ def _flag(machine: Machine, op: Op) -> Condition | None:
         case "arith.xori":
             return conditions.differ(*map(machine.flag, op.operands))
         case "arith.cmpi":
-            return _comparison(machine, op)
+            flag = _comparison(machine, op)
+            return _same_test(machine, op) if flag is None else flag
     return None
+
+
+def _same_test(machine: Machine, op: Op) -> Condition:
+    """Two comparisons of the same numbers agree, however they are spelled."""
+    relation, is_swapped, is_negated = _RELATIONS[op.attr("predicate").value]
+    left, right = (x if x.constant is None else x.constant for x in op.operands)
+    key = (relation, right, left) if is_swapped else (relation, left, right)
+    test = machine.memory.tests.setdefault(key, machine.conditions.unknown())
+    return machine.conditions.negate(test) if is_negated else test
 
 
 def _comparison(machine: Machine, op: Op) -> Condition | None:

@@ -92,6 +92,8 @@ class Memory:
         """A log of the buffers that have ended, or got a user, on some path."""
         self.cells: dict[Buffer, Pointer] = {}
         """What the function's own buffers of one element hold."""
+        self.tests: dict[Hashable, Condition] = {}
+        """The comparisons of numbers that have been made, but for those of earlier iterations."""
         self.task: Buffer | None = None
         """The WORK whose region is being executed."""
         self.hides_waits = False

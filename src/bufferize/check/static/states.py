@@ -91,6 +91,7 @@ class LoopHead:
         self._first_buffer = len(memory.buffers)
         self._first_variable = memory.conditions.variables
         self._first_change = len(memory.changed)
+        self._first_test = len(memory.tests)
         self._entered = memory.here
         self._initial = self._columns(entering)
         self._varying: dict[int | Buffer, None] | None = None
@@ -104,6 +105,8 @@ class LoopHead:
     def is_new(self, carried: Sequence[Symbolic]) -> bool:
         """Record the end of an iteration. If it is not new, no further one is."""
         memory, columns = self._memory, self._columns(carried)
+        while len(memory.tests) > self._first_test:
+            memory.tests.popitem()
         pointers = [x for x in (*carried, *memory.cells.values()) if not isinstance(x, int)]
         memory.check_leaks(self._first_buffer, pointers, "before the next iteration")
         varying = dict(self._varying or {})
