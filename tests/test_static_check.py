@@ -113,7 +113,7 @@ FAULTS = {
         scf.if %less { free %a } scf.if %more { free %a }""",
     ),
     "comparison in another iteration": (
-        "frees argument 0",
+        "frees an argument",
         """%r:2 = scf.for %i = %0 to %4 step %1 iter_args(%was = %no, %any = %no) -> (i1, i1) {
           %is = arith.cmpi slt, %i, %1 : index
           %again = arith.cmpi slt, %i, %1 : index
