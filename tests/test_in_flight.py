@@ -64,6 +64,19 @@ CASES = {
           scf.yield %u, %next : !t, !async.token }}""",
         [3, 2],
     ),
+    "memref": (
+        f"""%r, %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %y, %prior = %gate)
+            -> (!t, !async.token) {{
+          {STEP}
+          %u = tensor.insert %f into %a[%c0] : !t
+          %m = bufferization.to_buffer %u read_only : !t to memref<4xf32>
+          %next = async.execute [%prior] {{
+            %v = memref.load %m[%c0] : memref<4xf32>
+            %before = memref.atomic_rmw addf %v, %sum[] : (f32, memref<f32>) -> f32
+            async.yield }}
+          scf.yield %u, %next : !t, !async.token }}""",
+        [3, 2],
+    ),
     "inner task": (
         f"""%token = async.execute [%gate] {{
           %inner = {late_read("%y")}

@@ -26,7 +26,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.slices import Place, Places, Slice
 from bufferize.ir.symbols import TABLE_OPS
-from bufferize.ir.types import Tensor, is_reference
+from bufferize.ir.types import MemRef, Tensor, is_reference
 from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
 from bufferize.ops.model import (
     ASYNCHRONOUS,
@@ -76,6 +76,8 @@ class Facts:
         """Where the innermost region or block that may run again starts."""
         self.launched: list[tuple[Access, Op]] = []
         """Uses that may go on after an op has run, each with that op."""
+        self.lent: list[tuple[Access, Value]] = []
+        """Uses that give the program their buffer, each with that memref."""
         self.overlapping: set[Op] = set()
         """Loops in which a read may go on into later iterations."""
         self.promises: list[tuple[Access, Op]] = []
@@ -238,6 +240,7 @@ class Facts:
                 kinship.disturb(access.node)
             if use.holds:
                 access.span = (access.point, FOREVER, access, HELD)
+                self.lent += [(access, x) for x in op.results if type(x.type) is MemRef]
         if writers > 1 or (writers and op.regions):
             for access in accesses:
                 if access.writes and access.span is None:

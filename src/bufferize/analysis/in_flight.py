@@ -1,4 +1,4 @@
-"""Reads that may go on after the op that starts them, such as those in an asynchronous region.
+"""Reads that may go on after the op that starts them, as in a task or through a kept memref.
 
 Nothing may write such a buffer until a wait for that work. If none is sure to come within one
 iteration of a loop around the read, that loop writes no buffer that outlives an iteration.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.overlap import Overlaps
+from bufferize.analysis.overlap import Overlap, Overlaps
 from bufferize.analysis.records import FOREVER, HELD, Access, Node, Range
 from bufferize.ir.graph import Block, Op
 from bufferize.ops.model import ASYNCHRONOUS
@@ -28,6 +28,11 @@ class InFlight:
         for read, launch in facts.launched:
             for around in self._launches(read, launch) if read.reads else ():
                 self._hold(read, around)
+        for access, memref in facts.lent if facts.policy.distrusts_hints else ():
+            group = self._overlap.group(memref)
+            if group.is_exposed or group.is_passed_on:
+                self.unfinished.append(access.node)
+                self._fence_repetitions(access.node, access.op.block, None)
         for op, accesses in facts.accesses.items() if self._fences else ():
             fence = self._fence_of(op)
             for access in accesses:
@@ -53,9 +58,12 @@ class InFlight:
         self._fence_repetitions(read.node, launch.block, wait)
 
     @cached_property
+    def _overlap(self) -> Overlap:
+        return self._overlaps.of(self._facts.scope)
+
+    @cached_property
     def _waits(self) -> dict[Op, Op]:
-        finished_at = self._overlaps.of(self._facts.scope).finished_at
-        return {op: wait for wait, ops in finished_at.items() for op in ops}
+        return {op: wait for wait, ops in self._overlap.finished_at.items() for op in ops}
 
     def _fence_repetitions(self, node: Node, block: Block, wait: Op | None) -> None:
         """A read of a value from outside a loop protects all of that loop anyway."""

@@ -28,10 +28,10 @@ from bufferize.ops.registry import Models
 class Group:
     """Memrefs that may be each other."""
 
-    __slots__ = ("has_argument", "has_global", "is_exposed", "is_wild", "stack_frames")
-
     def __init__(self) -> None:
         self.has_argument = self.has_global = self.is_exposed = self.is_wild = False
+        self.is_passed_on = False
+        """Whether one of them is yielded, returned or given to another block."""
         self.stack_frames: set[Block] = set()
         """The entries of the regions that make one of them on the stack."""
 
@@ -54,6 +54,9 @@ class Overlap:
                     self._partition.join(base, source)
         for base in bases:
             self._describe(base, self.group(base))
+        ends = [op for op in aliases.ops if op.next is None]
+        for value in (x for end in ends for x in end.operands if type(x.type) is MemRef):
+            self.group(value).is_passed_on = True
         if program.has_holders:
             self._follow_holders(Holders(aliases))
 

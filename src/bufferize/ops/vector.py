@@ -38,8 +38,9 @@ class Scatter(Writer):
 
 
 def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
-    """Upstream leaves the layout to whoever lowers the op, and so does its stand-in."""
-    if is_contiguous(buffer.memref) or not rewriter.options.policy.settles_layouts:
+    """Upstream leaves unknown strides to whoever lowers the op, and so does its stand-in."""
+    is_unknown = None in strided(buffer.memref).strides
+    if is_contiguous(buffer.memref) or (is_unknown and not rewriter.options.policy.settles_layouts):
         return buffer
     return rewriter.duplicate(buffer, _COUNTS_THROUGH)
 
