@@ -314,6 +314,30 @@ PROGRAMS = {
                 %again = async.await %last : !async.value<!m>
                 %r = memref.load %again[%c2] : !m"""),
     ),
+    "task that passes on the payload of another": (
+        9,
+        main("""%ran, %first = async.execute -> !async.value<!m> { TEMP(%a) async.yield %a : !m }
+                %done, %second = async.execute (%first as %m: !async.value<!m>) -> !async.value<!m> {
+                  async.yield %m : !m }
+                %again = async.await %second : !async.value<!m>
+                OTHER(%other)
+                %r = memref.load %again[%c2] : !m"""),
+    ),
+    "callee that updates a tensor, and then waits for the task that reads it": (
+        9,
+        main(
+            """%t = arith.mulf %x, %x : !t
+                %done, %later = async.execute -> !async.value<f32> {
+                  %v = tensor.extract %t[%c2] : !t
+                  async.yield %v : f32 }
+                %u, %r = call @clear(%t, %later) : (!t, !async.value<f32>) -> (!t, f32)
+                OTHER(%other)""",
+            """func.func private @clear(%t: !t, %later: !async.value<f32>) -> (!t, f32) { CONSTANTS
+                  %u = tensor.insert %zero into %t[%c2] : !t
+                  %v = async.await %later : !async.value<f32>
+                  return %u, %v : !t, f32 }""",
+        ),
+    ),
     "integer through two loads": (
         3,
         main(

@@ -52,7 +52,8 @@ class Options:
 def _check_spaces(module):
     """The ops that `spaces.py` has marked must use the space that their location names."""
     for op in walk(module.operation):
-        is_load = op.name == "memref.load"
+        # A list of deferred frees has loads of its own, of memrefs.
+        is_load = op.name == "memref.load" and "memref<" not in str(op.result.type)
         is_structured = op.name.startswith("linalg.") and len(op.regions)
         if (is_load or is_structured) and op.location.is_a_name():
             stated = int(op.location.name_str.removeprefix("space "))

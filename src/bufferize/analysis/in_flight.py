@@ -50,7 +50,7 @@ class InFlight:
     def _hold(self, read: Access, launch: Op) -> None:
         points = self._facts.points
         wait = self._waits.get(launch) if self._facts.model[launch].starts(launch) else None
-        last = FOREVER if wait is None else points.start[wait]
+        last = FOREVER if wait is None else points.end[wait]  # A call may write, and then wait.
         self.ranges.append((points.start[launch], last, read, HELD))
         read.node.aliases.root().add_range(self.ranges[-1])
         if wait is None:

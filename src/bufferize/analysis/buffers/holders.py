@@ -99,7 +99,8 @@ class Holders:
         """The keys of `_contents`, in order."""
         self._depths: dict[Value, int] = {}
         """For the stand-ins of what is in memory, how many loads lead to them."""
-        self._loaded: dict[Value, Value] = {}
+        self._loaded: dict[Value, list[Value]] = {}
+        """For a value that comes out of memory, what it may be loaded through."""
         self._shifted_views: set[Value] = set()
         for op in aliases.ops:
             self._scan(op, aliases.models.unrestricted(op))
@@ -164,7 +165,7 @@ class Holders:
         if node in self._depths:  # What memory holds is any of the things that were put there.
             return [self.contents(held) for held in self.holds.get(node, ())]
         found = [self.contents(source) for source in self.upstream(node)]
-        found += [self.contents(self._loaded[node], 2)] if node in self._loaded else []
+        found += [self.contents(source, 2) for source in self._loaded.get(node, ())]
         return found + ([self._stored[node]] if node in self._stored else [])
 
     def _store_through(self, node: Value) -> None:
@@ -199,16 +200,18 @@ class Holders:
         elif isinstance(model, Call):
             self._scan_call(op, op.operands[model.leading :])
         elif isinstance(model, Load):
-            source = self.aliases.base(op.operands[0])
-            for result in filter(_is_node, op.results):
-                self.holds[result].append(self.contents(source))
-                self._loaded[result] = source
+            self._load(op.results, [self.aliases.base(op.operands[0])])
         elif isinstance(model, Store):
             self.holds[self.stored(self.aliases.base(op.operands[1]))] += self.nodes(
                 op.operands[:1]
             )
         elif not _is_exit(op, self.aliases.models):
             self._scan_other(op, model)
+
+    def _load(self, values: Sequence[Value], sources: list[Value]) -> None:
+        for value in filter(_is_node, values):
+            self.holds[value] += map(self.contents, sources)
+            self._loaded[value] = sources
 
     def _pass_on(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
         for source, target in zip(sources, targets):
@@ -222,6 +225,12 @@ class Holders:
         inputs, events, keeps = self.nodes(op.inputs()), model.starts(op), model.keeps(op)
         ends = [block.last for block in op.blocks() if block.last and not block.last.successors]
         yielded = self.nodes(value for end in ends for value in end.operands)
+        if op.regions and (references := [x for x in inputs if is_reference(x.type)]):
+            # A region may be given them, or their payloads.
+            args = [arg for region in op.regions if region for arg in region[0].args]
+            self._load(args, references)
+            for arg in args:
+                self._point(arg, references if is_reference(arg.type) else ())
         for target in filter(_may_have_contents, self.nodes(_values(model.changes(op)))):
             self.holds[self.stored(target)] += self._values_in(inputs + yielded)
         for result in self.nodes(model.derives(op)):
