@@ -344,6 +344,16 @@ def test_says_what_it_cannot_follow(why, body):
     assert not result.problems and why in result.unchecked[0].text and result.unchecked[0].location
 
 
+def test_the_result_of_an_unknown_op_may_be_its_operand():
+    right, wrong = versions("""new %a %b = "acme.pass"(%a) : (!m) -> !m
+      %p = memref.extract_aligned_pointer_as_index %a : !m -> index
+      %q = memref.extract_aligned_pointer_as_index %b : !m -> index
+      %differ = arith.cmpi ne, %p, %q : index
+      scf.if <<%differ|%c>> { free %a } use %b""")
+    assert not checked(program(right)).problems
+    assert LATE in checked(program(wrong)).problems[0].text
+
+
 def _choices(count, carried):
     lines = [
         f"""%c{k} = arith.cmpi ult, %n, %4 : index

@@ -74,10 +74,18 @@ class Machine:
         for value in values:
             if value.type == I1:
                 self.values[value] = self.conditions.unknown()
-            elif type(value.type) is MemRef:
-                self.values[value] = {**pointing_at(self.memory.make(Kind.FOREIGN, op)), **held}
+            elif type(value.type) is MemRef or (type(value.type) is Tensor and held):
+                self.values[value] = self._any_of(self.memory.make(Kind.FOREIGN, op), held)
             elif can_point(value):
                 self.values[value] = held
+
+    def _any_of(self, other: Buffer, held: Pointer) -> Pointer:
+        """A memref has one target at a time, which a comparison of addresses can tell."""
+        buffers = {
+            buffer: when for (buffer, _), when in held.items() if buffer.kind is not Kind.WORK
+        }
+        shares = self.conditions.pick([*buffers.values(), ALWAYS])
+        return {Target(buffer): when for buffer, when in zip((*buffers, other), shares)}
 
     def use(self, values: Iterable[Value], op: Op) -> None:
         for pointer in self.pointers(values):
