@@ -8,6 +8,7 @@ import support
 
 import bufferize
 from bufferize.models import Launch, Start, Wait
+from bufferize.opt import run_pipeline
 
 X = np.array([1, 2, 3, 4], np.float32)
 TYPES = """
@@ -388,6 +389,13 @@ def test_a_held_buffer_keeps_its_value_and_is_freed(name, arena):
     assert support.execute(program, X, 3, True, arena=arena) == [expected + 6]
 
 
+def test_a_pass_on_one_function_does_not_trust_the_callees_that_it_cannot_see():
+    module = support.parse(PROGRAMS["address from a callee"][1])
+    passes = "ownership-based-buffer-deallocation, func.func(optimize-allocation-liveness)"
+    run_pipeline(module, f"one-shot-bufferize{{bufferize-function-boundaries}}, {passes}")
+    assert support.execute_buffers(module, X, 3, True) == [15]
+
+
 def test_a_list_of_deferred_frees_grows():
     assert support.execute(PROGRAMS["tasks round a loop"][1], X, 37, True) == [38 * 9 + 6]
 
@@ -546,6 +554,10 @@ ORDERS = {
            "odd.finish"(%ticket) : (i64) -> ()""",
         "send finish end dealloc",
     ),
+    "address from C": (
+        "TEMP(%m) %a = func.call @locate(%m) : (!m) -> index PEEK(%v, %a)",
+        "load dealloc end",
+    ),
     "pointer that is given to C": (
         "TEMP(%m) ADDRESS(%a, %m) func.call @external(%a) : (index) -> ()",
         "end dealloc",
@@ -557,6 +569,7 @@ ORDERS = {
 def test_a_buffer_is_freed_right_behind_the_wait(name):
     body, expected = ORDERS[name]
     program = spell(f"""func.func private @external(index)
+        func.func private @locate(!m) -> index
         func.func @f(%x: !t, %out: !m, %near: memref<4xf32, 1>, %shared: memref<4xf32, 3>,
                      %tag: memref<2xi32>, %yes: i1) {{ CONSTANTS {body} {END} return }}""")
     module = support.bufferized(program, models=USERS_OPS, allow_unknown_ops=True)

@@ -74,7 +74,8 @@ class Pipeline(Options):
 
 def trial(seed):
     """The recipe, the pipeline, and how they fail together, if they do."""
-    recipe = Recipe.from_seed(seed)
+    # As upstream's, these passes leave a gather on unknown strides, which MLIR cannot lower.
+    recipe = Recipe.from_seed(seed, excluded=["vector_gather"])
     pipeline = Pipeline("update", {"pipeline": random_pipeline(seed)})
     return recipe, pipeline, attempt(Program(recipe), pipeline)
 

@@ -60,6 +60,7 @@ class Module:
         self.functions = []
         self.globals = {}  # The type and first contents of each, by name.
         self.single_use = {}  # The texts of functions that no later statement may call.
+        self.llvm_functions = 0  # Being built. MLIR lowers `vector.mask` only in a `func.func`.
         self.families_used = set()
         self.elements = rng.sample(NUMERIC, rng.choice([1, 1, 2]))
         # A sum of products of numbers up to this is exact, in any order.

@@ -117,7 +117,9 @@ def llvm_function(b):
     inner.frame = Function(name, indices, [], b.pure)
     inner.hide(*counts, inner.frame.zero)
     splat(inner, b.tensor_type(given.element), read(inner, received))
+    b.module.llvm_functions += 1
     inner.statements()
+    b.module.llvm_functions -= 1
     settle(inner)
     result = expression(inner, [element_of(inner, tensor(inner, ragged=True))], given.element)
     inner.block.yields = [result]

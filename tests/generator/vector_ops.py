@@ -33,7 +33,7 @@ class _Transfer:
             f"{{in_bounds = [{commas(str(inside[axis]).lower() for axis in self.axes)}], "
             f"permutation_map = affine_map<({dims}) -> ({commas(f'd{axis}' for axis in self.axes)})>}}"
         )
-        self.mask, self.in_region = None, b.chance(0.5)
+        self.mask, self.in_region = None, b.chance(0.5) and not b.module.llvm_functions
         if not permuted and b.chance(0.35):
             self.mask = _mask(b, shape)
 

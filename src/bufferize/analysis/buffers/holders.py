@@ -30,8 +30,10 @@ DEEPEST = 3
 
 def makes_holder(op: Op, models: Models) -> bool:
     """In a program without such an op, only a buffer's aliases can reach it."""
-    if op.sealed is not None or not (op.regions or any(map(is_tracked, op.operands))):
+    if op.sealed is not None:
         return False
+    if not (op.regions or any(map(is_tracked, op.operands))):
+        return _makes_pointer(op)
     model = models.unrestricted(op)
     if isinstance(model, BufferView):
         return model.shifts(op)
@@ -40,6 +42,13 @@ def makes_holder(op: Op, models: Models) -> bool:
     if model.keeps(op):
         return not _is_exit(op, models)
     return bool(model.starts(op)) or any(may_be_handle(x.type) for x in model.derives(op))
+
+
+def _makes_pointer(op: Op) -> bool:
+    """From a number, which may then be an address that an external function has returned."""
+    if len(op.operands) != 1 or len(op.results) != 1 or not is_reference(op.results[0].type):
+        return False
+    return not is_reference(op.operands[0].type)
 
 
 def _is_exit(op: Op, models: Models) -> bool:
@@ -102,6 +111,7 @@ class Holders:
         self._loaded: dict[Value, list[Value]] = {}
         """For a value that comes out of memory, what it may be loaded through."""
         self._shifted_views: set[Value] = set()
+        self._numbers_become_pointers = any(map(_makes_pointer, aliases.ops))
         for op in aliases.ops:
             self._scan(op, aliases.models.unrestricted(op))
         self._hold_what_is_shifted()
@@ -297,7 +307,8 @@ class Holders:
 
     def _scan_call(self, op: Op, arguments: list[Value]) -> None:
         summary, nodes = self.aliases.summary_of(op), self.nodes(arguments)
-        if summary is None:
+        if summary is None or summary.is_unseen:
+            self.pinned += nodes if summary else ()
             self._scan_external_call(op, nodes)
         else:
             self._apply(summary, op, list(map(self.aliases.base, arguments)))
@@ -309,7 +320,7 @@ class Holders:
         handles = self._values_in(nodes)
         self.pinned += handles
         self._lose_stored_memrefs(nodes)
-        self._may_hold(op.results, handles)
+        self._may_hold(op.results, nodes if self._numbers_become_pointers else handles)
         for result in op.results:
             self._point(result, nodes if is_reference(result.type) else ())
 

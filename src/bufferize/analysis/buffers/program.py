@@ -13,7 +13,7 @@ from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import Summary
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.control import Function
+from bufferize.ops.control import Call, Function
 from bufferize.ops.registry import Models
 
 
@@ -42,9 +42,12 @@ class Program:
     def __init__(self, graph: CallGraph, models: Models) -> None:
         self.graph = graph
         self.models = models
-        self.has_holders = any(makes_holder(op, models) for ops in graph.ops.values() for op in ops)
         self.recursive: set[Op] = set()
         self._summaries: dict[Op | None, Summary] = {}
+        summaries = (self.summary(call) for calls in graph.calls.values() for call in calls)
+        self.has_holders = any(summary and summary.is_unseen for summary in summaries) or any(
+            makes_holder(op, models) for ops in graph.ops.values() for op in ops
+        )
 
     @cached_property
     def assumed_alignment(self) -> int:
@@ -53,8 +56,10 @@ class Program:
         return max([self.models.unrestricted(op).assumed_alignment(op) for op in ops], default=1)
 
     def summary(self, call: Op) -> Summary | None:
-        """None if the callee has no body in sight."""
+        """None if the callee follows the convention of a declaration."""
         callee = self.graph.callee.get(call)
+        if callee is None and Call.callee(call) is not None:
+            return Summary(is_unseen=True)
         if callee is None or Function.is_declaration(callee):
             return None
         return self._summaries.get(callee, Summary())

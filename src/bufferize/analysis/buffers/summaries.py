@@ -62,3 +62,5 @@ class Summary(NamedTuple):
     """The results that may be among its `TEMPORARIES`."""
     shifted: frozenset[int] = frozenset()
     """The results that may have another base address than the buffer that they lie in."""
+    is_unseen: bool = False
+    """Not even a declaration is in sight, as when a pass runs on one function."""
