@@ -6,6 +6,7 @@ from bufferize import api
 from bufferize.check.comparison import compare
 from bufferize.check.declared import meanings
 from bufferize.check.inputs import GivenInputs, Sizes
+from bufferize.check.own_ops import make_runnable
 from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.check.static import check_memory
 from bufferize.hosts.mlir.jit.preconditions import assert_on_tensors
@@ -46,9 +47,11 @@ def check_result(
     **options: Any,
 ) -> CheckResult:
     """Check `candidate`, which was bufferized from `original`. `options` are those of `compare`."""
-    reference = copy_module(original)
+    known = api.known_models(models)
+    reference, runnable, kernels = make_runnable(original, candidate, known)
     assert_on_tensors(reference.operation)
     api.make_reference(reference, models=models, allow_unknown_ops=allow_unknown_ops)
-    declared = meanings(api.known_models(models).declared)
+    declared = meanings(known.declared)
     static = check_memory(candidate, declared=declared, original=original)
-    return CheckResult(compare(original, candidate, reference, **options).functions, static)
+    runs = compare(original, runnable, reference, kernels=kernels, **options)
+    return CheckResult(runs.functions, static)

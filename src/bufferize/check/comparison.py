@@ -1,6 +1,6 @@
 """Run a bufferized module and its reference on the same inputs, and compare what they do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from bufferize.check.inputs import GivenInputs, Inputs, Sizes
 from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit.call import Outcome
+from bufferize.hosts.mlir.jit.elements import differs
+from bufferize.hosts.mlir.jit.kernels import Kernel
 from bufferize.hosts.mlir.jit.signature import Array, CannotRun, OutOfMemory, Signature, signatures
 
 # Bytes for fresh memory. They read as huge, NaN or -1, hugely negative, and zero. An element of
@@ -26,6 +28,7 @@ def compare(
     seed: int = 0,
     entry: str | None = None,
     args: str = "preserve",
+    kernels: Sequence[Kernel] = (),
 ) -> CheckResult:
     """Check `candidate` against `reference`. Both are bufferized forms of `original`.
 
@@ -36,11 +39,13 @@ def compare(
         The other arguments are drawn from `seed`.
     sizes: one size for every `?` of those, or one for each. By default they differ if they can.
     args: the calling convention of `candidate`, which says what it may overwrite.
+    kernels: the Python functions that the two modules call.
     """
     defined = signatures(original)
     public = [name for name, signature in defined.items() if signature.public]
     names = [entry.removeprefix("@")] if entry else ["main"] if "main" in defined else public
-    executable, checks = Executable(candidate), [FunctionCheck(name) for name in names]
+    executable = Executable(candidate, kernels=kernels)
+    checks = [FunctionCheck(name) for name in names]
     for found in checks:
         try:
             if found.name not in defined:
@@ -48,7 +53,7 @@ def compare(
             signature = defined[found.name]
             source = Inputs(signature.arguments, inputs, sizes, seed)
             for check_bounds in (source.may_be_invalid, True):
-                trusted = Executable(reference, check_bounds=check_bounds)
+                trusted = Executable(reference, check_bounds=check_bounds, kernels=kernels)
                 _Comparison(found, signature, executable, trusted, args).run(source)
                 # Only inputs that are known to be valid can show a fault.
                 if check_bounds or not found.problems:
@@ -100,6 +105,8 @@ class _Comparison:
 
     def _problems(self, inputs: list[Array]) -> list[str]:
         found, results = self._found, self._signature.results
+        if self._expected.complaints:
+            return self._expected.complaints
         shapes = [
             value.shape
             for slot, value in zip(results, self._expected.returned)
@@ -112,6 +119,7 @@ class _Comparison:
         found.peak_bytes = max(found.peak_bytes, actual.peak_bytes)
         found.allocations = max(found.allocations, actual.allocations)
         return [
+            *actual.complaints,
             *self._wrong_values(inputs, actual),
             *self._overwritten_arguments(inputs, actual),
             *actual.problems,
@@ -130,7 +138,7 @@ class _Comparison:
         for name, value in expected.items():
             if actual[name].shape != value.shape:
                 return [f"{name} has shape {list(actual[name].shape)}, not {list(value.shape)}"]
-        wrong = {name: _differs(actual[name], value) for name, value in expected.items()}
+        wrong = {name: differs(actual[name], value) for name, value in expected.items()}
         self._saw_numbers |= any(
             (~wrong[name] & ~np.isnan(value)).any() for name, value in expected.items()
         )
@@ -139,7 +147,7 @@ class _Comparison:
                 return []
             for name, value in self._rerun_reference(inputs, garbage).items():
                 same_shape = value.shape == expected[name].shape
-                wrong[name] &= same_shape and ~_differs(value, expected[name])
+                wrong[name] &= same_shape and ~differs(value, expected[name])
         return [
             _first_difference(name, mask, actual[name], expected[name])
             for name, mask in wrong.items()
@@ -154,18 +162,10 @@ class _Comparison:
 
     def _overwritten_arguments(self, inputs: list[Array], outcome: Outcome) -> Iterator[str]:
         for index, slot in enumerate(self._signature.arguments):
-            changed = _differs(outcome.arguments[index], inputs[index])
+            changed = differs(outcome.arguments[index], inputs[index])
             if slot.kind == "tensor" and not slot.may_be_written(self._args) and changed.any():
                 name = f"preserved argument {index}"
                 yield _first_difference(name, changed, outcome.arguments[index], inputs[index])
-
-
-def _differs(first: Array, second: Array) -> Array:
-    """Bit for bit, except that any NaN equals any other."""
-    if first.dtype.kind == "c":
-        return np.asarray(_differs(first.real, second.real) | _differs(first.imag, second.imag))
-    unequal = (first != second) | (np.signbit(first) != np.signbit(second))
-    return np.asarray(unequal & ~(np.isnan(first) & np.isnan(second)))
 
 
 def _first_difference(name: str, wrong: Array, actual: Array, expected: Array) -> str:

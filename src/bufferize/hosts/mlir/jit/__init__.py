@@ -6,20 +6,21 @@ No native code runs in this process. A worker, started on first use, compiles an
     client, worker              the two ends
     compiler                    the lowering, with our run time in it
     preconditions, retyping,    what it does to a program first
-    outlining, wide_calls
+    outlining
     heap, memref, tasks         that run time: the allocator, descriptors and copies, and `async`
     printing                    what stands in for `vector.print`
+    kernels                     calls from the program to Python functions in this process
 """
 
 import importlib.util
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, package_of
 from bufferize.hosts.mlir.jit.call import Call, Code, Outcome
 from bufferize.hosts.mlir.jit.client import ask_worker
+from bufferize.hosts.mlir.jit.kernels import Kernel
 from bufferize.hosts.mlir.jit.signature import CannotRun, Slot, signatures
 
 
@@ -29,7 +30,10 @@ class Executable:
     With `check_bounds`, an index out of range or sizes that do not match fail an assertion.
     """
 
-    def __init__(self, module: Any, *, check_bounds: bool = False) -> None:
+    def __init__(
+        self, module: Any, *, check_bounds: bool = False, kernels: Sequence[Kernel] = ()
+    ) -> None:
+        self._kernels = kernels
         self.signatures = signatures(module)
         self._package = package_of(module)
         code = io.BytesIO()
@@ -68,8 +72,7 @@ class Executable:
         ]
         shapes = _other_shapes(signature.arguments, out_shapes)
         call = Call(function, signature, accepted, shapes, garbage, timeout)
-        code = self._code if signature.public else replace(self._code, private_entry=function)
-        return ask_worker(self._package, code, call)
+        return ask_worker(self._package, self._code, call, self._kernels)
 
 
 def _other_shapes(

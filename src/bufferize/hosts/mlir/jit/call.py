@@ -19,7 +19,6 @@ _VECTOR_ALIGNMENT = 64
 class Code:
     source: bytes
     check_bounds: bool
-    private_entry: str | None = None  # It is called from outside, so it keeps its signature.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +42,7 @@ class Outcome:
     printed: list[float] = field(default_factory=list)  # The numbers given to `vector.print`.
     owned: list[bool | None] = field(default_factory=list)  # The mark on each returned value.
     faults: list[str] = field(default_factory=list)  # Bad frees, writes, copies and results.
+    complaints: list[str] = field(default_factory=list)  # What kernels have found wrong.
     peak_bytes: int = 0  # On the heap, by requested size, results included.
     allocations: int = 0
     leaked_bytes: int = 0

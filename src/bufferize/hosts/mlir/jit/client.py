@@ -8,22 +8,28 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from multiprocessing import Pipe
+from multiprocessing.connection import wait
 
 from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome
+from bufferize.hosts.mlir.jit.kernels import Kernel
 from bufferize.hosts.mlir.jit.signature import CannotRun
 
 
 class _Worker:
     def __init__(self, package: str) -> None:
         self._connection, theirs = Pipe()
+        # A line of their own: anything that comes over the other one stops a running call.
+        self._kernel_calls, callers = Pipe()
+        descriptors = [theirs.fileno(), callers.fileno()]
         # What the program prints, such as the message of a failed assertion.
         self._log = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
         settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-        with theirs:
+        with theirs, callers:
             self._process = subprocess.Popen(
-                [sys.executable, "-uPm", f"{__package__}.worker", package, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-uPm", f"{__package__}.worker", package, *map(str, descriptors)],
+                pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -31,11 +37,14 @@ class _Worker:
                 process_group=0,  # So that stopping it also stops the call that it is running.
             )
 
-    def ask(self, code: Code, call: Call) -> Outcome | CannotRun:
+    def ask(self, code: Code, call: Call, kernels: Sequence[Kernel]) -> Outcome | CannotRun:
         self._log.seek(0)  # The worker shares this position.
         self._log.truncate()
         try:
             self._connection.send((code, call))
+            while self._connection not in wait([self._connection, self._kernel_calls]):
+                number, given = self._kernel_calls.recv()
+                self._kernel_calls.send(kernels[number](given))
             answer: Outcome | CannotRun = self._connection.recv()
         except (EOFError, ConnectionError):
             status = self._process.wait()
@@ -58,6 +67,7 @@ class _Worker:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._connection.close()
+        self._kernel_calls.close()
         self._log.close()
 
 
@@ -66,14 +76,16 @@ _workers: dict[tuple[int, str], _Worker] = {}
 _turn = threading.Lock()
 
 
-def ask_worker(package: str, code: Code, call: Call) -> Outcome:
+def ask_worker(package: str, code: Code, call: Call, kernels: Sequence[Kernel]) -> Outcome:
     key = (os.getpid(), package)
     with _turn:
         if key not in _workers:
             _workers[key] = _Worker(package)
         try:
-            answer = _workers[key].ask(code, call)
-        except BaseException:  # It died, or we were interrupted and are out of step with it.
+            answer = _workers[key].ask(code, call, kernels)
+        except (
+            BaseException
+        ):  # It died, or we were interrupted or a kernel raised, and are out of step.
             _workers.pop(key).stop()
             raise
     if isinstance(answer, CannotRun):

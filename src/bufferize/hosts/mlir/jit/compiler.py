@@ -10,7 +10,7 @@ from typing import Any
 
 from bufferize.hosts.mlir import lowering
 from bufferize.hosts.mlir.bindings import load, register_own_dialects
-from bufferize.hosts.mlir.jit import retyping, wide_calls
+from bufferize.hosts.mlir.jit import retyping
 from bufferize.hosts.mlir.jit.call import Code
 from bufferize.hosts.mlir.jit.heap import PADDING
 from bufferize.hosts.mlir.jit.outlining import outline_tasks
@@ -67,7 +67,6 @@ class Compiler:
         text = brief_text(module)
         if spaces.may_be_mentioned(text):
             retyping.flatten_memory_spaces(module)
-        wide_calls.narrow(module, code.private_entry)
         lowering.to_loops(module)
         alignment = self._instrument(module)
         if "async." in text:

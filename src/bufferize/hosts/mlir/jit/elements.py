@@ -96,5 +96,13 @@ def element_of(text: str) -> Element | None:
     return Element(np.dtype(name), bits, lanes)
 
 
+def differs(first: Array, second: Array) -> Array:
+    """Bit for bit, except that any NaN equals any other."""
+    if first.dtype.kind == "c":
+        return np.asarray(differs(first.real, second.real) | differs(first.imag, second.imag))
+    unequal = (first != second) | (np.signbit(first) != np.signbit(second))
+    return np.asarray(unequal & ~(np.isnan(first) & np.isnan(second)))
+
+
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()

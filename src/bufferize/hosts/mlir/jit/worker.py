@@ -19,7 +19,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from bufferize.hosts.mlir.jit import memref, printing, tasks
+from bufferize.hosts.mlir.jit import kernels, memref, printing, tasks
 from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome, perform
 from bufferize.hosts.mlir.jit.compiler import Compiled, Compiler
 from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
@@ -44,16 +44,18 @@ class Server:
     _scheduler: tasks.Scheduler
     _answers: Connection
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, kernel_calls: Connection) -> None:
+        self._printed: list[float] = []  # It grows only in the forked process.
+        self._caller = kernels.Caller(kernel_calls, self._printed)
         self._callbacks = {
             name: self._callback(function, state)
             for functions, state in (
                 (_HEAP_FUNCTIONS, lambda: self._heap),
                 (tasks.FUNCTIONS, lambda: self._scheduler),
+                (kernels.FUNCTIONS, lambda: self._caller),
             )
             for name, function in functions.items()
         }
-        self._printed: list[float] = []  # It grows only in the forked process.
         self._callbacks |= printing.callbacks(self._printed.append)
         addresses = {
             name: ctypes.cast(callback, ctypes.c_void_p)
@@ -102,7 +104,8 @@ class Server:
     def _run(self, call: Call, entry: int) -> NoReturn:
         def work() -> None:
             outcome = self._guarded(perform, call, entry, self._heap, self._scheduler)
-            self._finish(replace(outcome, printed=self._printed))
+            complaints = list(self._caller.complaints)
+            self._finish(replace(outcome, printed=self._printed, complaints=complaints))
 
         signal.setitimer(signal.ITIMER_REAL, call.timeout)
         try:
@@ -156,12 +159,12 @@ def _dying_with(client: Connection) -> Iterator[None]:
     fcntl.fcntl(client, fcntl.F_SETFL, flags)
 
 
-def main(package: str, descriptor: int) -> None:
+def main(package: str, descriptor: int, kernel_calls: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.setrecursionlimit(_DEEPEST_WAITS)
-    server, client = Server(package), Connection(descriptor)
+    server, client = Server(package, Connection(kernel_calls)), Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request = client.recv()
@@ -172,4 +175,4 @@ def main(package: str, descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))
