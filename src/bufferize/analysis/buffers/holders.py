@@ -235,24 +235,31 @@ class Holders:
         inputs, events, keeps = self.nodes(op.inputs()), model.starts(op), model.keeps(op)
         ends = [block.last for block in op.blocks() if block.last and not block.last.successors]
         yielded = self.nodes(value for end in ends for value in end.operands)
-        if op.regions and (references := [x for x in inputs if is_reference(x.type)]):
-            # A region may be given them, or their payloads.
-            args = [arg for region in op.regions if region for arg in region[0].args]
-            self._load(args, references)
-            for arg in args:
-                self._point(arg, references if is_reference(arg.type) else ())
+        for region in filter(None, op.regions):
+            self._enter(region[0].args, op.operands)
         for target in filter(_may_have_contents, self.nodes(_values(model.changes(op)))):
             self.holds[self.stored(target)] += self._values_in(inputs + yielded)
         for result in self.nodes(model.derives(op)):
             if result not in events:
                 self._derive(result, op, inputs)
-        for result in self.nodes(op.results) if yielded else ():
-            # A token carries what its region yields, as memory does.
-            self.holds[self.stored(result) if result in events else result] += yielded
+        for result in self.nodes(op.results) if yielded and not events else ():
+            self.holds[result] += yielded
+        for end in ends if events else ():  # The last results carry payloads, as memory does.
+            for result, payload in zip(reversed(op.results), reversed(end.operands)):
+                self.holds[self.stored(result)] += self.nodes([payload])
         if events:
             self._start(op, inputs + self._captured(op) + yielded, events)
         elif keeps:
             self._keep(op, inputs + self._captured(op))
+
+    def _enter(self, args: list[Value], operands: list[Value]) -> None:
+        """A region may be given any pointer of its op, or the payloads of the last operands."""
+        references = [value for value in operands if is_reference(value.type)]
+        for arg in args if references else ():
+            self._point(arg, references if is_reference(arg.type) else ())
+        for arg, operand in zip(reversed(args), reversed(operands)):
+            if is_reference(operand.type):
+                self._load([arg], [operand])
 
     def _values_in(self, nodes: list[Value]) -> list[Value]:
         """What an op may copy from these into memory."""
