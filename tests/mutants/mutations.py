@@ -38,7 +38,10 @@ def _may_be_dead(op, called):
             op
         ):
             return True
-    return "sym_visibility" in op.attributes and op.attributes["sym_name"].value not in called
+    is_private = (
+        "sym_visibility" in op.attributes and op.attributes["sym_visibility"].value == "private"
+    )
+    return is_private and op.attributes["sym_name"].value not in called
 
 
 def _blocks(module):

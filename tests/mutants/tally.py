@@ -56,12 +56,11 @@ class Tally:
             self.missed.append((kind, mutant))
 
     def __str__(self):
-        rows = [("Fault", "Mutants", *(name.capitalize() for name in _COLUMNS)), ("---",) * 6]
-        for kind, counts in [
-            *sorted(self.counts.items()),
-            ("all", sum(self.counts.values(), Counter())),
-        ]:
-            shares = (f"{counts[name] / max(counts['mutants'], 1):.1%}" for name in _COLUMNS)
+        columns = _COLUMNS if self._dynamic else _COLUMNS[:2]
+        rows = [("Fault", "Mutants", *map(str.capitalize, columns)), ("---",) * (2 + len(columns))]
+        total = sum(self.counts.values(), Counter())
+        for kind, counts in [*sorted(self.counts.items()), ("all", total)]:
+            shares = (f"{counts[name] / max(counts['mutants'], 1):.1%}" for name in columns)
             rows.append((kind.capitalize(), str(counts["mutants"]), *shares))
         table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         return f"{table}\n{self.skipped} output(s) left out: they did not pass or run unmutated"
