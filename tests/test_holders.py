@@ -578,6 +578,35 @@ def test_a_buffer_is_freed_right_behind_the_wait(name):
     assert " ".join(word for word in found if word in words) == expected
 
 
+def test_a_transfer_that_a_callee_starts_lasts_until_the_callers_wait():
+    arguments = "%near: memref<4xf32, 1>, %tag: memref<2xi32>"
+    program = spell(f"""func.func private @start(%m: !m, {arguments}) {{ CONSTANTS {DMA.format("%m", "%c0")} return }}
+        func.func @f(%x: !t, {arguments}) {{ CONSTANTS TEMP(%m)
+          call @start(%m, %near, %tag) : (!m, memref<4xf32, 1>, memref<2xi32>) -> ()
+          {DMA_WAIT.format("%c0")} return }}""")
+    assert re.findall("call|dma_wait|dealloc", str(support.bufferized(program))) == [
+        "call",
+        "dma_wait",
+        "dealloc",
+    ]
+
+
+def test_a_task_whose_token_is_returned_is_followed_by_one_that_frees():
+    program = spell("""func.func @f(%x: !t, %sum: memref<f32>, %go: !async.token) -> !async.token { CONSTANTS
+        TEMP(%m) TASK(%done, %m, %go) return %done : !async.token }""")
+    freeing = r"async.execute \[%token\] \{\s+memref.dealloc %alloc"
+    assert re.search(freeing, text := str(support.bufferized(program)))
+    assert "await" not in text
+
+
+def test_a_returned_gpu_token_is_waited_for_and_replaced():
+    program = spell("""func.func @f(%x: !t, %out: !m) -> !gpu.async.token {
+        TEMP(%m) %sent = gpu.memcpy async %out, %m : !m, !m
+        return %sent : !gpu.async.token }""")
+    found = re.findall(r"memcpy|wait \[|wait async|dealloc", str(support.bufferized(program)))
+    assert found == ["memcpy", "wait [", "dealloc", "wait async"]
+
+
 def test_the_memory_that_an_op_without_a_model_saw_is_not_used_again():
     program = spell("""func.func @f(%x: !t, %yes: i1) -> f32 { CONSTANTS
         scf.if %yes { TEMP(%m) "odd.send"(%m) : (!m) -> () }

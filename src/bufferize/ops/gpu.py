@@ -38,10 +38,14 @@ class Streamed(Launch):
         return [result for result in op.results if is_reference(result.type)]
 
     def wait(self, op: Op, builder: Builder) -> bool:
-        tokens = _tokens(op.results)
-        if any(token.uses for token in tokens):  # The lowering of a wait destroys the stream.
+        # The lowering of a wait destroys the stream, so a token that is handed on needs a new one.
+        [token] = _tokens(op.results)
+        uses = list(token.uses)
+        if any(user is not builder.before for user, _ in uses):
             return False
-        builder.op("gpu.wait", tokens)
+        builder.op("gpu.wait", [token])
+        for user, position in uses:
+            user.set_operand(position, builder.value("gpu.wait", (), _TOKEN))
         return True
 
 

@@ -77,6 +77,21 @@ class HeldEscapes(Escapes):
             if work.node in holds_stranded or (work.node in abandoned and work.node in holds_new)
         ]
 
+    def sole_holders(self) -> dict[Value, list[Work]]:
+        """The stranded allocations that outlive their block only in work that it starts."""
+        holders, found = self.holders, dict[Value, list[Work]]()
+        works = {work.node: work for work in holders.work}
+        for node, work in works.items():
+            for base in holders.holds.get(node, ()):
+                found.setdefault(base, []).append(work)
+        others = {x for node, held in self._edges.items() if node not in works for x in held}
+        return {
+            base: holding
+            for base, holding in found.items()
+            if base in self.stranded and base in self.aliases.allocations and base not in others
+            if all(work.op.block is base.block for work in holding)
+        }
+
     def summarise(self) -> Summary:
         held = self._ports.summarise(self._lost_nodes, self._is_left)
         return held._replace(freed=super().summarise().freed)

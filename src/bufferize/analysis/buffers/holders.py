@@ -21,7 +21,7 @@ from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handl
 from bufferize.ops.asynchrony import Start
 from bufferize.ops.control import Call, Routing
 from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
-from bufferize.ops.model import Event, OpModel
+from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
 
 DEEPEST = 3
@@ -342,7 +342,7 @@ class Holders:
             else:
                 itself = port._replace(loads=0)
                 node = shared[itself] = shared.get(itself) or self._effect_of_call(
-                    port, op, summary
+                    port, op, arguments, summary
                 )
             return self.contents(node, port.loads)
 
@@ -357,7 +357,11 @@ class Holders:
                 self.points_into[node].append(node_of(held))
         self.shifted |= {op.results[position]: None for position in sorted(summary.shifted)}
 
-    def _effect_of_call(self, port: Port, op: Op, summary: Summary) -> Value:
+    def _effect_of_call(
+        self, port: Port, op: Op, arguments: list[Value], summary: Summary
+    ) -> Value:
+        if port.role is Role.TAG:
+            return self._start(op, [], [Tag(arguments[int(port.which)], None)])
         if port.role in (Role.QUEUE, Role.UNFINISHED):
             return self._start(op, [], [str(port.which)] if port.role is Role.QUEUE else [])
         node = stand_in(op)

@@ -30,8 +30,8 @@ class Ports:
                     Role.ARGUMENT, arg.position, loads
                 )
             self._add_outgoing(Port(Role.STORED, arg.position), holders.stored(arg))
-        for queue, works in completion.queued.items():
-            self.outgoing[Port(Role.QUEUE, queue)] = [work.node for work in works]
+        for port, works in completion.left.items():
+            self.outgoing[port] = [work.node for work in works]
 
     def _add_outgoing(self, port: Port, node: Value) -> None:
         self.outgoing.setdefault(port, []).append(node)

@@ -19,6 +19,8 @@ class Role(Enum):
     """The callee's buffers that are still held when it returns."""
     QUEUE = auto()
     """The work that it leaves in a queue."""
+    TAG = auto()
+    """The work that it leaves running, and that an argument signals the end of."""
     UNFINISHED = auto()
     """The work that it leaves running, with nothing to wait for."""
     PINNED = auto()

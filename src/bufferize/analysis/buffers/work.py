@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from bufferize.analysis.buffers.holders import Holders, Work, stand_in
+from bufferize.analysis.buffers.summaries import Port, Role
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
@@ -25,8 +26,8 @@ class Completion:
     def __init__(self, holders: Holders, numbering: Numbering) -> None:
         self.waits: dict[Value, Op] = {}
         """Stand-ins that hold work, each with the op at which that is over."""
-        self.queued: dict[str, list[Work]] = defaultdict(list)
-        """The work that is still in a queue when the function returns."""
+        self.left: dict[Port, list[Work]] = defaultdict(list)
+        """The work that callers can wait for, in a queue or on the tag that they have passed."""
         self.abandoned: list[Work] = []
         """The work that nothing can wait for."""
         self._holders, self._aliases = holders, holders.aliases
@@ -101,7 +102,7 @@ class Completion:
         while (wait := self._wait_behind(op, queue)) is None:
             if op.block.owner is self._aliases.function:
                 self._unfinished.add(work.node)
-                self.queued[queue].append(work)
+                self.left[Port(Role.QUEUE, queue)].append(work)
                 return
             if self._aliases.kind_of(op.block) is ASYNCHRONOUS:
                 self._abandon(work)
@@ -138,7 +139,8 @@ class Completion:
         for base, steps in self._tagged.items():
             steps.sort(key=lambda step: self._position[step[0]])
             works = [work for _, _, work in steps if work]
-            if not works or (not upstream[base] and base not in aliased and self._count(steps)):
+            is_alone = not upstream[base] and base not in aliased
+            if not works or (is_alone and self._count(steps)):
                 continue
             roots = [x for x in order.post_order([base], holders.upstream) if not upstream[x]]
             waited_until = min([last_wait.get(root, -1) for root in roots], default=-1)
@@ -175,7 +177,7 @@ class Completion:
         self._hold_to_the_end(work)
         for root in roots:
             if root.owner is self._aliases.function.body:
-                self._holders.holds[self._holders.stored(root)].append(work.node)
+                self.left[Port(Role.TAG, root.position)].append(work)
 
     # Tokens.
 

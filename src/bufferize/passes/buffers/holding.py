@@ -1,8 +1,8 @@
 """Brings buffers and their holders together, so that as few frees as possible have to be deferred.
 
 An allocation moves up out of the branches that its holders leave. A function that callers out of
-sight may call returns a copy of a memref that it has found among its own temporaries. And work that
-nothing waits for gets a wait, if its buffers could not be freed otherwise.
+sight may call returns a copy of a memref that it has found among its own temporaries. Work that
+outlasts all places where its buffers could be freed is followed by their frees, or else by a wait.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ def settle_holders(program: Program, warn: Callable[[Message], None]) -> None:
         if _hoist(escapes):
             escapes = _analyse(function, program)
         if _copy_results(escapes):
+            escapes = _analyse(function, program)
+        if _free_afterwards(escapes):
             escapes = _analyse(function, program)
         for work in escapes.unfinished_work():
             if _add_wait(work, escapes):
@@ -82,6 +84,20 @@ def _lies_in_stranded(result: Value, escapes: HeldEscapes) -> bool:
         return False
     held = escapes.holders.held_by([escapes.aliases.base(result)])
     return any(base in escapes.stranded for base in held)
+
+
+def _free_afterwards(escapes: HeldEscapes) -> bool:
+    changed = False
+    for buffer, works in escapes.sole_holders().items() if escapes.stranded else ():
+        ops, at = [work.op for work in works], BufferBuilder.ahead_of(buffer.block.terminator)
+        model, *others = {escapes.aliases.models.unrestricted(op) for op in ops}
+        is_returned = buffer in escapes.aliases.bases(buffer.block.terminator.operands)
+        if others or is_returned or len(buffer.block.region) > 1 or not isinstance(model, Start):
+            continue
+        if later := model.afterwards(ops, at):
+            escapes.aliases.allocations[buffer].free(later, buffer)
+            changed = True
+    return changed
 
 
 def _add_wait(work: Work, escapes: HeldEscapes) -> bool:
