@@ -175,6 +175,6 @@ class BodyRewrite:
         self._regions(op)
 
     def _is_still_a_tensor(self, value: Value, buffer: Value) -> bool:
-        maker = value.op
+        maker = value.op if value.op and value in value.op.results else None  # It may be dropped.
         is_kept = maker is not None and maker.parent is not None and maker.operands == [buffer]
         return is_kept or value in self.rewriter.bridged
