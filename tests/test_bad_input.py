@@ -14,7 +14,7 @@ from command import COMMAND, CONFLICT, bufferize
 
 import bufferize as package
 from bufferize.cli import files
-from bufferize.hosts import MAX_NESTING
+from bufferize.hosts.limits import MAX_NESTING
 from bufferize.hosts.mlir import text
 from bufferize.hosts.mlir.limits import MAX_DEPTH, MAX_DIGITS
 

@@ -261,8 +261,8 @@ def test_upstreams_passes_are_never_given_our_job(monkeypatch):
     assert users and not named
 
 
-@pytest.mark.parametrize(("branches", "is_canonical"), [(500, True), (501, False)])
-def test_the_deallocation_pipeline_spares_canonicalize_a_quadratic_program(branches, is_canonical):
+@pytest.mark.parametrize(("branches", "is_canonical"), [(501, True), (2, True), (2, False)])
+def test_an_option_and_not_the_size_decides_on_canonicalize(branches, is_canonical):
     step = "scf.if %c { memref.store %x, %m[] : memref<f32> }\nmemref.copy %m, %m : memref<f32> to memref<f32>\n"
     module = support.parse(f"""
     func.func @main(%c: i1, %x: f32) -> f32 {{
@@ -271,8 +271,8 @@ def test_the_deallocation_pipeline_spares_canonicalize_a_quadratic_program(branc
       %y = memref.load %m[] : memref<f32>
       return %y : f32
     }}""")
-    remarks = run_pipeline(module, "buffer-deallocation-pipeline")
-    assert [message.severity for message in remarks] == ([] if is_canonical else ["remark"])
+    options = "" if is_canonical else "{canonicalize=false}"
+    assert not run_pipeline(module, f"buffer-deallocation-pipeline{options}")
     assert (support.count(module, "memref.copy") == 0) == is_canonical
     assert support.execute_buffers(module, True, 7) == [7]
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from bufferize import hosts
+from bufferize.hosts.limits import MAX_NESTING
 from bufferize.ir.graph import Op
 from bufferize.ops.model import OpModel
 from bufferize.ops.options import Args, Layout, Options
@@ -39,7 +40,7 @@ def editing(target: Any, verified: bool = False, *, verify_result: bool = True) 
     was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
     # The graph is all cycles and lives to the end, so collections would find nothing, slowly.
     gc.disable()
-    sys.setrecursionlimit(limit + _FRAMES_PER_REGION * hosts.MAX_NESTING)
+    sys.setrecursionlimit(limit + _FRAMES_PER_REGION * MAX_NESTING)
     try:
         host = hosts.lift(target, verified)
         yield host.root

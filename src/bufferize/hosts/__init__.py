@@ -9,13 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bufferize.hosts.lifting import Lifted
 
-MAX_NESTING = 200
-"""The deepest nest of regions that is accepted."""
-MAX_LOCATIONS = 128
-"""How many parts of one location are looked at. Shared parts can make them exponentially many."""
-OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
-"""The remedy for a result that does not verify."""
-
 
 def _is_mlir(target: Any) -> bool:
     return any("._mlir_libs" in cls.__module__ for cls in type(target).__mro__)

@@ -2,8 +2,9 @@
 
 options, catalogue   the passes and their options, as data
 pipeline             MLIR's pipeline syntax
-runner               runs ours on the graph, and all others in MLIR
+execution            runs our passes on the graph, and all others in MLIR
 transform            the same within transform scripts
+runner               checks a pipeline, and runs it by those two
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from bufferize.ops.options import Options
-    from bufferize.opt.api import add_passes, run_pass, run_pipeline
+    from bufferize.opt.api import add_passes, apply_schedule, run_pass, run_pipeline
     from bufferize.opt.options import UsageError
 
-__all__ = ["Options", "UsageError", "add_passes", "run_pass", "run_pipeline"]
+__all__ = ["Options", "UsageError", "add_passes", "apply_schedule", "run_pass", "run_pipeline"]
 
 
 def __getattr__(name: str) -> object:

@@ -10,9 +10,10 @@ from bufferize.ir.errors import Message
 from bufferize.ops.options import Options
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
+from bufferize.opt.execution import batches, is_plainly_theirs
 from bufferize.opt.options import UsageError, unknown
 from bufferize.opt.pipeline import ANY, Step, our_steps, parse_anchored
-from bufferize.opt.runner import Runner, batches, is_plainly_theirs, resolve
+from bufferize.opt.runner import Runner, resolve
 
 
 def run_pipeline(
@@ -54,6 +55,32 @@ def run_pass(
     return environment.messages
 
 
+def apply_schedule(
+    module: Any,
+    schedule: Any,
+    *,
+    entry_point: str = "__transform_main",
+    models: GivenModels = None,
+    hooks: Options | None = None,
+) -> list[Message]:
+    """Transform a module, or an op in one, in place. Returns warnings and remarks.
+
+    `schedule` is a module of transform ops, which is not changed. Its named sequence `entry_point`
+    is given a handle to `module`.
+    """
+    from bufferize.opt import transform
+
+    for name, given in (("payload", module), ("schedule", schedule)):
+        if not hasattr(given, "operation"):
+            raise TypeError(
+                f"the {name} must come from MLIR's bindings, not {type(given).__name__}"
+            )
+        host.verify(given.operation)
+    runner = Runner(Environment(known_models(models), hooks))
+    transform.apply(schedule.operation, entry_point.removeprefix("@"), module.operation, runner)
+    return runner.environment.messages
+
+
 def add_passes(
     manager: Any,
     pipeline: str,
@@ -66,6 +93,8 @@ def add_passes(
     context = context or passes.current_context(manager)
     passes.load_dialects(context)
     runner = Runner(Environment(known_models(models), hooks))
+    if runner.environment.is_customised:
+        passes.allow_any_op(context)
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
         if all(map(is_plainly_theirs, batch)):
             manager.add(",".join(map(str, batch)))

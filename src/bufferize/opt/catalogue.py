@@ -81,7 +81,7 @@ def _imported(module: str, name: str) -> Callable[..., None]:
 
 
 def _deallocate(
-    root: Op, environment: Environment, private_function_dynamic_ownership: bool
+    root: Op, environment: Environment, private_function_dynamic_ownership: bool, **_: object
 ) -> None:
     from bufferize.ops.control import Function
     from bufferize.passes.deallocation import Convention, deallocate
@@ -200,7 +200,7 @@ _ALL = (
         "buffer-deallocation-pipeline",
         "Free every buffer, and clean up",
         _deallocate,
-        (_OWNERSHIP,),
+        (_OWNERSHIP, Option("canonicalize", True, "run MLIR's canonicalize before and after")),
         before=("expand-realloc{emit-deallocs=false}", "canonicalize"),
         after=("cse", "canonicalize"),
     ),

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bufferize.hosts import MAX_NESTING
+from bufferize.hosts.limits import MAX_NESTING
 from bufferize.opt.catalogue import PASSES, Pass
 from bufferize.opt.options import Setting, UsageError, is_enclosed, read_settings, spell, split
 
@@ -27,8 +27,6 @@ class Step(NamedTuple):
     """The names of the ops from below the root down to those that it runs on."""
     ours: Pass | None = None
     settings: Mapping[str, Setting] = {}
-    is_optional: bool = False
-    """A `canonicalize` that is part of a pass of ours, and that the user has not named."""
 
     @property
     def element(self) -> str:
@@ -53,7 +51,8 @@ def our_steps(ours: Pass, given: Mapping[str, object], path: Path = ()) -> list[
     options = " ".join(f"{option.name}={spell(settings[option.keyword])}" for option in changed)
     before, after = (parse_list(",".join(names), path) for names in (ours.before, ours.after))
     steps = [*before, Step(ours.name, options, path, ours, settings), *after]
-    return [step._replace(is_optional=step.name == "canonicalize") for step in steps]
+    # An option that is named after one of the host's passes around ours switches that pass.
+    return [step for step in steps if settings.get(step.name, True)]
 
 
 def parse_list(text: str, path: Path = ()) -> list[Step]:

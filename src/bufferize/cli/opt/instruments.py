@@ -12,8 +12,9 @@ from bufferize.cli import files, process
 from bufferize.cli.opt.flags import CommandLine
 from bufferize.hosts.mlir import tree
 from bufferize.ir.errors import BufferizeError, Location
+from bufferize.opt.execution import under
 from bufferize.opt.pipeline import Step
-from bufferize.opt.runner import Runner, under
+from bufferize.opt.runner import Runner
 
 _RULE = f"==={'-' * 73}==="
 _WATCHING = ("mlir-print-ir-", "mlir-timing", "mlir-pass-statistics")

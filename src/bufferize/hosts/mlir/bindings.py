@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from bufferize.hosts import MAX_LOCATIONS
+from bufferize.hosts.limits import MAX_LOCATIONS
 from bufferize.ir.errors import BufferizeError, Location
 
 DEFAULT_PACKAGE = "mlir"

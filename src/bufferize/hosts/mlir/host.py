@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bufferize.hosts import OUR_FAULT
-from bufferize.hosts.lifting import Lifted
+from bufferize.hosts.lifting import OUR_FAULT, Lifted
 from bufferize.hosts.mlir import diagnostics, tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.codec import Codec

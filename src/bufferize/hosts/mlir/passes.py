@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from bufferize.hosts.mlir import bindings, diagnostics, tree
+from bufferize.hosts.mlir import bindings, diagnostics
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.ir.errors import BufferizeError, Message
 
-_WIDEST = 500
 _MADE_BY_US = ("arith", "bufferization", "cf", "func", "linalg", "memref", "scf", "tensor")
 
 
@@ -51,28 +49,17 @@ def run(pipeline: str, operation: Any, verify_each: bool = True) -> None:
         raise diagnostics.error_of(found or silent) from None
 
 
-def stalls_canonicalize(operation: Any) -> Any:
-    """An op on which `canonicalize` would take quadratic time, if there is one.
-
-    It compares the values of one loop with each other, and so the branches of a block, and blocks.
-    """
-    branches: Counter[Any] = Counter()
-    for op in tree.walk(operation):
-        if len(op.regions):
-            widths = [len(op.operands), len(op.results), len(op.regions[0].blocks)]
-            if op.name == "scf.if":
-                branches[op.block] += 1
-                widths.append(branches[op.block])
-            if max(widths) > _WIDEST:
-                return op
-    return None
-
-
 def load_dialects(context: Any) -> None:
     """Those of the ops that we make: none can be loaded while one of MLIR's passes runs."""
     for name in _MADE_BY_US:
         with suppress(ValueError):
             context.get_dialect_descriptor(name)
+
+
+def allow_any_op(context: Any) -> None:
+    """For the ops that a user's models and hooks make. This too cannot be set during a pass."""
+    if not context.allow_unregistered_dialects:
+        context.allow_unregistered_dialects = True
 
 
 def current_context(manager: Any) -> Any:

@@ -27,12 +27,6 @@ def walk(operation: Any) -> list[Any]:
     return found
 
 
-def brief_text(operation: Any) -> str:
-    """Its text without large constants. Searching that is much faster than a walk."""
-    flags = {"assume_verified": True, "use_local_scope": True}
-    return str(operation.get_asm(large_elements_limit=0, large_resource_limit=0, **flags))
-
-
 def marked(operation: Any, attribute: str) -> list[Any]:
     """Those of the op and all that it holds which have the attribute."""
     return [op for op in walk(operation) if attribute in op.attributes]

@@ -152,7 +152,9 @@ class Writer:
             try:
                 self._context.get_dialect_descriptor(op_name.partition(".")[0])
             except ValueError:
-                self._context.allow_unregistered_dialects = True
+                # Setting it, even to what it is, aborts while one of MLIR's passes runs.
+                if not self._context.allow_unregistered_dialects:
+                    self._context.allow_unregistered_dialects = True
 
     def _give_body(self, host: Any, body: SealedBody) -> None:
         """The first op to ask takes the body of a dead origin; any other gets a copy."""

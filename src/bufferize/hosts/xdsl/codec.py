@@ -11,7 +11,7 @@ from xdsl.ir import Operation, TypeAttribute, affine
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
-from bufferize.hosts import MAX_LOCATIONS
+from bufferize.hosts.limits import MAX_LOCATIONS
 from bufferize.hosts.shapes import shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
 from bufferize.ir.attributes import (

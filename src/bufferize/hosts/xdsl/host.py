@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
-from bufferize.hosts import OUR_FAULT
-from bufferize.hosts.lifting import Lifted
+from bufferize.hosts.lifting import OUR_FAULT, Lifted
 from bufferize.hosts.xdsl.codec import Codec
 from bufferize.hosts.xdsl.write import Writer
 

@@ -4,23 +4,59 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from bufferize.hosts.mlir import passes, text
-from bufferize.hosts.mlir.transform import detours
+from bufferize.hosts.mlir import diagnostics, passes, text
+from bufferize.hosts.mlir.transform import detours, staging
 from bufferize.ir.errors import BufferizeError, Location, Message
-from bufferize.opt.options import Option, read_settings
+from bufferize.opt.execution import INTERPRETER, PRELOAD, PassRunner
+from bufferize.opt.options import Option, UsageError, read_settings, unknown
 from bufferize.opt.pipeline import Step
-from bufferize.opt.runner import PRELOAD, Runner
 from bufferize.opt.transform import ops
 
 _PATHS = Option("transform-library-paths", (), "")
 
 
-def run(step: Step, root: Any, runner: Runner) -> None:
+def run(step: Step, root: Any, runner: PassRunner) -> None:
+    with _serving(root, runner):
+        if step.name == PRELOAD:
+            _preload(step, root, runner)
+        else:
+            _interpret(step, root, root, runner)
+
+
+def apply(schedule: Any, entry_point: str, payload: Any, runner: PassRunner) -> None:
+    """Run a sequence of the module `schedule` on the op `payload`. Both are valid."""
+    if schedule.name != "builtin.module":
+        raise UsageError(f"the schedule is a {schedule.name}; give its module, and an entry point")
+    if staging.outermost(payload).name != "builtin.module":
+        raise UsageError(f"the payload, a {payload.name}, lies in no module; put it in one")
+    defined = staging.sequences(schedule)
+    if not defined:
+        raise UsageError(
+            "the schedule defines no transform.named_sequence; give the payload first, and the"
+            " schedule second"
+        )
+    if entry_point not in defined:
+        raise unknown("entry point", entry_point, defined)
+    options = f'entry-point="{entry_point}" debug-payload-root-tag={staging.TAG}'
+    with (
+        diagnostics.collecting(payload.context, runner.environment.messages),
+        staging.staged(payload, schedule) as stage,
+        _serving(stage.root, runner),
+    ):
+        _interpret(Step(INTERPRETER, options), stage.root, stage.schedule, runner)
+
+
+@contextmanager
+def _serving(root: Any, runner: PassRunner) -> Iterator[None]:
     root.context.load_all_available_dialects()  # None can be loaded while the script runs.
+    if runner.environment.is_customised:
+        passes.allow_any_op(root.context)
     failures: list[ops.Silenceable] = []
-    within = Runner(runner.environment, verify_each=False)
+    within = PassRunner(runner.environment, verify_each=False)
 
     def serve(request: detours.Request) -> bool:
         try:
@@ -32,7 +68,7 @@ def run(step: Step, root: Any, runner: Runner) -> None:
 
     try:
         with detours.serving(root, serve):
-            (_preload if step.name == PRELOAD else _interpret)(step, root, runner)
+            yield
     except BufferizeError as error:
         if failures:
             error.messages = [new for old in error.messages for new in _explained(old, failures)]
@@ -47,15 +83,15 @@ def _explained(message: Message, failures: list[ops.Silenceable]) -> list[Messag
     return [*failures[-1].causes, message._replace(text=failures[-1].summary)]
 
 
-def _interpret(step: Step, root: Any, runner: Runner) -> None:
+def _interpret(step: Step, root: Any, script: Any, runner: PassRunner) -> None:
     try:
-        detours.install(root, ops.OPS, ops.effect_of)
+        detours.install(script, ops.OPS, ops.effect_of)
         passes.run(f"{root.name}({step})", root, runner.verify_each)
     finally:
         detours.remove(root)
 
 
-def _preload(step: Step, root: Any, runner: Runner) -> None:
+def _preload(step: Step, root: Any, runner: PassRunner) -> None:
     """MLIR keeps a library to itself, so it is given files whose ops are swapped already."""
     paths = read_settings(step.options, [_PATHS], step.name).get(_PATHS.keyword, ())
     assert isinstance(paths, tuple)

@@ -19,9 +19,9 @@ from bufferize.ops.builders import element_of
 from bufferize.ops.options import Layout
 from bufferize.ops.rewriter import Rewriter
 from bufferize.opt.catalogue import ERASE_SCHEDULE, PASSES
+from bufferize.opt.execution import PassRunner, lowers_memory
 from bufferize.opt.options import spell
 from bufferize.opt.pipeline import Step, our_steps, steps_of
-from bufferize.opt.runner import Runner, lowers_memory
 from bufferize.passes.empty_to_alloc import allocate_instead
 
 _APPLY_PASS = "transform.apply_registered_pass"
@@ -48,7 +48,7 @@ def _failing_as(summary: str) -> Iterator[None]:
         raise Silenceable(summary, error.messages) from None
 
 
-def _one_shot(request: Request, runner: Runner) -> None:
+def _one_shot(request: Request, runner: PassRunner) -> None:
     attrs, ours = request.attrs, PASSES["one-shot-bufferize"]
     given = {x.keyword: attrs[x.keyword] for x in ours.options if x.keyword in attrs}
     if _LAYOUT in given:
@@ -65,7 +65,7 @@ def _one_shot(request: Request, runner: Runner) -> None:
         environment.hooks = replace(environment.hooks, copy=_linalg_copy)
     steps = our_steps(ours, given)
     with _failing_as("bufferization failed"):
-        Runner(environment, runner.verify_each).run(steps, request.targets)
+        PassRunner(environment, runner.verify_each).run(steps, request.targets)
 
 
 def _linalg_copy(rewriter: Rewriter, source: Value, target: Value) -> Op:
@@ -77,15 +77,15 @@ def _linalg_copy(rewriter: Rewriter, source: Value, target: Value) -> Op:
     return op
 
 
-def _whole_pass(name: str) -> Callable[[Request, Runner], None]:
-    def run(request: Request, runner: Runner) -> None:
+def _whole_pass(name: str) -> Callable[[Request, PassRunner], None]:
+    def run(request: Request, runner: PassRunner) -> None:
         with _failing_as(f"{name} failed"):
             runner.run(our_steps(PASSES[name], {}), request.targets)
 
     return run
 
 
-def _empty_to_alloc(request: Request, runner: Runner) -> None:
+def _empty_to_alloc(request: Request, runner: PassRunner) -> None:
     def hand_over(empty: Op) -> None:
         pair = (empty.result, allocate_instead(empty))
         link = "builtin.unrealized_conversion_cast"
@@ -94,7 +94,7 @@ def _empty_to_alloc(request: Request, runner: Runner) -> None:
     runner.edit(request.targets, hand_over, with_module=True)
 
 
-def _registered_pass(request: Request, runner: Runner) -> None:
+def _registered_pass(request: Request, runner: PassRunner) -> None:
     steps = _steps(request.attrs, request.parameters)
     may_edit_script = any(step.ours is None or step.name == ERASE_SCHEDULE for step in steps)
     if may_edit_script and any(map(holds_script, request.targets)):
@@ -119,7 +119,7 @@ def _steps(attrs: Mapping[str, Any], parameters: Sequence[Any]) -> list[Step]:
     return steps_of(attrs["pass_name"], " ".join(words))
 
 
-OPS: dict[str, tuple[Effect, Callable[[Request, Runner], None]]] = {
+OPS: dict[str, tuple[Effect, Callable[[Request, PassRunner], None]]] = {
     "transform.bufferization.one_shot_bufferize": (Effect.RENEWS, _one_shot),
     "transform.bufferization.eliminate_empty_tensors": (
         Effect.READS,
@@ -144,5 +144,5 @@ def effect_of(name: str, attrs: Mapping[str, Any]) -> Effect | None:
     return OPS[name][0]
 
 
-def apply(request: Request, runner: Runner) -> None:
+def apply(request: Request, runner: PassRunner) -> None:
     OPS[request.name][1](request, runner)

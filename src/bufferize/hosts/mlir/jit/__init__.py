@@ -59,6 +59,10 @@ class Executable:
         `out_shapes` are needed if an out-parameter has a dynamic size. Fresh memory is filled
         with the byte `garbage`. A crash is an outcome; `CannotRun` means that there was no run.
         """
+        if not importlib.util.find_spec(self._package):
+            raise CannotRun(
+                "this build of MLIR has no JIT; install bufferize without --no-deps, to borrow one"
+            )
         if function not in self.signatures:
             raise CannotRun(f"there is no function @{function}")
         signature = self.signatures[function]

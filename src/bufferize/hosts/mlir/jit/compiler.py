@@ -16,8 +16,7 @@ from bufferize.hosts.mlir.jit.heap import PADDING
 from bufferize.hosts.mlir.jit.outlining import outline_tasks
 from bufferize.hosts.mlir.jit.preconditions import assert_on_buffers
 from bufferize.hosts.mlir.jit.signature import CannotRun
-from bufferize.hosts.mlir.lowering import spaces
-from bufferize.hosts.mlir.tree import CAST, brief_text, create_before, walk
+from bufferize.hosts.mlir.tree import CAST, create_before, walk
 from bufferize.ir.errors import BufferizeError
 
 _RUNNABLE_DIALECTS = frozenset(
@@ -64,12 +63,10 @@ class Compiler:
         """Returns the alignment that the program's buffers need."""
         if code.check_bounds:
             assert_on_buffers(module)
-        text = brief_text(module)
-        if spaces.may_be_mentioned(text):
-            retyping.flatten_memory_spaces(module)
+        retyping.flatten_memory_spaces(module)
         lowering.to_loops(module)
         alignment = self._instrument(module)
-        if "async." in text:
+        if any(op.name.startswith("async.") for op in walk(module)):
             outline_tasks(module)
             lowering.run(_TO_COROUTINES, module)
             retyping.tokens_to_pointers(module)

@@ -4,7 +4,6 @@ MLIR's `generate-runtime-verification` covers loads, stores, slices, casts and l
 rest.
 """
 
-import re
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -124,11 +123,11 @@ def _vector_access(op: Any, before: _Before) -> None:
     if "permutation_map" in op.attributes:
         if len(rest) > rank + is_read:
             return  # It has a mask.
-        axes = map(str, op.attributes["permutation_map"].value.results)
+        axes = op.attributes["permutation_map"].value.results
         reach = {
-            int(axis[1:]): count if inside.value else None
+            axis.position: count if inside.value else None
             for axis, count, inside in zip(axes, lanes, op.attributes["in_bounds"])
-            if re.fullmatch(r"d\d+", axis)
+            if isinstance(axis, before.ir.AffineDimExpr)
         }
     for axis, index in enumerate(rest[:rank]):
         if (count := reach.get(axis, 1)) is not None:

@@ -54,7 +54,8 @@ def _retype(module: Any, change: Callable[[Any], Any]) -> None:
 
     for op in tree.walk(module):
         for value in tree.values_defined_by(op):
-            value.set_type(changed(value.type))
+            if (new := changed(old := value.type)) != old:
+                value.set_type(new)
         key = "type" if op.name == "memref.global" else "function_type"
         if key in op.attributes:
             op.attributes[key] = ir.TypeAttr.get(changed(op.attributes[key].value))

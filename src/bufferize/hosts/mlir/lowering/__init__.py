@@ -10,7 +10,7 @@
 from typing import Any
 
 from bufferize.hosts.mlir import host, passes, tree
-from bufferize.hosts.mlir.bindings import place_of
+from bufferize.hosts.mlir.bindings import ir_of, package_of, place_of
 from bufferize.hosts.mlir.lowering import narrow, spaces, stack
 from bufferize.ir.errors import BufferizeError
 
@@ -23,17 +23,19 @@ TO_LLVM = (
     "convert-math-to-libm,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 )
 _TRANSLATED = ("llvm.", "ptr.", "omp.", "builtin.module")
-# Extra passes, each run only on a program that mentions its key.
+# Extra passes, each run only on a program with an op whose name starts with its key.
 _EXPANSIONS = {
     "tm_tensor.": "func.func(tm-tensor-to-loops)",
     "memref.realloc": "expand-realloc",
     "bufferization.dealloc": "bufferization-lower-deallocations",
     "bufferization.clone": "convert-bufferization-to-memref",
-    # Whether LLVM would need a helper library for bf16 depends on the CPU.
-    "bf16": "math-extend-to-supported-types,"
-    "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"
-    "arith-expand{include-bf16}",
 }
+# Whether LLVM would need a helper library for bf16 depends on the CPU.
+_EXPAND_BF16 = (
+    "math-extend-to-supported-types,"
+    "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"
+    "arith-expand{include-bf16}"
+)
 
 
 def lower_to_llvm(module: Any) -> None:
@@ -56,15 +58,22 @@ def lower_to_llvm(module: Any) -> None:
 
 def to_loops(module: Any) -> None:
     """The first half: what is left is loops over loads and stores of whole bytes."""
-    text = tree.brief_text(module)
-    expansions = [pipeline for mention, pipeline in _EXPANSIONS.items() if mention in text]
+    ops = tree.walk(module)
+    names = {op.name for op in ops}
+    expansions = [x for key, x in _EXPANSIONS.items() if any(y.startswith(key) for y in names)]
+    types = {value.type for op in ops for value in (*op.operands, *op.results)}
+    if any(map(_holds_bf16, types)):
+        expansions.append(_EXPAND_BF16)
     run(",".join([*expansions, TO_LOOPS]), module)
-    if narrow.is_mentioned(text):
-        narrow.widen_accesses(module)
-    if spaces.may_be_mentioned(text):
-        spaces.free_in_default_space(module)
-    if "vector.transfer_" in text or "memref.alloca" in text:
-        stack.hoist_out_of_loops(module)
+    narrow.widen_accesses(module)
+    spaces.free_in_default_space(module)
+    stack.hoist_out_of_loops(module)
+
+
+def _holds_bf16(type_: Any) -> bool:
+    while hasattr(type_, "element_type"):
+        type_ = type_.element_type
+    return isinstance(type_, ir_of(type_).BF16Type)
 
 
 def to_llvm(module: Any) -> None:
@@ -77,7 +86,8 @@ def run(pipeline: str, module: Any) -> None:
         passes.run(f"builtin.module({pipeline})", module, verify_each=False)
     except ValueError:
         raise BufferizeError(
-            f"this build of MLIR lacks a pass of {pipeline}; name another with --mlir"
+            f"the build of MLIR in '{package_of(module)}' lacks passes of the lowering to LLVM;"
+            " lower the module with that build's own pipeline, or use the default bindings"
         ) from None
 
 

@@ -5,13 +5,11 @@ reads a vector of them as packed bits, and the default bindings do so for a sing
 abort on the other widths.
 """
 
-import re
 from typing import Any
 
 from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import ir_of
 
-_NARROW = re.compile(r"memref<(?:[\d?*]+x)*[su]?i[1-7][,>]")
 _PADDING = "padding"
 # The positions of the buffer, and of the operand that holds elements. A result holds them too.
 _ACCESSES: dict[str, tuple[int, int | str | None]] = {
@@ -35,13 +33,7 @@ _ATOMIC = {
 }
 
 
-def is_mentioned(text: str) -> bool:
-    return bool(_NARROW.search(text))
-
-
 def widen_accesses(root: Any) -> None:
-    root.context.get_dialect_descriptor("llvm")
-    root.context.get_dialect_descriptor("arith")
     for op in reversed(tree.walk(root)):
         name = op.name
         if name in _ACCESSES and _is_narrow(op.operands[_ACCESSES[name][0]].type):
@@ -52,6 +44,8 @@ def widen_accesses(root: Any) -> None:
             widen = _widen_generic_atomic
         else:
             continue
+        for dialect in ("llvm", "arith"):
+            root.context.get_dialect_descriptor(dialect)
         with op.context, op.location:
             widen(op)
 

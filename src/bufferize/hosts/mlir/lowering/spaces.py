@@ -3,17 +3,10 @@
 MLIR's lowering casts what `malloc` returns into the space, but calls `free` without casting back.
 """
 
-import re
 from typing import Any
 
 from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import ir_of
-
-_MORE_THAN_STRIDES = re.compile(r"memref<(?![\w?*]+(?:, strided<[^>]*>)?>)")
-
-
-def may_be_mentioned(text: str) -> bool:
-    return bool(_MORE_THAN_STRIDES.search(text))
 
 
 def free_in_default_space(module: Any) -> None:

@@ -1,0 +1,129 @@
+"""Runs passes on an op of MLIR: ours on the graph, and all others in MLIR's pass manager."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import groupby, pairwise
+from typing import Any, TypeVar
+
+from bufferize import api
+from bufferize.hosts.lifting import OUR_FAULT
+from bufferize.hosts.mlir import diagnostics, host, isolation, passes, tree
+from bufferize.ir.graph import Op
+from bufferize.ir.symbols import TABLE_OPS
+from bufferize.opt.environment import Environment
+from bufferize.opt.pipeline import ANY, Path, Step
+
+INTERPRETER, PRELOAD = "transform-interpreter", "transform-preload-library"
+
+_LOWERS_MEMORY = re.compile(
+    r"(memref|vector|convert|lower|gpu)-to-llvm|gpu-(lower-)?to-(nvvm|rocdl|xevm)|sparsifier"
+)
+
+AnyOp = TypeVar("AnyOp", Op, Any)
+
+
+def under(root: AnyOp, path: Path, children: Callable[[AnyOp], Iterable[AnyOp]]) -> list[AnyOp]:
+    """The ops that a step with this path runs on, in the graph or in the host."""
+    found = [root]
+    for name in path:
+        names = tree.ISOLATED if name == ANY else (name,)
+        found = [child for op in found for child in children(op) if child.name in names]
+    return found
+
+
+def _children(op: Op) -> list[Op]:
+    return [child for block in op.blocks() for child in block.ops]
+
+
+def _kind(step: Step) -> object:
+    """Neighbours of one kind run together. A new object is a kind of its own."""
+    is_apart = step.settings.get("dump_alias_sets")
+    return object() if is_apart or step.name in (INTERPRETER, PRELOAD) else step.ours is None
+
+
+def batches(steps: Iterable[Step]) -> list[list[Step]]:
+    return [list(batch) for _, batch in groupby(steps, _kind)]
+
+
+def lowers_memory(pipeline: str) -> bool:
+    """Whether it may turn accesses to memrefs into those of LLVM."""
+    return bool(_LOWERS_MEMORY.search(pipeline))
+
+
+def is_plainly_theirs(step: Step) -> bool:
+    return _kind(step) is True and not lowers_memory(str(step))
+
+
+class PassRunner:
+    """Needs valid IR, and steps that have been resolved.
+
+    Within a transform script, `verify_each` has to be off. MLIR holds the lock on its diagnostics
+    then, and would verify a module on several threads, which wait for that lock.
+    """
+
+    def __init__(self, environment: Environment, verify_each: bool = True) -> None:
+        self.environment = environment
+        self.verify_each = verify_each
+
+    def run(self, steps: Iterable[Step], targets: Sequence[Any]) -> None:
+        """Run the steps on each of the targets, which are ops of one context."""
+        for batch in batches(steps) if targets else ():
+            if batch[0].ours:
+                makes_globals = any(step.name == "one-shot-bufferize" for step in batch)
+                self.edit(targets, partial(self._ours, batch), makes_globals)
+                continue
+            with diagnostics.collecting(targets[0].context, self.environment.messages):
+                for target in targets:
+                    self.run_theirs(batch, target)
+
+    def edit(self, targets: Sequence[Any], change: Callable[[Op], None], with_module: bool) -> None:
+        """Apply `change` to each target's graph, which may be part of that of its module."""
+        scopes: dict[Any, set[Any]] = {}
+        for target in targets:
+            scope = tree.table_around(target) if with_module else target
+            scopes.setdefault(scope, set()).add(target)
+        for scope, members in scopes.items():
+            only = next(iter(members))
+            is_apart = len(members) == 1 and only != scope and not self.environment.is_customised
+            if is_apart and isolation.can_stand_alone(only):
+                with isolation.alone(only) as module:
+                    self._edit(module, members, change)
+                self._verify(only)
+            else:
+                self._edit(scope, members, change)
+                self._verify(scope)
+
+    def _edit(self, scope: Any, members: set[Any], change: Callable[[Op], None]) -> None:
+        self.environment.name_of = tree.value_names(scope)
+        with api.editing(scope, verified=True, verify_result=False) as root:
+            ops = [root] if members == {scope} else [root, *root.walk()]
+            for op in [op for op in ops if op.origin in members]:
+                change(op)
+
+    def _verify(self, scope: Any) -> None:
+        if self.verify_each or scope.name not in TABLE_OPS:
+            host.verify(scope, OUR_FAULT)
+        else:
+            for member in tree.children(scope):
+                self._verify(member)
+
+    def _ours(self, steps: list[Step], root: Op) -> None:
+        for step in steps:
+            assert step.ours is not None
+            for op in under(root, step.path, _children):
+                if any(op.regions):
+                    step.ours.function(op, self.environment, **step.settings)
+
+    def run_theirs(self, steps: list[Step], target: Any) -> None:
+        """Before a pass lowers accesses to memory, give it those that it gets right."""
+        starts = [k for k, step in enumerate(steps) if not k or lowers_memory(str(step))]
+        for start, end in pairwise([*starts, len(steps)]):
+            if lowers_memory(str(steps[start])):
+                from bufferize.hosts.mlir.lowering import narrow
+
+                narrow.widen_accesses(target)
+            pipeline = f"{target.name}({','.join(map(str, steps[start:end]))})"
+            passes.run(pipeline, target, self.verify_each)
