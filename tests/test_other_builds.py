@@ -1,10 +1,10 @@
 """torch-mlir's and IREE's builds of MLIR. Each test skips unless its package is installed.
 
-IREE's build cannot share a process with the default wheels, so run this file by itself, in an
-environment of its own. Nothing here imports `mlir`.
+IREE's build cannot share a process with the default wheels, so `.ci/run` runs this file by itself,
+in an environment for each build. Nothing here imports `mlir`.
 """
 
-import importlib
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +15,10 @@ from generator.program import Program, Recipe
 
 import bufferize
 from bufferize import opt
+from bufferize.check import check
+from bufferize.check.static import check_memory
+from bufferize.hosts.mlir.lowering import lower_to_llvm
+from bufferize.models import DestinationStyle
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pytorch_model.py"
 PROGRAM = """
@@ -22,6 +26,19 @@ func.func @main(%t: tensor<4xf32>, %x: f32, %i: index) -> (tensor<4xf32>, f32) {
   %new = tensor.insert %x into %t[%i] : tensor<4xf32> loc(callsite("inner.py":3:5 at "outer.py":9:1))
   %old = tensor.extract %t[%i] : tensor<4xf32>
   return %new, %old : tensor<4xf32>, f32
+}"""
+OWN_OP = """
+func.func @main(%t: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "acme.op"(%t) : (tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}"""
+SCHEDULE = """
+!op = !transform.any_op
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !op {transform.consumed}) {
+    %0 = transform.bufferization.one_shot_bufferize %root : (!op) -> !op
+    transform.yield
+  }
 }"""
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -36,7 +53,9 @@ def package(request):
 
 def parse(package, text):
     ir = importlib.import_module(f"{package}.ir")
-    return ir.Module.parse(text, ir.Context())
+    context = ir.Context()
+    context.allow_unregistered_dialects = True
+    return ir.Module.parse(text, context)
 
 
 def test_the_whole_job_reports_the_copy_at_its_source_lines(package):
@@ -78,7 +97,60 @@ def test_generated_programs_give_valid_modules(package):
         bufferize.run(module, args=("preserve", "update", "donate")[seed % 3])
         assert module.operation.verify()
         assert "tensor<" not in str(module)
+        assert not check_memory(module).problems
     assert parsed >= 40
+
+
+def test_a_result_that_does_not_verify_is_taken_back(package):
+    def invalid(op, rewriter):
+        rewriter.op("memref.dealloc", [])
+
+    module = parse(package, OWN_OP)
+    before = str(module)
+    with pytest.raises(bufferize.BufferizeError, match=r"memref\.dealloc"):
+        bufferize.run(module, models={"acme.op": DestinationStyle(rewrite=invalid)})
+    assert str(module) == before
+
+
+def test_the_static_checker_finds_a_leak(package):
+    module = parse(package, PROGRAM.replace("%new, %old", "%t, %old"))
+    opt.run_pass(module, "one-shot-bufferize", bufferize_function_boundaries=True)
+    assert len(check_memory(module).problems) == 1
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16", "i4"])
+def test_lowering_to_llvm(package, element):
+    module = parse(package, PROGRAM.replace("f32", element))
+    bufferize.run(module)
+    if package == "iree.compiler":
+        with pytest.raises(bufferize.BufferizeError, match="lacks passes of the lowering"):
+            lower_to_llvm(module)
+        assert "memref.store" in str(module)
+        return
+    lower_to_llvm(module)
+    assert module.operation.verify()
+    assert "llvm.func @main" in str(module) and "memref." not in str(module)
+
+
+def test_a_schedule_in_memory(package):
+    module, schedule = parse(package, PROGRAM), parse(package, SCHEDULE)
+    if package == "iree.compiler":
+        with pytest.raises(bufferize.BufferizeError, match=r"lacks transform\.debug"):
+            opt.apply_schedule(module, schedule)
+        assert str(module) == str(parse(package, PROGRAM))
+    else:
+        opt.apply_schedule(module, schedule)
+        assert module.operation.verify() and "memref.store" in str(module)
+
+
+def test_a_check_has_a_jit_or_borrows_one(package):
+    if package == "iree.compiler" and not importlib.util.find_spec("mlir"):
+        assert "cannot run: this build of MLIR has no JIT" in str(check(parse(package, PROGRAM)))
+        return
+    assert check(parse(package, PROGRAM)).ok
+    for overwrites, verdict in ((False, "ok"), (True, "failed")):
+        model = DestinationStyle(overwrites=overwrites, meaning=lambda op, x: x + x)
+        assert check(parse(package, OWN_OP), models={"acme.op": model}).verdict == verdict
 
 
 @pytest.fixture
