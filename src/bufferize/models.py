@@ -12,6 +12,7 @@ from bufferize.ops.kinds import (
     Allocating,
     Composite,
     DestinationStyle,
+    Fill,
     Reader,
     SubsetInsertion,
     View,
@@ -19,7 +20,9 @@ from bufferize.ops.kinds import (
 from bufferize.ops.library_call import library_call
 from bufferize.ops.memref import Allocation, BufferView, Free
 from bufferize.ops.model import OpModel, Relation, Use
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.tensor import Empty
 from bufferize.plugins import register
 
 __all__ = [
@@ -35,6 +38,8 @@ __all__ = [
     "Call",
     "Composite",
     "DestinationStyle",
+    "Empty",
+    "Fill",
     "Free",
     "Function",
     "Integer",
@@ -47,6 +52,7 @@ __all__ = [
     "OpModel",
     "Reader",
     "Relation",
+    "Reshape",
     "Return",
     "Rewriter",
     "Scalar",

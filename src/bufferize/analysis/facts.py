@@ -25,7 +25,7 @@ from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.slices import Place, Places, Slice
-from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.symbols import is_table
 from bufferize.ir.types import MemRef, Tensor, is_reference
 from bufferize.ops.control import Branching, Call, Function, Hop, Jump, Loop, SharedOutputs
 from bufferize.ops.model import (
@@ -136,7 +136,7 @@ class Facts:
         return 0 if op.regions and self._is_scope(op) else 3
 
     def _is_scope(self, op: Op) -> bool:
-        return op.name in TABLE_OPS or isinstance(self.models.unrestricted(op), Function)
+        return is_table(op) or isinstance(self.models.unrestricted(op), Function)
 
     def _arrange(self, region: list[Block]) -> list[Block]:
         if len(region) <= 1:

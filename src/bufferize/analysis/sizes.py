@@ -9,6 +9,7 @@ from typing import TypeAlias
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Value
 from bufferize.ir.slices import Slice
+from bufferize.ops import arith
 from bufferize.ops.model import PART, SAME
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Dim, Empty
@@ -95,11 +96,11 @@ class Sizes:
         if extent.constant is not None:
             return Counter({1: extent.constant})
         if maker is not None and self._steps > 0:
-            if maker.name == "arith.addi":
+            model = self._models.of(maker)
+            if isinstance(model, arith.Sum):
                 total = self._terms(maker.operands[0])
                 total.update(self._terms(maker.operands[1]))
                 return total
-            model = self._models.of(maker)
             if isinstance(model, Dim) and not model.may_trap(maker):
                 return self._size(maker.operands[0], maker.operands[1].constant or 0)
         return Counter({extent: 1})

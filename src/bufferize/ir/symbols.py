@@ -7,10 +7,14 @@ from bufferize.ir.graph import Op
 TABLE_OPS = frozenset({"builtin.module", "gpu.module"})
 
 
+def is_table(op: Op) -> bool:
+    return op.name in TABLE_OPS
+
+
 def enclosing_table(op: Op) -> Op | None:
     """The nearest op around `op` that is a symbol table."""
     parent = op.parent_op
-    while parent is not None and parent.name not in TABLE_OPS:
+    while parent is not None and not is_table(parent):
         parent = parent.parent_op
     return parent
 

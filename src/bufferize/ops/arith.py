@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 
 from bufferize.ir import layouts
+from bufferize.ir.attributes import Elements
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ir.types import MemRef, Tensor, Type, is_static, signless
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
 from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.model import UNKNOWN, OpModel, Use
@@ -28,9 +29,24 @@ class Constant(OpModel):
     def is_read_only(self, op: Op) -> bool:
         return True
 
+    def is_cheap(self, op: Op) -> bool:
+        contents, type_ = op.attr("value"), op.result.tensor
+        is_splat = isinstance(contents, Elements) and contents.splat is not None
+        return is_splat and is_static(type_.shape) and _is_arithmetic(type_.element)
+
+    def recompute(self, op: Op, builder: TensorBuilder) -> Value:
+        type_ = op.result.tensor
+        scalar = builder.value(op.name, (), type_.element, {"value": op.attr("value").splat})
+        return builder.fill(scalar, builder.empty(type_))
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         type_ = rewriter.dense_type(op.result.tensor)
         rewriter.replace(op, rewriter.constant(type_, op.attr("value")))
+
+
+def _is_arithmetic(element: Type) -> bool:
+    """Whether `arith.constant` can make such a scalar."""
+    return signless(element) == element and "<" not in str(element)
 
 
 class Scalar(OpModel):
@@ -103,6 +119,10 @@ class Select(Scalar):
         rewriter.replace(op, rewriter.value(op.name, (condition, *choices), type_))
 
 
+class Sum(Scalar):
+    """Of two integers."""
+
+
 class Remainder(Scalar):
     """The remainder of an address is no address."""
 
@@ -124,6 +144,7 @@ SCALAR_DIALECTS = ("arith.", "math.", "complex.", "index.")
 MODELS: dict[str, OpModel] = {
     "arith.constant": Constant(),
     "arith.select": Select(),
+    "arith.addi": Sum(),
     **dict.fromkeys(("arith.remui", "arith.remsi", "index.remu", "index.rems"), REMAINDER),
     **dict.fromkeys(("arith.andi", "index.and"), Mask()),
     **dict.fromkeys(("affine.apply", "affine.min", "affine.max", "linalg.index"), SCALAR),

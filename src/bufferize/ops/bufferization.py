@@ -54,6 +54,9 @@ class DeallocTensor(OpModel):
 
 
 class Materialize(OpModel):
+    def is_copy(self, op: Op) -> bool:
+        return True
+
     def has_effects(self, op: Op) -> bool:
         """`restrict` says that no other tensor lies in the memory that it writes."""
         return not op.results and op.attr("restrict") != UNIT

@@ -14,6 +14,7 @@ from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
 from bufferize.ops.control import Branching, Loop, Structured
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_tensors
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -97,6 +98,8 @@ class _Contract:
                 if use.relation is SAME and not _may_have_one_shape(use.value, target):
                     problem = f"operand {use.index} is {use.value.type}, its result {target.type}"
                     raise misfit(op, self.kind, f"{problem}, but their relation is SAME")
+        if isinstance(self.model, Reshape):
+            self.model.check(op)
         return list(uses)
 
     def _check_regions(self, op: Op) -> None:

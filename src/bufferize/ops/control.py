@@ -241,3 +241,6 @@ class Call(OpModel):
 
     def describe(self, op: Op) -> Sequence[Use]:
         return [Use(op, index, True, True) for index in tensor_positions(op.operands)]
+
+    def needs_dense(self, op: Op) -> bool:
+        return True

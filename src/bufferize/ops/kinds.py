@@ -8,7 +8,7 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ir.types import MemRef, Scalar, Tensor, is_reference, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.model import (
     PART,
@@ -147,6 +147,11 @@ class DestinationStyle(_Computing):
                 raise misfit(op, kind, f"operand {position} is {given}, its result {result.type}")
         return dict(zip(outs, results))
 
+    def is_fill(self, op: Op) -> bool:
+        if not self.elementwise or self.reads_destination(op) or op.regions:
+            return False
+        return sum(type(x.type) is not Scalar or is_reference(x.type) for x in op.operands) == 1
+
     def reads_destination(self, op: Op) -> bool:
         return self.overwrites is not True
 
@@ -170,6 +175,29 @@ class DestinationStyle(_Computing):
             for result in use.targets:
                 rewriter.bind(result, op.operands[use.index])
         super().rewrite(op, rewriter)
+
+
+class Fill(DestinationStyle):
+    """Sets every element of its one tensor from scalars, and cannot fail."""
+
+    def __init__(
+        self,
+        *,
+        becomes: str | None = None,
+        rewrite: Rewrite | None = None,
+        meaning: Meaning | None = None,
+    ) -> None:
+        super().__init__(
+            overwrites=True,
+            elementwise=True,
+            pure=True,
+            becomes=becomes,
+            rewrite=rewrite,
+            meaning=meaning,
+        )
+
+    def may_trap(self, op: Op) -> bool:
+        return not self.is_fill(op)
 
 
 class View(OpModel):

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
-from bufferize.ir.attributes import ZERO, AffineMap, Spelled
+from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Spelled
 from bufferize.ir.builder import Builder
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel, Use
+from bufferize.ops.strided_view import REPEATED
 
 _ELEMENTWISE = frozenset(
     f"linalg.{name}"
@@ -22,6 +23,7 @@ _ELEMENTWISE = frozenset(
     )
 )
 _MAPPED = frozenset({"linalg.generic", "linalg.elementwise"})
+_BATCHED = (AffineMap(4, (0, 1, 3)), AffineMap(4, (0, 3, 2)), AffineMap(4, (0, 1, 2)))
 
 
 def indexing_maps(op: Op) -> Sequence[AffineMap] | None:
@@ -54,6 +56,11 @@ def forwarded_input(op: Op) -> int | None:
     else:
         return None
     return None if position == len(op.operands) - 1 else position
+
+
+def is_indexed(body: Block) -> bool:
+    """Whether a body asks for its position in the iteration space."""
+    return any(op.name == "linalg.index" for op in body.ops)
 
 
 def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
@@ -125,14 +132,85 @@ class Structured(DestinationStyle):
             return False
         return op.sealed is None or op.sealed.pure
 
-    def may_trap(self, op: Op) -> bool:
-        return op.name != "linalg.fill"
+    def is_fill(self, op: Op) -> bool:
+        return False
+
+    def is_cheap(self, op: Op) -> bool:
+        """If it only repeats a scalar, or a tensor of lower rank."""
+        if len(op.operands) != 2 or forwarded_input(op) != 0:
+            return False
+        source = op.operands[0].type
+        if isinstance(source, Tensor) and len(source.shape or ()) >= len(op.result.shape):
+            return False
+        return not self.describe(op)[-1].reads
+
+    def recompute(self, op: Op, builder: TensorBuilder) -> Value:
+        (source, out), maps = op.operands, indexing_maps(op)
+        if maps and is_permutation(maps[1]) and forwarded_input(op) == 0:
+            return builder.generic([source], builder.empty_like(out), maps, lambda _, x: x[0])
+        return super().recompute(op, builder)
+
+    def rearranges(self, op: Op) -> Sequence[int] | None:
+        if len(op.operands) != 2 or self.is_copy(op) or forwarded_input(op) != 0:
+            return None
+        if type(op.operands[0].type) is not Tensor or not op.results:
+            return None
+        maps = indexing_maps(op)
+        if maps is None or not is_permutation(maps[1]) or COMPUTED in maps[0].results:
+            return None
+        read = maps[0].results
+        if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
+            return None
+        axes = [read.index(dim) if dim in read else REPEATED for dim in maps[1].results]
+        source, shape = op.operands[0].shape, op.result.shape
+        is_known = all(
+            size is not None if axis == REPEATED else size == source[axis]
+            for axis, size in zip(axes, shape)
+        )
+        return axes if is_known else None
+
+    def access_maps(self, op: Op) -> Sequence[AffineMap] | None:
+        """Where each operand is accessed in its loops. None if the op does not tell."""
+        maps: Sequence[AffineMap] | None = op.attr("indexing_maps")
+        return maps or indexing_maps(op)
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         count = len(op.operands)
         inputs, *_ = op.ints("operandSegmentSizes") or (count // 2,)
         outputs = op.operands[count - 1 if op.name == "linalg.map" else inputs :]
         return [value for value in outputs if type(value.type) is MemRef]
+
+
+class Generic(Structured):
+    """Its body and its maps are free, so another op's body can be fused into it."""
+
+
+class Fill(Structured):
+    def is_fill(self, op: Op) -> bool:
+        return True
+
+    def is_cheap(self, op: Op) -> bool:
+        return True
+
+    def may_trap(self, op: Op) -> bool:
+        return False
+
+    def recompute(self, op: Op, builder: TensorBuilder) -> Value:
+        scalar, out = op.operands
+        if scalar.type == out.tensor.element:
+            return builder.fill(scalar, builder.empty_like(out))
+        return super().recompute(op, builder)
+
+
+class Copy(Structured):
+    def is_copy(self, op: Op) -> bool:
+        return True
+
+
+class BatchMatmul(Structured):
+    def is_plain(self, op: Op) -> bool:
+        """Whether it neither transposes nor repeats an operand."""
+        return op.attr("indexing_maps") in (None, _BATCHED)
 
 
 def _apply(*names: str) -> Body:
@@ -183,8 +261,12 @@ class Softmax(DestinationStyle):
         op.erase()
 
 
-STRUCTURED = Structured()
+STRUCTURED = Structured(pure=True)
 MODELS: dict[str, OpModel] = {
+    "linalg.generic": Generic(pure=True),
+    "linalg.fill": Fill(pure=True),
+    "linalg.copy": Copy(pure=True),
+    "linalg.batch_matmul": BatchMatmul(pure=True),
     "linalg.softmax": Softmax(overwrites=True, pure=True),
     "linalg.yield": Reader(pure=True),
 }

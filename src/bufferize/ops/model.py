@@ -11,6 +11,7 @@ from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference
+from bufferize.ops.builders import TensorBuilder
 
 if TYPE_CHECKING:
     from bufferize.ops.rewriter import Rewriter
@@ -194,6 +195,56 @@ class OpModel:
     def may_trap(self, op: Op) -> bool:
         """Whether some operands make it fail or go out of bounds. It then stays below checks."""
         return True
+
+    def is_fill(self, op: Op) -> bool:
+        """Whether all that it does is to set every element of its destination from scalars."""
+        return False
+
+    def is_copy(self, op: Op) -> bool:
+        """Whether all that it does is to copy its first operand into its second."""
+        return False
+
+    def is_cheap(self, op: Op) -> bool:
+        """Whether computing its one result again costs no more than a copy of it."""
+        return self.is_fill(op)
+
+    def recompute(self, op: Op, builder: TensorBuilder) -> Value:
+        """For a cheap op, its result once more, in a buffer of its own. Else the old result."""
+        if op.regions:
+            return op.result
+        twin = op.clone()
+        for use in self.describe(op):
+            if use.writes and not use.reads:
+                twin.set_operand(use.index, builder.empty_like(use.value))
+        builder.block.insert(twin, builder.before)
+        return twin.result
+
+    def rearranges(self, op: Op) -> Sequence[int] | None:
+        """If it only transposes or repeats its first operand, the axis of that for each of its own.
+
+        -1 stands for a new axis, along which the operand is repeated.
+        """
+        return None
+
+    def view_type(self, op: Op, source: MemRef) -> MemRef | None:
+        """For a view, the type that it gives of such a buffer. None if that would take a copy."""
+        return None
+
+    @cached_property
+    def has_view_type(self) -> bool:
+        return type(self).view_type is not OpModel.view_type
+
+    def needs_dense(self, op: Op) -> bool:
+        """Whether it may have to copy a buffer that is not dense."""
+        return False
+
+    def accepts_layout(self, op: Op, type_: MemRef) -> bool:
+        """Whether it is about as well off with a buffer of this type as with a dense one."""
+        return type_.layout is None or not self.needs_dense(op)
+
+    def ignores_layout(self, op: Op) -> bool:
+        """Whether it reads even a transposed or a repeating view as fast as a dense buffer."""
+        return False
 
     def memory_space(self, op: Op) -> Attribute | None:
         """The memory space that it states for its result, if that is not the default one."""

@@ -108,7 +108,13 @@ def _unpack(op: Op, rewriter: Rewriter) -> None:
     rewriter.replace(op)
 
 
+class Pack(DestinationStyle):
+    def ignores_layout(self, op: Op) -> bool:
+        """It rearranges its source anyway."""
+        return True
+
+
 MODELS: dict[str, OpModel] = {
-    "linalg.pack": DestinationStyle([1], overwrites=True, pure=True, rewrite=_pack),
+    "linalg.pack": Pack([1], overwrites=True, pure=True, rewrite=_pack),
     "linalg.unpack": DestinationStyle([1], overwrites=True, pure=True, rewrite=_unpack),
 }

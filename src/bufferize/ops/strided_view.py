@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from bufferize.ir.attributes import Ints
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Strided
+from bufferize.ir.layouts import strided
+from bufferize.ir.types import MemRef, Shape, Strided
 from bufferize.ops.kinds import View
 from bufferize.ops.model import OpModel
 from bufferize.ops.rewriter import Rewriter
@@ -21,9 +22,15 @@ def build(builder: Builder, source: Value, axes: Sequence[int], like: Value) -> 
     return builder.value(NAME, (source,), like.type, {"axes": Ints(tuple(axes))})
 
 
-def layout(source: Strided, axes: Sequence[int]) -> Strided:
-    strides = tuple(0 if axis == REPEATED else source.strides[axis] for axis in axes)
-    return Strided(strides, source.offset)
+def type_of(source: MemRef, axes: Sequence[int], shape: Shape) -> MemRef:
+    whole = strided(source)
+    strides = tuple(0 if axis == REPEATED else whole.strides[axis] for axis in axes)
+    return MemRef(shape, source.element, Strided(strides, whole.offset))
+
+
+class StridedView(View):
+    def view_type(self, op: Op, source: MemRef) -> MemRef | None:
+        return type_of(source, op.ints("axes"), op.result.shape)
 
 
 def _view(op: Op, source: Value, rewriter: Rewriter) -> Value:
@@ -34,4 +41,4 @@ def _view(op: Op, source: Value, rewriter: Rewriter) -> Value:
     return rewriter.reinterpret(base, offset, sizes, steps)
 
 
-MODELS: dict[str, OpModel] = {NAME: View(_view)}
+MODELS: dict[str, OpModel] = {NAME: StridedView(_view)}

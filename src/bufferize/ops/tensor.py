@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import product
 
-from bufferize.ir import layouts
 from bufferize.ir.attributes import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, mixed, statics
-from bufferize.ir.types import INDEX, Shape, Tensor, signless
+from bufferize.ir.types import INDEX, Tensor, signless
 from bufferize.ops.builders import (
     PAD_INTO,
     ShapedBuilder,
@@ -23,10 +22,13 @@ from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.kinds import Composite, DestinationStyle, Reader, SubsetInsertion, View
 from bufferize.ops.model import RESHAPED, SAME, OpModel, Use
 from bufferize.ops.reasons import Reason
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 
 
 class Empty(OpModel):
+    """A tensor with arbitrary contents and no buffer yet. Its operands are its dynamic sizes."""
+
     pure = True
 
     def may_trap(self, op: Op) -> bool:
@@ -39,7 +41,14 @@ class Empty(OpModel):
         rewriter.replace(op, rewriter.empty(op.result.tensor, op.operands))
 
 
-class Dim(Reader):
+class Lookup(Reader):
+    """Looks at the shape of a tensor, or at a few of its elements."""
+
+    def ignores_layout(self, op: Op) -> bool:
+        return True
+
+
+class Dim(Lookup):
     def may_trap(self, op: Op) -> bool:
         return op.operands[1].constant not in range(len(op.operands[0].tensor.shape or ()))
 
@@ -82,42 +91,23 @@ def is_size_of(size: Extent, tensor: Value, axis: int) -> bool:
     return query.operands[0] is tensor and query.operands[1].constant == axis
 
 
-def groups_of(op: Op) -> list[list[int]]:
-    return [[dim.value for dim in group] for group in op.attr("reassociation")]
+class ExpandShape(Reshape):
+    def splits(self, op: Op) -> bool:
+        return True
+
+    def sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
+        given = mixed(op.ints("static_output_shape"), iter(op.operands[1:]))
+        shape = op.result.shape
+        return [rewriter.index(n) if size is None else size for n, size in zip(given, shape)]
 
 
-def expanded_sizes(op: Op) -> list[Extent]:
-    """The result's sizes, static exactly where its type is."""
-    builder = Builder.ahead_of(op)
-    given = mixed(op.ints("static_output_shape"), iter(op.operands[1:]))
-    return [builder.index(n) if size is None else size for n, size in zip(given, op.result.shape)]
+class DenseView(View):
+    def needs_dense(self, op: Op) -> bool:
+        return True
 
 
 def _cast(op: Op, source: Value, rewriter: Rewriter) -> Value:
     return rewriter.recast(source, op.result.tensor.shape)
-
-
-def _require_one_element(op: Op, shape: Shape) -> None:
-    """MLIR's verifier does not, of the other side of a reshape from or to rank 0."""
-    if not op.attr("reassociation") and any(size not in (1, None) for size in shape):
-        raise op.error(f"'{op.name}' changes the number of elements; rank 0 goes with sizes of 1")
-
-
-def _expand(op: Op, source: Value, rewriter: Rewriter) -> Value:
-    _require_one_element(op, op.result.shape)
-    source = rewriter.viewable(source)
-    return rewriter.reshaped(rewriter.expand(source, groups_of(op), expanded_sizes(op)), source)
-
-
-def _collapse(op: Op, source: Value, rewriter: Rewriter) -> Value:
-    source, groups, shape = rewriter.viewable(source), groups_of(op), op.result.shape
-    _require_one_element(op, source.shape)
-    if not groups:
-        source = rewriter.recast(source, (1,) * len(source.shape))
-    if layouts.collapsed(source.memref, groups, shape) is None:
-        reason = Reason.layout("the dimensions to collapse are not known to be contiguous")
-        source = rewriter.duplicate(source, reason)
-    return rewriter.reshaped(rewriter.collapse(source, groups, shape), source)
 
 
 def _reshape(op: Op, source: Value, rewriter: Rewriter) -> Value:
@@ -266,14 +256,14 @@ MODELS: dict[str, OpModel] = {
     "tensor.empty": Empty(),
     "tensor.from_elements": FromElements(),
     "tensor.dim": Dim("memref.dim", contents=False, pure=True),
-    "tensor.rank": Reader("memref.rank", contents=False, pure=True),
-    "tensor.extract": Reader("memref.load", pure=True),
+    "tensor.rank": Lookup("memref.rank", contents=False, pure=True),
+    "tensor.extract": Lookup("memref.load", pure=True),
     "tensor.insert": DestinationStyle([1], pure=True, becomes="memref.store"),
     "tensor.scatter": DestinationStyle([1], pure=True, rewrite=_scatter),
     "tensor.cast": View(_cast, relation=SAME),
-    "tensor.expand_shape": View(_expand, relation=RESHAPED),
-    "tensor.collapse_shape": View(_collapse, relation=RESHAPED),
-    "tensor.reshape": View(_reshape, relation=RESHAPED),
+    "tensor.expand_shape": ExpandShape(),
+    "tensor.collapse_shape": Reshape(),
+    "tensor.reshape": DenseView(_reshape, relation=RESHAPED),
     "tensor.extract_slice": View(_extract_slice, part=lambda op: Slice.of(op, 1)),
     "tensor.insert_slice": _INSERT_SLICE,
     "tensor.parallel_insert_slice": _INSERT_SLICE,

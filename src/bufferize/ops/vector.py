@@ -12,6 +12,7 @@ from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.tensor import Lookup
 
 _COUNTS_THROUGH = Reason.layout("a gather or a scatter needs a contiguous buffer")
 
@@ -24,11 +25,17 @@ class Writer(DestinationStyle):
 class Gather(Reader):
     """Its offsets count elements from one position on, so they need a contiguous buffer."""
 
+    def accepts_layout(self, op: Op, type_: MemRef) -> bool:
+        return is_contiguous(type_)
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         op.set_operand(0, _contiguous(op.operands[0], rewriter))
 
 
 class Scatter(Writer):
+    def accepts_layout(self, op: Op, type_: MemRef) -> bool:
+        return is_contiguous(type_)
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         into = op.operands[0]
         super().rewrite(op, rewriter)
@@ -45,14 +52,22 @@ def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
     return rewriter.duplicate(buffer, _COUNTS_THROUGH)
 
 
-def takes_layout(model: OpModel, type_: MemRef) -> bool:
-    """Whether an op of this dialect is as well off with a buffer of this type as a dense one."""
-    if isinstance(model, (Gather, Scatter)):
-        return is_contiguous(type_)
+def _has_rows(type_: MemRef) -> bool:
     return strided(type_).strides[-1:] == (1,)
 
 
+class TransferRead(Lookup):
+    def accepts_layout(self, op: Op, type_: MemRef) -> bool:
+        return _has_rows(type_)
+
+    def ignores_layout(self, op: Op) -> bool:
+        return False
+
+
 class TransferWrite(Writer):
+    def accepts_layout(self, op: Op, type_: MemRef) -> bool:
+        return _has_rows(type_)
+
     def reads_destination(self, op: Op) -> bool:
         vector, into, *rest = op.operands
         parent = op.parent_op
@@ -75,7 +90,7 @@ _ON_VECTORS = (
 )
 
 MODELS: dict[str, OpModel] = {
-    "vector.transfer_read": Reader(pure=True),
+    "vector.transfer_read": TransferRead(pure=True),
     "vector.gather": Gather(pure=True),
     "vector.transfer_write": TransferWrite(),
     "vector.scatter": Scatter(),

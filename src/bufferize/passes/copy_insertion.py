@@ -12,7 +12,7 @@ from bufferize.analysis.residence import Residence
 from bufferize.ir.attributes import Attribute, segments
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import dynamics
-from bufferize.ir.symbols import TABLE_OPS, enclosing_table
+from bufferize.ir.symbols import enclosing_table, is_table
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import PART
 from bufferize.ops.options import Options
@@ -39,11 +39,11 @@ def _accesses(decisions: Decisions) -> Iterator[Access]:
 def _own_scopes(analysis: Analysis) -> list[Decisions]:
     """Those that are not in a nested symbol table."""
     root = analysis.root
-    table = root if root.name in TABLE_OPS else enclosing_table(root)
+    table = root if is_table(root) else enclosing_table(root)
     return [
         decisions
         for scope, decisions in analysis.decisions.items()
-        if scope is root or (scope.name not in TABLE_OPS and enclosing_table(scope) is table)
+        if scope is root or (not is_table(scope) and enclosing_table(scope) is table)
     ]
 
 

@@ -24,13 +24,11 @@ from bufferize.ir.types import MemRef
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import SAME, Use
 from bufferize.ops.registry import Models
+from bufferize.ops.tensor import Empty
 from bufferize.passes.empty_placement import Placement
-from bufferize.passes.empty_to_alloc import EMPTY
 
 Extractor = Callable[[Op, Op, Op], Value | None]
 """Given the insertion, the empty op and its user: the tensor to use instead, or None to decline."""
-
-_MATERIALIZE = "bufferization.materialize_in_destination"
 
 
 def eliminate_empty_tensors(analysis: Analysis, extract: Extractor | None = None) -> int:
@@ -72,7 +70,7 @@ def _inserted_values(decisions: Decisions) -> Iterator[Access]:
 
 def _roles(op: Op, models: Models) -> tuple[int, int, Slice | None] | None:
     """For an insertion, the positions of its source and its destination, and the slice."""
-    if op.name in (_MATERIALIZE, "linalg.copy"):
+    if models.unrestricted(op).is_copy(op):
         return 0, 1, None
     uses = models.uses(op)
     return next(((x.source, x.index, x.part) for x in uses if x.source is not None), None)
@@ -86,7 +84,7 @@ def _uses_of_empties(source: Access, decisions: Decisions, followed: set[Node]) 
         maker = node.value.op
         if maker is None or use.op.operands[use.index] is not node.value:
             continue
-        if maker.name == EMPTY:
+        if isinstance(decisions.facts.models.unrestricted(maker), Empty):
             yield use
         elif node not in followed:
             followed.add(node)

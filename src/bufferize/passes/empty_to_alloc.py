@@ -5,11 +5,12 @@ from __future__ import annotations
 from bufferize.ir.attributes import segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
+from bufferize.ops.bufferization import AllocTensor
+from bufferize.ops.memref import Clone
 from bufferize.ops.registry import Models
+from bufferize.ops.tensor import Empty
 from bufferize.passes.copy_insertion import ALLOC_TENSOR
 from bufferize.passes.dead_code import remove_unused
-
-EMPTY = "tensor.empty"
 
 
 def allocate_instead(empty: Op) -> Value:
@@ -22,8 +23,10 @@ def allocate_instead(empty: Op) -> Value:
 
 def empty_to_alloc(root: Op, models: Models) -> None:
     """Tensors that nothing uses go first, so that none of them becomes an allocation."""
-    remove_unused(root.walk(), models, lambda op: not op.name.startswith("bufferization."))
+    remove_unused(
+        root.walk(), models, lambda op: not isinstance(models.of(op), (AllocTensor, Clone))
+    )
     for op in root.walk():
-        if op.name == EMPTY:
+        if isinstance(models.unrestricted(op), Empty):
             allocate_instead(op)
             op.erase()

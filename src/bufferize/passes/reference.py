@@ -7,22 +7,31 @@ program itself states on memrefs stay where they are.
 
 from __future__ import annotations
 
+from functools import partial
+
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access
+from bufferize.ops.control import Exit
 from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.registry import Models
+from bufferize.ops.tensor import Lookup
 from bufferize.passes.expand import expand
 from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
 
-_ONLY_LOOK = frozenset({"tensor.dim", "tensor.extract", "tensor.rank", "vector.transfer_read"})
 _ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
 
 
 def build_reference(job: Job) -> None:
     expand(job)
-    rewrite(Analysis(job.root, job.models, job.options, _copy_everything), job.state)
+    rewrite(
+        Analysis(job.root, job.models, job.options, partial(_copy_everything, job.models)),
+        job.state,
+    )
 
 
-def _copy_everything(access: Access) -> Reason | None:
-    is_masked_result = access.op.name == "vector.yield"  # No copy can come between the two.
-    return None if is_masked_result or access.op.name in _ONLY_LOOK else _ALWAYS
+def _copy_everything(models: Models, access: Access) -> Reason | None:
+    model = models.of(access.op)
+    # No copy can come between a masked op and the terminator that takes its result.
+    is_masked = isinstance(model, Exit) and models.of(access.op.block.owner).closed
+    return None if is_masked or isinstance(model, Lookup) else _ALWAYS

@@ -33,8 +33,12 @@ def with_a_choice(
     return [
         TensorFunction(function, ops, models, options, residence, folded)
         for function in functions
-        if _has_a_choice(ops := function.walk(), models)
+        if _has_a_choice(ops := _tensor_makers(function), models)
     ]
+
+
+def _tensor_makers(function: Op) -> list[Op]:
+    return [op for op in function.walk() if op.results and type(op.results[0].type) is Tensor]
 
 
 class TensorFunction:
@@ -69,7 +73,7 @@ class TensorFunction:
         if stacked := stack_groups(self._ops, self._models, self._residence):
             self._opened += [op for op in stacked if not op.inherits]
             self._fold_bodies()
-            self._ops = self._unplaced(self._function.walk())
+            self._ops = self._unplaced(_tensor_makers(self._function))
 
     def fold_views(self) -> None:
         self._fold_bodies()
@@ -109,8 +113,6 @@ class TensorFunction:
 def _has_a_choice(ops: list[Op], models: Models) -> bool:
     """Whether a destination is unread or is an empty or a constant, or a value is put into one."""
     for op in ops:
-        if not op.results or type(op.results[0].type) is not Tensor:
-            continue
         if op.regions and any(map(_is_given, op.operands)):
             return True
         for use in () if isinstance(models.of(op), (Structured, Call)) else models.uses(op):

@@ -10,8 +10,8 @@ from bufferize.ir.types import MemRef, Shape
 from bufferize.ops import linalg
 from bufferize.ops.model import Use
 from bufferize.ops.registry import Models
+from bufferize.passes.tensors import strides
 
-_ANY_LAYOUT = frozenset({"tensor.extract", "tensor.dim", "linalg.pack"})
 _UNROLLED = 16
 """LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
 _REREADS = 4
@@ -20,16 +20,16 @@ _REREADS = 4
 
 def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bool:
     """`is_cached`: the whole buffer stays in the cache, so that only vectorization matters."""
-    op = use.op
-    if use.writes or op.name in _ANY_LAYOUT:
+    op, model = use.op, models.of(use.op)
+    if use.writes or model.ignores_layout(op):
         return not use.writes
-    if models.of(op) is not linalg.STRUCTURED:
+    if not isinstance(model, linalg.Structured):
         return False
     steps = layouts.strided(type_).strides
     has_rows = all(step in (0, 1) for step in steps[-1:])
     if not has_rows and _is_tile(use, models):
         return False
-    maps = op.attr("indexing_maps") or linalg.indexing_maps(op)
+    maps = model.access_maps(op)
     if maps is None:
         return is_cached
     read = maps[use.index]
@@ -42,8 +42,8 @@ def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bo
 
 def _is_tile(use: Use, models: Models) -> bool:
     """A program is tiled so that the rows of its tiles can become vectors."""
-    maker = use.value.op
-    is_slice = maker is not None and maker.name == "tensor.extract_slice"
+    view = strides.view_behind(use.value, models)
+    is_slice = view is not None and view.part is not None
     return is_slice and models.of(owner := use.op.block.owner).region_kind(owner).repeats
 
 

@@ -9,27 +9,23 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from bufferize.ir import layouts
-from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, is_static
-from bufferize.ops import linalg, vector
+from bufferize.ir.types import MemRef
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
-from bufferize.ops.model import RESHAPED, SAME, Use, use_at
-from bufferize.ops.tensor import groups_of
+from bufferize.ops.model import SAME, Use, use_at
+from bufferize.ops.reshape import Reshape
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.survey import Content, Kind, Survey
 
 _MAX_CHAIN = 48
-_NEED_DENSE = frozenset({"tensor.collapse_shape", "tensor.reshape", "func.call"})
 
 
 class Cut(NamedTuple):
     """A destination at which a chain could go on in another buffer."""
 
     use: Use
-    reshapes: tuple[Op, ...]
+    reshapes: tuple[tuple[Op, Reshape], ...]
     """Those between it and the end of the chain, last first."""
     links: tuple[tuple[Use, Value], ...]
     """The open destinations after it, each with the input that it takes over."""
@@ -59,7 +55,7 @@ class Chains:
     def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
         survey = self.survey
         block = self.models.outside_closed(user).block
-        reshapes: tuple[Op, ...] = ()
+        reshapes: tuple[tuple[Op, Reshape], ...] = ()
         links: tuple[tuple[Use, Value], ...] = ()
         contents: tuple[Content, ...] = ()
         for _ in range(_MAX_CHAIN):
@@ -73,10 +69,12 @@ class Chains:
                 return
             user = maker
             if not use.writes:
-                inverse = _inverse_type(use, type_)
-                if inverse is None:
+                model = self.models.of(maker)
+                if not isinstance(model, Reshape) or not (
+                    inverse := model.source_type(maker, type_)
+                ):
                     return
-                value, type_, reshapes = use.value, inverse, (*reshapes, maker)
+                value, type_, reshapes = use.value, inverse, (*reshapes, (maker, model))
                 continue
             if use in self.settled or use.pinned or not self._can_update(use, type_):
                 return
@@ -108,7 +106,7 @@ class Chains:
         """The ops that would copy a strided buffer, and all around them."""
         found: set[Op] = set()
         for start in self.survey.uses:
-            op = start if start.name in _NEED_DENSE else None
+            op = start if self.models.of(start).needs_dense(start) else None
             while op is not None and op not in found:
                 found.add(op)
                 op = op.parent_op
@@ -124,10 +122,8 @@ class Chains:
         if use.writes:
             return not use.reads
         model = self.models.of(use.op)
-        if use.op.name.startswith("vector."):
-            return vector.takes_layout(model, type_)
         only_looks = model.pure and not use.targets and not isinstance(model, (Exit, Loop))
-        return only_looks or model is linalg.STRUCTURED
+        return only_looks and model.accepts_layout(use.op, type_)
 
     def _can_update(self, use: Use, type_: MemRef) -> bool:
         """Whether an op of the chain can work in the place's layout."""
@@ -136,12 +132,12 @@ class Chains:
         model = self.models.of(use.op)
         if isinstance(model, (Loop, SharedOutputs)):
             return type_.layout is None or use.op not in self._needing_dense
-        return not use.op.name.startswith("vector.") or vector.takes_layout(model, type_)
+        return model.accepts_layout(use.op, type_)
 
     def commit(self, cut: Cut, place: Value, anchor: Op) -> None:
         survey, builder = self.survey, TensorBuilder.ahead_of(anchor)
-        for reshape in cut.reshapes:
-            place = _undo(reshape, place, builder)
+        for reshape, model in cut.reshapes:
+            place = model.undo(reshape, place, builder)
         survey.points.number_above(anchor)
         if place not in survey.content:
             survey.content[place] = Content(place, Kind.NAMED, 0)
@@ -160,21 +156,3 @@ class Chains:
             survey.open.pop(use, None)
             self.settled.add(use)
         survey.confined.update(cut.contents)
-
-
-def _inverse_type(use: Use, type_: MemRef) -> MemRef | None:
-    """The type that a reshape's source would have, if its result had `type_`."""
-    op, shape = use.op, use.value.tensor.shape
-    if use.relation is not RESHAPED or shape is None or not is_static(shape):
-        return None
-    if op.name == "tensor.expand_shape":
-        return layouts.collapsed(type_, groups_of(op), shape)
-    return layouts.expanded(type_, groups_of(op), shape) if strides.is_view(use) else None
-
-
-def _undo(reshape: Op, result: Value, builder: TensorBuilder) -> Value:
-    shape = reshape.operands[0].shape
-    if reshape.name == "tensor.expand_shape":
-        return builder.collapse(result, groups_of(reshape), shape)
-    sizes: list[Extent] = [size or 0 for size in shape]
-    return builder.expand(result, groups_of(reshape), shape, sizes)

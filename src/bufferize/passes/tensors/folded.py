@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bufferize.ir.graph import Block, Op, SealedBody
+from bufferize.ops import linalg
 
 
 class FoldedBodies:
@@ -17,9 +18,8 @@ class FoldedBodies:
         only = end.operands[0] if not inner and len(end.operands) == 1 else None
         forwards = only.position if only is not None and only.owner is body else None
         used = [bool(arg.uses) for arg in body.args]
-        is_indexed = any(other.name == "linalg.index" for other in inner)
         op.regions = ()
-        op.seal(SealedBody(None, captures, used, forwards, True, is_indexed))
+        op.seal(SealedBody(None, captures, used, forwards, True, linalg.is_indexed(body)))
 
     def unfold(self) -> None:
         """Has to come before write-back, since no host has these bodies."""

@@ -16,6 +16,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops import linalg
 from bufferize.ops.control import Exit
+from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 
@@ -32,7 +33,7 @@ _NARROW_FLOAT = re.compile(r"f16|tf32|f[468]E")
 def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
     """Among `ops`. Returns the ops whose bodies were opened."""
     forwarder = _Forwarder(models)
-    generics = dict.fromkeys([op for op in ops if op.name == "linalg.generic" and op.results])
+    generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
             if value.op in generics:
@@ -73,7 +74,9 @@ class _Forwarder:
         if not _reads_once(reader, theirs, read) or self.models.uses(producer)[-1].reads:
             return None
         maps, keeps_loops = composed
-        is_indexed = producer.sealed.indexed if producer.sealed else _is_indexed(producer.body)
+        is_indexed = (
+            producer.sealed.indexed if producer.sealed else linalg.is_indexed(producer.body)
+        )
         if is_indexed and not keeps_loops:
             return None
         # Each loop needs an operand that gives its bound.
@@ -101,8 +104,8 @@ class _Forwarder:
         """What a value is a view of, and whether through a slice."""
         is_slice = False
         for _ in range(_MAX_GAP):
-            use = self.models.use_at(value.op, 0) if value.op else None
-            if use is None or not strides.is_view(use):
+            use = strides.view_behind(value, self.models)
+            if use is None:
                 break
             value, is_slice = use.value, is_slice or use.part is not None
         return value, is_slice
@@ -118,10 +121,13 @@ class _Forwarder:
     def _are_adjacent(self, producer: Op, reader: Op) -> bool:
         op = producer.next
         for _ in range(_MAX_GAP):
-            if op is None or op is reader or op.regions or op.sealed:
+            if op is None or op is reader or op.regions or self._computes(op):
                 break
             op = op.next
         return op is reader
+
+    def _computes(self, op: Op) -> bool:
+        return isinstance(self.models.of(op), DestinationStyle)
 
     def _size(self, op: Op) -> int:
         if op not in self._sizes:
@@ -155,10 +161,6 @@ def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> boo
         return True
     trips = linalg.trip_counts(reader, maps)
     return all(count == 1 or dim in read.results for dim, count in enumerate(trips))
-
-
-def _is_indexed(body: Block) -> bool:
-    return any(op.name == "linalg.index" for op in body.ops)
 
 
 def _rounds_alike(op: Op) -> bool:

@@ -8,22 +8,21 @@ stacked instead, which is a reshape, and every element of the result keeps its s
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
 from bufferize.analysis.residence import Residence
-from bufferize.ir.attributes import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import is_static
 from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.linalg import BatchMatmul
 from bufferize.ops.registry import Models
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.strided_view import REPEATED
-from bufferize.ops.tensor import groups_of
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors import strides
 
-_PLAIN_MAPS = (AffineMap(4, (0, 1, 3)), AffineMap(4, (0, 3, 2)), AffineMap(4, (0, 1, 2)))
-_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 _MAX_STEPS = 6
 _BY_BATCH = ((0, 1), (2,), (3,))
 _BY_ROW = ((0,), (1, 2), (3,))
@@ -39,7 +38,8 @@ def stack_groups(ops: list[Op], models: Models, residence: Residence) -> list[Op
     """Returns the new transposes, and the products that were changed."""
     touched = []
     for op in ops:
-        if op.name == "linalg.batch_matmul" and op.parent is not None and _is_plain(op):
+        model = models.of(op)
+        if isinstance(model, BatchMatmul) and op.parent and model.is_plain(op) and _is_sized(op):
             right = op.operands[1]
             if repeated := _find_repetition(right, models, residence):
                 touched += _stack(op, repeated)
@@ -47,9 +47,7 @@ def stack_groups(ops: list[Op], models: Models, residence: Residence) -> list[Op
     return touched
 
 
-def _is_plain(op: Op) -> bool:
-    if not op.results or op.attr("indexing_maps") not in (None, _PLAIN_MAPS):
-        return False
+def _is_sized(op: Op) -> bool:
     return all(is_static(value.shape) and 0 not in value.shape for value in op.operands)
 
 
@@ -60,11 +58,12 @@ def _find_repetition(value: Value, models: Models, residence: Residence) -> _Rep
         op = value.op
         if op is None or len(value.uses) > 1 or not op.operands or residence.is_placed(op):
             return None
-        if op.name in _RESHAPES:
-            if [len(group) for group in groups_of(op)[-2:]] != [1, 1]:
+        model = models.of(op)
+        if isinstance(model, Reshape):
+            if [len(group) for group in model.groups(op)[-2:]] != [1, 1]:
                 return None
         else:
-            axes = strides.rearranged_axes(op, models)
+            axes = model.rearranges(op)
             if axes is None or (rank := len(op.operands[0].shape)) < 3:
                 return None
             if sorted(axes[-2:]) != [rank - 2, rank - 1] or (times := _times(op, axes)) is None:
@@ -77,7 +76,7 @@ def _find_repetition(value: Value, models: Models, residence: Residence) -> _Rep
     return None
 
 
-def _times(op: Op, axes: list[int]) -> int | None:
+def _times(op: Op, axes: Sequence[int]) -> int | None:
     """How often each matrix comes in a row. None if the batches change their order."""
     source, result = op.operands[0], op.result
     if not is_static(result.shape) or not is_static(source.shape):

@@ -61,7 +61,7 @@ class Motion:
 
     def _may_move(self, op: Op, anchor: Op) -> bool:
         survey = self.survey
-        if op.name != "linalg.fill" and (op.regions or op.sealed):
+        if (op.regions or op.sealed) and not survey.models.of(op).is_fill(op):
             return False
         if not survey.models.is_pure(op) or any(type(x.type) is MemRef for x in op.operands):
             return False

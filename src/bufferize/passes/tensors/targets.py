@@ -180,5 +180,5 @@ class _Targets:
     def _picks(self, value: Value, place: Value, part: Slice | None) -> bool:
         if part is None or value.op is None:
             return value is place
-        use = self.models.use_at(value.op, 0)
+        use = strides.view_behind(value, self.models)
         return use is not None and use.value is place and use.part == part

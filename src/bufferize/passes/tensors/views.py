@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 from bufferize.cost.profile import estimated_bytes
-from bufferize.ir import layouts
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, is_static
@@ -21,12 +20,11 @@ _CACHE_BYTES = 32 << 10
 def read_through_views(ops: list[Op], models: Models) -> None:
     types: dict[Value, MemRef] = {}
     for op in ops:
-        axes = None if op.parent is None else strides.rearranged_axes(op, models)
+        axes = None if op.parent is None else models.of(op).rearranges(op)
         if axes is None or strides.is_updated(op.operands[0], models):
             continue
         source, result = op.operands[0], op.result
-        layout = strided_view.layout(layouts.strided(_type_of(source, types, models)), axes)
-        type_ = MemRef(result.shape, result.tensor.element, layout)
+        type_ = strided_view.type_of(_type_of(source, types, models), axes, result.shape)
         is_cached = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
         if strides.survives(result, type_, models, partial(is_no_slower, models, is_cached)):
             view = strided_view.build(Builder.ahead_of(op), source, axes, result)
@@ -38,14 +36,11 @@ def read_through_views(ops: list[Op], models: Models) -> None:
 def _type_of(value: Value, known: dict[Value, MemRef], models: Models) -> MemRef:
     """The likely type of a value's buffer: dense, but for the views that lead to it."""
     views = []
-    while value not in known and value.op is not None:
-        use = models.use_at(value.op, 0)
-        if use is None or not strides.is_view(use):
-            break
+    while value not in known and (use := strides.view_behind(value, models)):
         views.append(use)
         value = use.value
     type_ = known.get(value) or strides.dense(value)
     for use in reversed(views):
         result = use.op.result
-        type_ = known[result] = strides.viewed(use, type_) or strides.dense(result)
+        type_ = known[result] = strides.viewed(use, type_, models) or strides.dense(result)
     return type_

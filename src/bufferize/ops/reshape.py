@@ -1,0 +1,100 @@
+"""The model of an op that splits the dimensions of a tensor, or joins them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from bufferize.ir import layouts
+from bufferize.ir.builder import Extent
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.layouts import Groups
+from bufferize.ir.types import MemRef, is_static
+from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.kinds import View, misfit
+from bufferize.ops.model import RESHAPED, Meaning
+from bufferize.ops.reasons import Reason
+from bufferize.ops.rewriter import Rewriter
+
+_APART = Reason.layout("the dimensions to collapse are not known to be contiguous")
+
+
+def _reassociation(op: Op) -> Groups:
+    groups = op.attr("reassociation")
+    if groups is None:
+        raise misfit(op, "Reshape", "it has no `reassociation`, and `groups` is missing")
+    return [[dim.value for dim in group] for group in groups]
+
+
+class Reshape(View):
+    """Its result is its first operand, with neighbouring dimensions split or joined.
+
+    groups: for each dimension of the lower rank, those of the higher that it stands for. By
+        default, the attribute `reassociation`.
+    A split takes the dynamic sizes of its result as further operands.
+    """
+
+    def __init__(
+        self, groups: Callable[[Op], Groups] = _reassociation, *, meaning: Meaning | None = None
+    ) -> None:
+        super().__init__(relation=RESHAPED, meaning=meaning)
+        self.groups = groups
+
+    def splits(self, op: Op) -> bool:
+        return len(op.result.shape) > len(op.operands[0].shape)
+
+    def sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
+        """All sizes of a split's result, static exactly where its type is."""
+        shape, given = op.result.shape, op.operands[:0:-1]
+        if len(given) != shape.count(None):
+            raise misfit(op, "Reshape", f"it takes {len(given)} sizes for {op.result.type}")
+        return [given.pop() if size is None else size for size in shape]
+
+    def check(self, op: Op) -> None:
+        """For a user's op, which no verifier may have seen."""
+        shapes = op.operands[0].tensor.shape, op.result.tensor.shape
+        if shapes[0] is None or shapes[1] is None:
+            raise misfit(op, "Reshape", "it takes or returns an unranked tensor")
+        lower, higher = sorted((len(shapes[0]), len(shapes[1])))
+        groups = self.groups(op)
+        dims = [dim for group in groups for dim in group]
+        if len(groups) != lower or (lower and dims != list(range(higher))) or not all(groups):
+            problem = f"the groups {groups} do not divide {higher} dimensions into {lower}"
+            raise misfit(op, "Reshape", problem)
+
+    def needs_dense(self, op: Op) -> bool:
+        return not self.splits(op)
+
+    def view_type(self, op: Op, source: MemRef) -> MemRef | None:
+        reshaped = layouts.expanded if self.splits(op) else layouts.collapsed
+        return reshaped(source, self.groups(op), op.result.shape)
+
+    def source_type(self, op: Op, result: MemRef) -> MemRef | None:
+        """The type that `undo` gives of such a buffer. None if it cannot be done."""
+        shape = op.operands[0].shape
+        reshaped = layouts.collapsed if self.splits(op) else layouts.expanded
+        return reshaped(result, self.groups(op), shape) if is_static(shape) else None
+
+    def undo(self, op: Op, result: Value, builder: TensorBuilder) -> Value:
+        """A tensor like the op's result, in the shape of its source."""
+        shape = op.operands[0].shape
+        if self.splits(op):
+            return builder.collapse(result, self.groups(op), shape)
+        return builder.expand(result, self.groups(op), shape, [size or 0 for size in shape])
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        groups, shape = self.groups(op), op.result.shape
+        # MLIR's verifier does not look at the other side of a reshape from or to rank 0.
+        if not groups and any(size not in (1, None) for size in (*shape, *op.operands[0].shape)):
+            raise op.error(
+                f"'{op.name}' changes the number of elements; rank 0 goes with sizes of 1"
+            )
+        source = rewriter.viewable(op.operands[0])
+        if self.splits(op):
+            view = rewriter.expand(source, groups, self.sizes(op, rewriter))
+        else:
+            if not groups:
+                source = rewriter.recast(source, (1,) * len(source.shape))
+            if layouts.collapsed(source.memref, groups, shape) is None:
+                source = rewriter.duplicate(source, _APART)
+            view = rewriter.collapse(source, groups, shape)
+        rewriter.replace(op, rewriter.reshaped(view, source))
