@@ -156,13 +156,18 @@ class Aliases:
             if op.regions:
                 self._scan_nest(op, model_of(op))
             elif op.sealed is None or op.results:
-                for value in (*op.results, *op.operands):
+                for value in op.operands + op.results:
                     if type(value.type) is MemRef or type(value.type) is Tensor:
                         self._scan_op(op, model_of(op))
                         break
             op = op.next
-        if block.last is not None and not block.last.successors:
-            self._scan_exit(block.last, block.owner)
+        end = block.last
+        if (
+            end is not None
+            and not end.successors
+            and (end.operands or block.owner is self.function)
+        ):
+            self._scan_exit(end, block.owner)
 
     def _scan_exit(self, end: Op, owner: Op) -> None:
         model_of = self.models.unrestricted
@@ -184,6 +189,8 @@ class Aliases:
         if isinstance(model, Allocation):
             self.allocations[op.result] = self.makers[op] = model
             return
+        if not op.results and not isinstance(model, (Free, Routing, Call)):
+            return
         if isinstance(model, BufferOp) and not model.derives(op):
             return  # What it gives, such as a global, belongs to no function.
         if any(map(is_tracked, op.results)):
@@ -204,12 +211,14 @@ class Aliases:
     def _scan_nest(self, op: Op, model: OpModel) -> None:
         first, known = len(self.ops), len(self.makers)
         self._scan_regions(op)
-        made = [*op.results, *(arg for block in op.blocks() for arg in block.args)]
-        if len(self.makers) > known or any(map(is_tracked, made)):
+        made = list(filter(is_tracked, op.results))
+        for block in op.blocks():
+            made += filter(is_tracked, block.args)
+        if made or len(self.makers) > known:
             self.makers[op] = model
-        if isinstance(model, Routing):
+        if made and isinstance(model, Routing):
             self._follow(op, model)
-        elif any(map(is_tracked, made)):
+        elif made:
             inner = self.ops[first:]
             blocks = {other.block for other in inner}
             used = self.bases(value for other in (op, *inner) for value in other.operands)

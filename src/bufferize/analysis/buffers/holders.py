@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
 from bufferize.analysis.buffers.summaries import Port, Role, Summary
+from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handle
+from bufferize.ops.arith import Scalar
 from bufferize.ops.asynchrony import Start
-from bufferize.ops.control import Call, Routing
-from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
+from bufferize.ops.control import Call, Exit, Routing
+from bufferize.ops.memref import Allocation, BufferView, Cell, Copy, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
 
@@ -28,8 +30,15 @@ DEEPEST = 3
 """Loads in a row that are told apart. The last stands for all further ones."""
 
 
-def makes_holder(op: Op, models: Models) -> bool:
-    """In a program without such an op, only a buffer's aliases can reach it."""
+def has_holders(graph: CallGraph, models: Models) -> bool:
+    """If not, only a buffer's aliases can reach it."""
+    plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
+    suspects = {name for name in graph.names if not isinstance(models.named(name), plain)}
+    ops = (op for ops in graph.ops.values() for op in ops if op.name in suspects)
+    return any(_makes_holder(op, models) for op in ops)
+
+
+def _makes_holder(op: Op, models: Models) -> bool:
     if op.sealed is not None:
         return False
     if not (op.regions or any(map(is_tracked, op.operands))):

@@ -8,7 +8,7 @@ from functools import cached_property
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.analysis.buffers.held import HeldEscapes
-from bufferize.analysis.buffers.holders import makes_holder
+from bufferize.analysis.buffers.holders import has_holders
 from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import Summary
 from bufferize.analysis.callgraph import CallGraph
@@ -44,10 +44,8 @@ class Program:
         self.models = models
         self.recursive: set[Op] = set()
         self._summaries: dict[Op | None, Summary] = {}
-        summaries = (self.summary(call) for calls in graph.calls.values() for call in calls)
-        self.has_holders = any(summary and summary.is_unseen for summary in summaries) or any(
-            makes_holder(op, models) for ops in graph.ops.values() for op in ops
-        )
+        unresolved = (x for calls in graph.calls.values() for x in calls if x not in graph.callee)
+        self.has_holders = any(map(self.summary, unresolved)) or has_holders(graph, models)
 
     @cached_property
     def assumed_alignment(self) -> int:
