@@ -29,6 +29,7 @@ from bufferize.models import (
     View,
     library_call,
     register,
+    segments,
 )
 
 T = "tensor<4xf32>"
@@ -270,7 +271,10 @@ func.func @main(%f: f32, %x: tensor<2xf32>, %y: tensor<?xf32>) -> tensor<?xf32> 
         (DestinationStyle([1]), "operand 1 is tensor<2xf32>, its result tensor<?xf32>"),
         (DestinationStyle([1, 2]), "2 destinations for 1"),
         (DestinationStyle(overwrites=[1]), "operand 1, which is no destination"),
-        (Allocating(), "4 operands, but operandSegmentSizes is still [1, 2]"),
+        (
+            Allocating(rewrite=lambda op, _: op.set_attr("operandSegmentSizes", segments(1, 2))),
+            "4 operands, but operandSegmentSizes is still [1, 2]",
+        ),
         (Reader(), "it returns a tensor"),
         (Allocating(lambda op, _: []), "`sizes` gave 0 for 1"),
         (View(lambda op, source, _: source, 1), "gave it memref<2xf32>"),
@@ -321,7 +325,7 @@ DECLARATION = "from bufferize.models import *\nMODELS = {'my.acc': DestinationSt
 
 def test_a_later_source_of_models_wins(tmp_path, monkeypatch):
     def becomes(*paths, **given):
-        return plugins.load_models(paths, given)["my.acc"].becomes
+        return plugins.load_models(paths, given).declared["my.acc"].becomes
 
     monkeypatch.setattr(plugins, "_registered", {})
     registered = DestinationStyle(becomes="my.registered")

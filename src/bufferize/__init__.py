@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from bufferize.api import run
     from bufferize.hosts.mlir.lowering import lower_to_llvm
     from bufferize.ir.errors import BufferizeError
+    from bufferize.ops.options import Hooks
     from bufferize.report.model import Report
 
 __version__ = "0.1.0"
-__all__ = ["BufferizeError", "Report", "lower_to_llvm", "run"]
+__all__ = ["BufferizeError", "Hooks", "Report", "lower_to_llvm", "run"]
 
 _HOMES = {
     "BufferizeError": "ir.errors",
+    "Hooks": "ops.options",
     "Report": "report.model",
     "run": "api",
     "lower_to_llvm": "hosts.mlir.lowering",

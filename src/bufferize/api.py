@@ -9,17 +9,20 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from bufferize import hosts
 from bufferize.hosts.limits import MAX_NESTING
+from bufferize.hosts.targets import Target
+from bufferize.ir.errors import BufferizeError
 from bufferize.ir.graph import Op
 from bufferize.ops.model import OpModel
-from bufferize.ops.options import Args, Layout, Options
+from bufferize.ops.options import Args, Hooks, Layout, Options
 from bufferize.ops.policy import OURS
 from bufferize.ops.registry import Models
 from bufferize.passes import runner
-from bufferize.passes.job import ArenaOptions, Job
+from bufferize.passes.job import ANY_SPACE, ArenaOptions, Job
+from bufferize.passes.own_types import as_tensors
 from bufferize.passes.pipeline import STAGES, OptionalStage, Stage, StageName
 from bufferize.plugins import load_models
 from bufferize.report.capture import capture
@@ -27,6 +30,7 @@ from bufferize.report.model import Report
 
 Path: TypeAlias = str | os.PathLike[str]
 GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
+ArenaLimit: TypeAlias = int | Mapping[int, int] | Mapping[str, int] | Mapping[int | str, int] | None
 Convention: TypeAlias = Literal["preserve", "update", "donate"]
 Stages: TypeAlias = Literal["all"] | StageName | Iterable[StageName]
 OptionalStages: TypeAlias = Literal["all"] | OptionalStage | Iterable[OptionalStage]
@@ -35,7 +39,7 @@ _FRAMES_PER_REGION = 12
 
 
 @contextmanager
-def editing(target: Any, verified: bool = False, *, verify_result: bool = True) -> Iterator[Op]:
+def editing(target: Target, verified: bool = False, *, verify_result: bool = True) -> Iterator[Op]:
     """Lift a module or an op, and write the graph back, unless the block raises or breaks it."""
     was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
     # The graph is all cycles and lives to the end, so collections would find nothing, slowly.
@@ -53,10 +57,17 @@ def editing(target: Any, verified: bool = False, *, verify_result: bool = True) 
             gc.enable()
 
 
-def _options(args: str, allow_unknown_ops: bool) -> Options:
+def _options(args: str, allow_unknown_ops: bool, hooks: Hooks) -> Options:
     if args not in list(Args):
         raise ValueError(f"args must be 'preserve', 'update' or 'donate', not {args!r}")
+    if hooks.tensor_like and not hooks.tensor_like.free:
+        raise BufferizeError(
+            "buffers of the tensor-like type could never be freed; give its TensorLike a `free`,"
+            " which may build nothing",
+            None,
+        )
     return Options(
+        **hooks.given(),
         policy=OURS,
         function_boundaries=True,
         args=Args(args),
@@ -65,23 +76,30 @@ def _options(args: str, allow_unknown_ops: bool) -> Options:
     )
 
 
-def known_models(given: GivenModels) -> Models:
-    """The built-in models, the installed ones, and the given ones."""
+def _limits(given: ArenaLimit) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        return {} if given is None else {ANY_SPACE: given}
+    return {str(space): limit for space, limit in given.items()}
+
+
+def known_models(given: GivenModels, hooks: Hooks | None = None) -> Models:
+    """The built-in models, the installed ones and the given ones, with the hooks of them all."""
     if given is None or isinstance(given, Mapping):
-        return Models(load_models((), given))
-    return Models(load_models([given] if isinstance(given, str | os.PathLike) else given))
+        return load_models((), given, hooks)
+    return load_models([given] if isinstance(given, str | os.PathLike) else given, None, hooks)
 
 
 def run(
-    module: Any,
+    module: Target,
     *,
     args: Convention = "preserve",
     out_params: bool = False,
     arena: bool = False,
-    arena_limit: int | None = None,
+    arena_limit: ArenaLimit = None,
     arena_bound: int | None = None,
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
+    hooks: Hooks | None = None,
     disable: OptionalStages = (),
     print_after: Stages = (),
     time_stages: bool = False,
@@ -94,10 +112,12 @@ def run(
     args: what public functions may do to their arguments: "preserve", "update" or "donate".
     out_params: return tensors through arguments that the caller provides.
     arena: place buffers in one workspace that the caller provides. The next two imply it.
-    arena_limit: the most bytes that an arena may take.
+    arena_limit: the most bytes that an arena may take; or those by memory space, with 0 for the
+        default one and "*" for all that are not named.
     arena_bound: an upper bound of all dynamic sizes, so that those buffers go there too.
     allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
     models: a dict from op names to models, or the path of a file of models, or several paths.
+    hooks: your own allocations, copies, memory spaces, layouts and types.
     disable: optional stages to skip, or "all".
     print_after: stages after which the program is printed to stderr, or "all".
     time_stages: put the seconds that each stage took in the report.
@@ -105,11 +125,12 @@ def run(
     figures: if False, the report may hold only the warnings and the hint, which saves time.
     on_stage: is told the name of each stage as it begins.
     """
-    options, known = _options(args, allow_unknown_ops), known_models(models)
+    known = known_models(models, hooks)
+    options = _options(args, allow_unknown_ops, known.hooks)
     disabled = runner.named(disable, runner.OPTIONAL, "disable")
     printed = runner.named(print_after, runner.NAMES, "print after")
     has_arena = arena or arena_limit is not None or arena_bound is not None
-    arena_options = ArenaOptions(arena_limit, arena_bound) if has_arena else None
+    arena_options = ArenaOptions(_limits(arena_limit), arena_bound) if has_arena else None
 
     def job_on(root: Op) -> Job:
         return Job(root, known, options, out_params, arena_options)
@@ -124,31 +145,43 @@ def run(
                 _print_after(stages[: stages.index(stage) + 1], module, job_on)
             else:
                 print(f"// ----- {stage.name} does not run -----", file=sys.stderr)
-        seconds += runner.run_stages(job, stages, on_stage)
-        on_stage("write back")
-        start = time.perf_counter()
-        report = capture(job, hints=args == "preserve" and not out_params, figures=figures)
+        with as_tensors(root, job.state):
+            seconds += runner.run_stages(job, stages, on_stage)
+            on_stage("write back")
+            start = time.perf_counter()
+            report = capture(job, hints=args == "preserve" and not out_params, figures=figures)
         job.folded.unfold()
         del job  # So that the graph is freed before collections start again.
     seconds.append(("report and write back", time.perf_counter() - start))
     return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
 
 
-def _print_after(stages: list[Stage], module: Any, job_on: Callable[[Op], Job]) -> None:
+def _print_after(stages: list[Stage], module: Target, job_on: Callable[[Op], Job]) -> None:
     """Only a host can print, and write-back ends a graph. So the stages run on a copy as well."""
     with hosts.scratch_copy(module) as copy:
         with editing(copy, verified=True, verify_result=False) as root:
-            runner.run_stages(job := job_on(root), stages)
+            with as_tensors(root, (job := job_on(root)).state):
+                runner.run_stages(job, stages)
             job.folded.unfold()
         print(f"// ----- After {stages[-1].name} -----\n{copy}", file=sys.stderr)
 
 
 def make_reference(
-    module: Any, *, models: GivenModels = None, allow_unknown_ops: bool = False
+    module: Target,
+    *,
+    models: GivenModels = None,
+    hooks: Hooks | None = None,
+    allow_unknown_ops: bool = False,
 ) -> None:
     """Bufferize a module in place, plainly: every tensor gets a buffer, and none is freed."""
     from bufferize.passes.reference import build_reference
 
-    known = known_models(models)
+    known = known_models(models, hooks)
+    # It takes the hooks on types, and shares none that could hide a fault of their own.
+    options = _options(
+        Args.PRESERVE, allow_unknown_ops, replace(known.hooks, allocate=None, copy=None)
+    )
     with editing(module) as root:
-        build_reference(Job(root, known, _options(Args.PRESERVE, allow_unknown_ops)))
+        job = Job(root, known, options)
+        with as_tensors(root, job.state):
+            build_reference(job)

@@ -6,8 +6,9 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Scalar, Strided, Tensor
 from bufferize.ops.asynchrony import Launch, Start, Wait
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.builders import ShapedBuilder
-from bufferize.ops.control import Branching, Call, Function, Jump, Loop, Return
+from bufferize.ops.control import Branching, Call, Function, FunctionAddress, Jump, Loop, Return
 from bufferize.ops.kinds import (
     Allocating,
     Composite,
@@ -18,14 +19,16 @@ from bufferize.ops.kinds import (
     View,
 )
 from bufferize.ops.library_call import library_call
-from bufferize.ops.memref import Allocation, BufferView, Free
+from bufferize.ops.memref import Allocation, BufferView, Copy, Free, Hoisting
 from bufferize.ops.model import OpModel, Relation, Use
 from bufferize.ops.reshape import Reshape
+from bufferize.ops.options import DECLINE, Hooks, TensorLike
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.tensor import Empty
 from bufferize.plugins import register
 
 __all__ = [
+    "DECLINE",
     "INDEX",
     "UNIT",
     "AffineMap",
@@ -33,15 +36,20 @@ __all__ = [
     "Allocation",
     "Block",
     "Branching",
+    "BufferBuilder",
     "BufferView",
     "Builder",
     "Call",
     "Composite",
+    "Copy",
     "DestinationStyle",
     "Empty",
     "Fill",
     "Free",
     "Function",
+    "FunctionAddress",
+    "Hoisting",
+    "Hooks",
     "Integer",
     "Ints",
     "Jump",
@@ -64,6 +72,7 @@ __all__ = [
     "SubsetInsertion",
     "Symbol",
     "Tensor",
+    "TensorLike",
     "Use",
     "Value",
     "View",

@@ -1,4 +1,4 @@
-"""Collects the user's op models: from installed packages, from the API and from files."""
+"""Collects the user's op models and hooks: from installed packages, from the API and from files."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.machinery import PathFinder
 from types import ModuleType
+from typing import NamedTuple
 
 from bufferize.ir.errors import BufferizeError, Location
 from bufferize.ops.checked import checked, failure_text, place_of
+from bufferize.ops.checked_hooks import combined, only_hooks
 from bufferize.ops.model import OpModel
+from bufferize.ops.options import Hooks
+from bufferize.ops.registry import Models
 
 ENTRY_POINT = "bufferize.models"
 
@@ -23,16 +27,32 @@ def register(name: str, model: OpModel) -> None:
     _registered.update(_validated({name: model}, None))
 
 
+class _Extension(NamedTuple):
+    models: dict[str, OpModel]
+    hooks: Hooks
+
+
 def load_models(
-    paths: Iterable[str | os.PathLike[str]] = (), given: Mapping[str, OpModel] | None = None
-) -> dict[str, OpModel]:
+    paths: Iterable[str | os.PathLike[str]] = (),
+    given: Mapping[str, OpModel] | None = None,
+    hooks: Hooks | None = None,
+) -> Models:
     """Installed models, registered ones, those of the files, and `given`. The later one wins."""
-    models = {**_installed(), **_registered}
-    for path in paths:
-        models |= _from_file(os.fspath(path))
-    models |= _validated(given or {}, None)
+    extensions = [*_installed(), _Extension(dict(_registered), Hooks())]
+    extensions += [_from_file(os.fspath(path)) for path in paths]
+    own = Hooks() if hooks is None else only_hooks(hooks)
+    extensions.append(_Extension(_validated(given or {}, None), own))
+    models = {name: model for source in extensions for name, model in source.models.items()}
     twins = {id(model): checked(model) for model in models.values()}
-    return {name: twins[id(model)] for name, model in models.items()}
+    declared = {name: twins[id(model)] for name, model in models.items()}
+    return Models(declared, hooks=combined(source.hooks for source in extensions))
+
+
+def _hooks_of(module: object, place: Location) -> Hooks:
+    try:
+        return only_hooks(getattr(module, "HOOKS", Hooks()))
+    except (TypeError, ValueError) as error:
+        raise BufferizeError(f"in HOOKS: {error}", place) from None
 
 
 def _validated(models: object, place: Location | None) -> dict[str, OpModel]:
@@ -51,20 +71,21 @@ def _validated(models: object, place: Location | None) -> dict[str, OpModel]:
     return dict(models)
 
 
-def _from_file(path: str) -> dict[str, OpModel]:
-    """What the file has in `MODELS`, and what it registers, which holds for this run only."""
+def _from_file(path: str) -> _Extension:
+    """Its `MODELS` and `HOOKS`, and what it registers, which holds for this run only."""
     before = dict(_registered)
     _registered.clear()
     try:
-        declared = getattr(_execute(path), "MODELS", {})
-        models = _registered | _validated(declared, Location(path))
+        module = _execute(path)
+        models = _registered | _validated(getattr(module, "MODELS", {}), Location(path))
     finally:
         _registered.clear()
         _registered.update(before)
-    if not models:
-        text = "the file declares no model; define MODELS = {'dialect.op': model, ...}"
+    hooks = _hooks_of(module, Location(path))
+    if not models and not hooks.given():
+        text = "the file declares no model; define MODELS = {'dialect.op': model, ...}, or HOOKS"
         raise BufferizeError(text, Location(path))
-    return models
+    return _Extension(models, hooks)
 
 
 def _execute(path: str) -> ModuleType:
@@ -89,12 +110,12 @@ def _execute(path: str) -> ModuleType:
 
 
 @cache
-def _installed() -> dict[str, OpModel]:
+def _installed() -> list[_Extension]:
     if not _may_have_entry_points():
-        return {}
+        return []
     from importlib.metadata import entry_points
 
-    models: dict[str, OpModel] = {}
+    extensions = []
     for entry in sorted(entry_points(group=ENTRY_POINT), key=lambda x: (x.name, x.value)):
         place = Location(f"entry point '{entry.name} = {entry.value}'")
         try:
@@ -102,8 +123,9 @@ def _installed() -> dict[str, OpModel]:
         except Exception as error:
             text = f"loading it raised {failure_text(error)}; repair or uninstall its package"
             raise BufferizeError(text, place) from error
-        models |= _validated(getattr(loaded, "MODELS", loaded), place)
-    return models
+        declared = getattr(loaded, "MODELS", {} if hasattr(loaded, "HOOKS") else loaded)
+        extensions.append(_Extension(_validated(declared, place), _hooks_of(loaded, place)))
+    return extensions
 
 
 def _may_have_entry_points() -> bool:

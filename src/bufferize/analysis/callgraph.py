@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from bufferize.ir import order
-from bufferize.ir.attributes import Symbol
-from bufferize.ir.graph import Block, Op
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import FunctionType
-from bufferize.ops.control import Call, Function
+from bufferize.ops.control import Call, Function, FunctionAddress
 from bufferize.ops.registry import Models
 
 
@@ -28,6 +27,8 @@ class CallGraph:
         self.callers: dict[Op, list[Op]] = {}
         """For each function, the calls to it."""
         self.address_taken: set[Op] = set()
+        self.addresses: dict[Op, list[Op]] = {}
+        """For each function that is given as a value, the ops that do so."""
         self.mentioned: set[Op] = set()
         """Named by a user's op, which may call them in any way. Their address is taken too."""
         self.names: set[str] = set()
@@ -38,7 +39,7 @@ class CallGraph:
         for scope in pending:
             self._add_scope(scope, pending)
         self._resolve()
-        self.address_taken |= self.mentioned
+        self.address_taken |= self.mentioned | self.addresses.keys()
 
     def is_function(self, op: Op) -> bool:
         return isinstance(self._models.unrestricted(op), Function)
@@ -65,22 +66,38 @@ class CallGraph:
         samples = {op.name: op for ops in self.ops.values() for op in ops}
         self.names.update(samples)
         kinds = {name for name, op in samples.items() if self._is_call(op)}
-        foreign = {name for name in samples if not self._models.is_built_in(name)} - kinds
+        takers = {x for x in samples if isinstance(self._models.named(x), FunctionAddress)}
+        foreign = {name for name in samples if not self._models.is_built_in(name)} - kinds - takers
         for scope, ops in self.ops.items():
             table = scope.parent if scope in self.callers else next(iter(scope.blocks()), None)
             self.calls[scope] = [op for op in ops if op.name in kinds] if kinds else []
             for call in self.calls[scope]:
-                callee = named.get((table, Call.callee(call) or ""))
+                callee = named.get((table, self.callee_name(call) or ""))
                 if callee is not None:
                     self.callee[call] = callee
                     self.callers[callee].append(call)
             for op in ops if foreign else ():
                 names = self._models.unrestricted(op).references(op) if op.name in foreign else ()
                 self.mentioned.update(named[table, x] for x in names if (table, x) in named)
-            for op in ops if "func.constant" in samples else ():
-                symbol = op.attr("value") if op.name == "func.constant" else None
-                if isinstance(symbol, Symbol) and (table, symbol.name) in named:
-                    self.address_taken.add(named[table, symbol.name])
+            for op in ops if takers else ():
+                names = self._models.unrestricted(op).references(op) if op.name in takers else ()
+                for function in (named[table, x] for x in names if (table, x) in named):
+                    self.addresses.setdefault(function, []).append(op)
+
+    def call_model(self, call: Op) -> Call:
+        model = self._models.unrestricted(call)
+        assert isinstance(model, Call)
+        return model
+
+    def callee_name(self, call: Op) -> str | None:
+        """None for an indirect call."""
+        return self.call_model(call).callee(call)
+
+    def leading(self, call: Op) -> int:
+        return self.call_model(call).leading
+
+    def arguments(self, call: Op) -> list[Value]:
+        return call.operands[self.leading(call) :]
 
     def _is_call(self, op: Op) -> bool:
         return isinstance(self._models.unrestricted(op), Call)
@@ -88,7 +105,10 @@ class CallGraph:
     @property
     def passes_functions(self) -> bool:
         """Whether any value may have a function type."""
-        return not self.names.isdisjoint(("func.constant", "func.call_indirect")) or any(
+        calls = (call for calls in self.calls.values() for call in calls if call not in self.callee)
+        if any(isinstance(self._models.named(name), FunctionAddress) for name in self.names):
+            return True
+        return any(self.callee_name(call) is None for call in calls) or any(
             isinstance(type_, FunctionType)
             for function in self.functions
             for type_ in Function.signature(function).inputs

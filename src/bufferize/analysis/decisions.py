@@ -199,7 +199,7 @@ class Decisions:
             node: position for position, node in args.items() if node.value not in self.thawed
         }
         results: dict[int, Result] = {}
-        for end in Function.returns(scope):
+        for end in self.facts.models.returns(scope):
             first_in: dict[AliasClass, int] = {}
             for access in self.facts.accesses.get(end, ()):
                 position, node, result = access.use.index, access.node, Result()

@@ -5,7 +5,7 @@ Nothing recorded here depends on what is later decided to work in place.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bufferize.analysis import kinship
 from bufferize.analysis.classes import AliasClass
@@ -220,6 +220,8 @@ class Facts:
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
         summary = self.summary_of(op) if isinstance(model, Call) else None
+        if summary is not None and isinstance(model, Call) and model.leading:
+            summary = _shifted(summary, model.leading)
         uses = self.models.uses(op) if summary is None else _call_uses(op, summary)
         accesses = self.accesses[op] = list(map(self.access, uses))
         if isinstance(model, Jump):
@@ -385,6 +387,27 @@ def _older(one: Node | None, other: Node | None) -> Node | None:
     if one is None or other is None:
         return one or other
     return one if one.point <= other.point else other
+
+
+def _shifted(summary: Summary, leading: int) -> Summary:
+    """In positions of the call's operands, of which the `leading` ones are only read."""
+
+    def shift(positions: Iterable[int]) -> frozenset[int]:
+        return frozenset([position + leading for position in positions])
+
+    results = [
+        x._replace(
+            aliases=shift(x.aliases), equals=None if x.equals is None else x.equals + leading
+        )
+        for x in summary.results
+    ]
+    return summary._replace(
+        reads=shift(summary.reads) | frozenset(range(leading)),
+        writes=shift(summary.writes),
+        results=tuple(results),
+        holds=shift(summary.holds),
+        promises=tuple([(position + leading, maker) for position, maker in summary.promises]),
+    )
 
 
 def _call_uses(op: Op, summary: Summary) -> list[Use]:

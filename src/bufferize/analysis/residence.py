@@ -83,7 +83,7 @@ class Residence:
             callee = graph.callee.get(op)
             if callee is not None and not Function.is_declaration(callee):
                 yield op.operands[model.leading :], callee.body.args
-                yield from ((end.operands, op.results) for end in Function.returns(callee))
+                yield from ((end.operands, op.results) for end in self._models.returns(callee))
         elif isinstance(model, AllocTensor):  # A copy stays in the memory space of its source.
             yield from (([use.value], op.results) for use in self._models.uses(op))
         else:

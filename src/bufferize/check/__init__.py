@@ -1,7 +1,5 @@
 """Test a bufferization: run it beside a reference, and check its use of memory on all paths."""
 
-from typing import Any
-
 from bufferize import api
 from bufferize.check.comparison import compare
 from bufferize.check.declared import meanings
@@ -11,6 +9,8 @@ from bufferize.check.result import CheckResult, FunctionCheck
 from bufferize.check.static import check_memory
 from bufferize.hosts.mlir.jit.preconditions import assert_on_tensors
 from bufferize.hosts.mlir.tree import copy_module
+from bufferize.hosts.targets import MlirTarget
+from bufferize.ops.options import Hooks
 
 __all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
 
@@ -19,39 +19,84 @@ SHARED_OPTIONS = ("args", "models", "allow_unknown_ops")
 
 
 def check(
-    module: Any,
+    module: MlirTarget,
     *,
     inputs: GivenInputs = None,
     sizes: Sizes = None,
     seed: int = 0,
     entry: str | None = None,
-    **run_options: Any,
+    args: api.Convention = "preserve",
+    out_params: bool = False,
+    arena: bool = False,
+    arena_limit: api.ArenaLimit = None,
+    arena_bound: int | None = None,
+    allow_unknown_ops: bool = False,
+    models: api.GivenModels = None,
+    hooks: Hooks | None = None,
+    disable: api.OptionalStages = (),
+    print_after: api.Stages = (),
+    verified: bool = False,
 ) -> CheckResult:
-    """Bufferize a copy of `module` with `run_options`, and check that."""
+    """Bufferize a copy of `module`, and check that. From `args` on, the keywords are `run`'s."""
     if not hasattr(module, "operation"):
         raise TypeError(f"a check needs a module of MLIR's bindings, not {type(module).__name__}")
     candidate = copy_module(module)
-    api.run(candidate, **run_options)
-    shared = {key: run_options[key] for key in SHARED_OPTIONS if key in run_options}
+    api.run(
+        candidate,
+        args=args,
+        out_params=out_params,
+        arena=arena,
+        arena_limit=arena_limit,
+        arena_bound=arena_bound,
+        allow_unknown_ops=allow_unknown_ops,
+        models=models,
+        hooks=hooks,
+        disable=disable,
+        print_after=print_after,
+        verified=verified,
+    )
     return check_result(
-        module, candidate, inputs=inputs, sizes=sizes, seed=seed, entry=entry, **shared
+        module,
+        candidate,
+        inputs=inputs,
+        sizes=sizes,
+        seed=seed,
+        entry=entry,
+        args=args,
+        allow_unknown_ops=allow_unknown_ops,
+        models=models,
+        hooks=hooks,
     )
 
 
 def check_result(
-    original: Any,
-    candidate: Any,
+    original: MlirTarget,
+    candidate: MlirTarget,
     *,
-    models: api.GivenModels = None,
+    inputs: GivenInputs = None,
+    sizes: Sizes = None,
+    seed: int = 0,
+    entry: str | None = None,
+    args: api.Convention = "preserve",
     allow_unknown_ops: bool = False,
-    **options: Any,
+    models: api.GivenModels = None,
+    hooks: Hooks | None = None,
 ) -> CheckResult:
-    """Check `candidate`, which was bufferized from `original`. `options` are those of `compare`."""
+    """Check `candidate`, which was bufferized from `original`."""
     known = api.known_models(models)
     reference, runnable, kernels = make_runnable(original, candidate, known)
     assert_on_tensors(reference.operation)
-    api.make_reference(reference, models=models, allow_unknown_ops=allow_unknown_ops)
-    declared = meanings(known.declared)
-    static = check_memory(candidate, declared=declared, original=original)
-    runs = compare(original, runnable, reference, kernels=kernels, **options)
+    api.make_reference(reference, models=models, hooks=hooks, allow_unknown_ops=allow_unknown_ops)
+    static = check_memory(candidate, declared=meanings(known.declared), original=original)
+    runs = compare(
+        original,
+        runnable,
+        reference,
+        kernels=kernels,
+        inputs=inputs,
+        sizes=sizes,
+        seed=seed,
+        entry=entry,
+        args=args,
+    )
     return CheckResult(runs.functions, static)

@@ -11,6 +11,7 @@ from functools import partial
 import bufferize
 from bufferize.cli.files import STANDARD
 from bufferize.passes import runner
+from bufferize.passes.job import ANY_SPACE
 from bufferize.passes.pipeline import STAGES
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -56,9 +57,10 @@ def _conventions(parser: argparse.ArgumentParser) -> None:
     add("--arena", action="store_true", help="place buffers in one workspace from the caller")
     add(
         "--arena-limit",
-        type=_byte_count,
-        metavar="BYTES",
-        help="fail if an arena needs more, as in 512K or 2MiB; implies --arena",
+        action=_ArenaLimit,
+        metavar="[SPACE=]BYTES",
+        help="fail if an arena needs more, as in 512K, or 1=64K for memory space 1 alone; may be"
+        " repeated, and implies --arena",
     )
     add(
         "--arena-bound",
@@ -70,7 +72,13 @@ def _conventions(parser: argparse.ArgumentParser) -> None:
 
 def _ops(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("your own ops and MLIR").add_argument
-    add("--models", action="append", default=[], metavar="FILE.py", help="models of more ops")
+    add(
+        "--models",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="models of more ops, and hooks",
+    )
     add("--allow-unknown-ops", action="store_true", help="keep ops without a model on tensors")
     add("--mlir", default="mlir", metavar="PACKAGE", help="another build of MLIR's bindings")
 
@@ -128,6 +136,20 @@ def _checking(parser: argparse.ArgumentParser) -> None:
     add("--inputs", metavar="FILE.npz", help="arrays named arg0, arg1... (default: random)")
     add("--sizes", type=_sizes, metavar="N[,N...]", help="one size for all `?`, or one for each")
     add("--seed", type=int, metavar="N", help="of the random inputs (default: 0)")
+
+
+class _ArenaLimit(argparse.Action):
+    def __call__(
+        self, parser: object, options: argparse.Namespace, text: object, flag: str | None = None
+    ) -> None:
+        space, _, count = str(text).rpartition("=")
+        limits, space = options.arena_limit or {}, space.strip() or ANY_SPACE
+        if space in limits:
+            raise argparse.ArgumentError(self, f"{text!r} is a second limit for one memory space")
+        try:
+            options.arena_limit = limits | {space: _byte_count(count)}
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
 
 
 def _byte_count(text: str) -> int:

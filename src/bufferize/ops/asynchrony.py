@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import is_reference, may_be_handle
 from bufferize.ops.buffers import BufferBuilder
+from bufferize.ir.types import Type, is_reference, is_static, may_be_handle
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import (
     ASYNCHRONOUS,
@@ -19,7 +19,11 @@ from bufferize.ops.model import (
     Use,
     tensor_positions,
 )
+from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.segments import drop_operands, drop_results
+
+_LEAVES = Reason(Cause.RESULT, "it leaves the region of a launch")
 
 
 class _Synchronising(OpModel):
@@ -87,10 +91,67 @@ class Wait(_Synchronising):
 
 
 class Launch(Start):
-    """Runs its region any number of times in parallel. With a token or `on`, it is a `Start`."""
+    """Runs its region any number of times in parallel. With a token or `on`, it is a `Start`.
+
+    The tensor arguments of its region are its tensor operands, in order. Its tensor results are
+    the tensors that the region's terminator takes, which all runs must agree on.
+    """
 
     def starts(self, op: Op) -> Sequence[Event]:
         return self._events(op, [result for result in op.results if is_reference(result.type)])
 
     def region_kind(self, op: Op) -> RegionKind:
         return ASYNCHRONOUS if self.starts(op) else PARALLEL
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        holds, args = bool(self.starts(op)), _tensor_arguments(op)
+        if args and _types(args) != _types(_tensors(op.operands)):
+            raise misfit(op, "Launch", "the tensors that its region takes are not its operands")
+        if results := _tensors(op.results):
+            if holds:
+                raise misfit(op, "Launch", "it returns a tensor before its work is over")
+            ends = _ends(op)
+            if not ends or any(_types(_tensors(x.operands)) != _types(results) for x in ends):
+                raise misfit(
+                    op, "Launch", "the tensors that it returns are not those of its region"
+                )
+        return [Use(op, index, True, holds=holds) for index in tensor_positions(op.operands)]
+
+    def enter(self, op: Op, rewriter: Rewriter) -> None:
+        for arg, use in zip(_tensor_arguments(op), rewriter.uses):
+            rewriter.retype(arg, op.operands[use.index].memref)
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> None:
+        """What a run makes ends with it, so the results are buffers from outside."""
+        results = _tensors(op.results)
+        for result in results:
+            if not is_static(result.tensor.shape):
+                raise op.error(
+                    f"the result {result.type} of '{op.name}' needs its buffer before the region"
+                    " runs; give it a static shape, or write to a memref instead"
+                )
+            rewriter.bind(result, rewriter.empty(result.tensor))
+        for end in _ends(op) if results else ():
+            rewriter.move_before(end)
+            positions = rewriter.yielded[end]
+            for position, result in zip(positions, results):
+                rewriter.copy(end.operands[position], rewriter.buffers[result], _LEAVES)
+            drop_operands(end, set(positions))
+        if results:
+            drop_results(op, set(tensor_positions(op.results)))
+
+
+def _tensors(values: Sequence[Value]) -> list[Value]:
+    return [values[position] for position in tensor_positions(values)]
+
+
+def _types(values: Sequence[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _tensor_arguments(op: Op) -> list[Value]:
+    return _tensors([arg for region in op.regions if region for arg in region[0].args])
+
+
+def _ends(op: Op) -> list[Op]:
+    return [x.last for x in op.blocks() if x.last is not None and not x.last.successors]

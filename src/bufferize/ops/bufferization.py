@@ -33,11 +33,12 @@ class AllocTensor(OpModel):
         tensor, space = op.result.tensor, op.attr("memory_space")
         if has_copy:
             source = op.operands[sizes]
-            like = None if space is None else rewriter.dense_type(tensor, space)
+            like = rewriter.dense_type(tensor, space or source.memref.space or Integer(0))
             reason = op.note or Reason(Cause.REQUESTED, "bufferization.alloc_tensor has a `copy`")
-            buffer = rewriter.duplicate(source, reason, like)
+            laid_out = rewriter.laid_out_type(tensor, like.space or Integer(0))
+            buffer = rewriter.copy_as(source, laid_out or like, reason)
         else:
-            buffer = rewriter.allocate(rewriter.dense_type(tensor, space), op.operands[:sizes])
+            buffer = rewriter.empty(tensor, op.operands[:sizes], space)
         rewriter.replace(op, buffer)
 
 
@@ -50,7 +51,11 @@ class DeallocTensor(OpModel):
         op.erase()
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        op.become("memref.dealloc")
+        if rewriter.options.allocate:
+            rewriter.state.free(rewriter, op.operands[0])
+            rewriter.replace(op)
+        else:
+            op.become("memref.dealloc")
 
 
 class Materialize(OpModel):

@@ -1,41 +1,73 @@
-"""Builds ops on memrefs: allocations, copies, casts and views."""
+"""Builds allocations and copies. Every one that we make is made here, through the user's hooks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Attribute, integer, segments
 from bufferize.ir.builder import Extent
-from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Slice, dynamics, statics
-from bufferize.ir.types import INDEX, MemRef, Shape, Shaped, Strided
-from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
+from bufferize.ir.errors import Message
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.slices import dynamics, statics
+from bufferize.ir.symbols import SymbolTables
+from bufferize.ir.types import INDEX, MemRef, Strided, Type
 from bufferize.ops.reasons import Reason
+from bufferize.ops.views import ViewBuilder
 
 ALIGNMENT = 64
 
 
-def too_large(type_: Shaped) -> str:
-    return f"{type_} is too large to address: its bytes and strides must fit in 63 bits; split it"
+class Allocator(Protocol):
+    """What builders, and the hooks that are given one, see of the `State` of a run."""
+
+    symbols: SymbolTables
+    warnings: list[Message]
+    extras: dict[Hashable, object]
+    alignment: int
+
+    def allocate(self, at: BufferBuilder, type_: MemRef, sizes: Sequence[Value]) -> Value: ...
+
+    def copy(self, at: BufferBuilder, source: Value, target: Value) -> Op: ...
+
+    def free(self, at: BufferBuilder, buffer: Value) -> None:
+        """Free a buffer such as `allocate` makes."""
+
+    def dynamic_sizes(self, buffer: Value) -> Sequence[Value] | None:
+        """Those that its allocation was given, if it is one."""
+
+    def uncast(self, buffer: Value) -> Value:
+        """What the buffer is a cast of, or else itself."""
 
 
-def _is_inferable(sizes: Sequence[int | None]) -> bool:
-    """The stock lowering finds a dynamic size of an expansion by dividing by the others."""
-    return None not in sizes or (sizes.count(None) == 1 and 0 not in sizes)
+class BufferBuilder(ViewBuilder):
+    __slots__ = ("alignment", "state")
 
+    def __init__(self, block: Block, before: Op | None, anchor: Op, state: Allocator) -> None:
+        super().__init__(block, before, anchor)
+        self.state = state
+        self.alignment = state.alignment
+        """What the buffers that it makes must have, in bytes. 0 if any will do."""
 
-class BufferBuilder(ShapedBuilder):
-    __slots__ = ()
+    def inside(self, op: Op, arg_types: Sequence[Type] = ()) -> BufferBuilder:
+        """As `region`, for contents that allocate, copy or free."""
+        return BufferBuilder(self.region(op, arg_types).block, None, self.anchor, self.state)
+
+    def dim(self, shaped: Value, axis: int) -> Extent:
+        if shaped.shape[axis] is None and (sizes := self.state.dynamic_sizes(shaped)):
+            return sizes[shaped.shape[:axis].count(None)]
+        return super().dim(shaped, axis)
 
     def allocate(self, type_: MemRef, sizes: Sequence[Extent] = ()) -> Value:
         """A new buffer, given its dynamic sizes."""
-        return self.aligned(type_, [self.index(size) for size in sizes], ALIGNMENT)
+        return self.state.allocate(self, type_, [self.index(size) for size in sizes])
 
-    def aligned(self, type_: MemRef, sizes: Sequence[Value], alignment: int) -> Value:
+    def plain_allocation(self, type_: MemRef, sizes: Sequence[Value]) -> Value:
+        """What `allocate` makes if no hook says otherwise."""
         attrs: dict[str, Attribute] = {"operandSegmentSizes": segments(len(sizes), 0)}
-        if alignment:
-            attrs["alignment"] = integer(alignment)
+        if self.alignment:
+            attrs["alignment"] = integer(self.alignment)
         return self.value("memref.alloc", sizes, type_, attrs)
 
     def allocate_like(self, buffer: Value, like: MemRef | None = None) -> Value:
@@ -58,33 +90,26 @@ class BufferBuilder(ShapedBuilder):
         inside.op("scf.yield", (inside.index(inside.multiply(count, size)),))
         flat = self.allocate(type_._replace(shape=(None,)), [loop.result])
         reshaped = self.value("memref.reshape", (flat, shape), type_._replace(shape=None))
-        self.op("memref.dealloc", (shape,))
+        self.state.free(self, shape)
         return reshaped, flat
 
     def copy(self, source: Value, target: Value, reason: Reason) -> None:
-        self.op("memref.copy", (source, target)).note = reason
+        self.state.copy(self, source, target).note = reason
 
     def duplicate(self, buffer: Value, reason: Reason, like: MemRef | None = None) -> Value:
-        maker = buffer.op
-        if buffer.memref.shape is None and maker is not None and maker.name == "memref.cast":
-            buffer = maker.operands[0]
+        if buffer.memref.shape is None:
+            buffer = self.state.uncast(buffer)
         twin = self.allocate_like(buffer, like)
         self.copy(buffer, twin, reason)
         return twin
-
-    def cast(self, buffer: Value, type_: MemRef) -> Value:
-        """The caller has proof that the buffer fits the type."""
-        return buffer if buffer.type == type_ else self.value("memref.cast", (buffer,), type_)
 
     def convert(self, buffer: Value, type_: MemRef, reason: Reason) -> Value:
         """A buffer of the given type with the same contents: a cast if that is sound."""
         if buffer.type == type_:
             return buffer
-        maker = buffer.op
-        if maker is not None and maker.name == "memref.cast":
-            inner = maker.operands[0]
-            if inner.memref.shape is not None and layouts.fits(inner.memref, type_):
-                return self.cast(inner, type_)
+        inner = self.state.uncast(buffer)
+        if inner.memref.shape is not None and layouts.fits(inner.memref, type_):
+            return self.cast(inner, type_)
         if layouts.fits(buffer.memref, type_):
             return self.cast(buffer, type_)
         return self.copy_as(buffer, type_, reason)
@@ -94,118 +119,28 @@ class BufferBuilder(ShapedBuilder):
         dense = buffer.memref._replace(layout=None, space=type_.space)
         if dense.shape is None or layouts.fits(dense, type_):
             return self.cast(self.duplicate(buffer, reason, type_), type_)
-        twin = self._allocate_as(buffer, type_)
+        twin = self.allocate_laid_out(type_._replace(shape=buffer.shape), self.sizes(buffer))
         self.copy(buffer, twin, reason)
         return self.cast(twin, type_)
 
-    def _allocate_as(self, buffer: Value, type_: MemRef) -> Value:
-        """A buffer with a layout that a dense one does not fit."""
-        sizes, layout = self.sizes(buffer), type_.layout
+    def allocate_laid_out(self, type_: MemRef, sizes: Sequence[Extent]) -> Value:
+        """Given all sizes. The stock lowering allocates no strides, so it is a view of a row."""
+        layout = type_.layout
         if not isinstance(layout, Strided):
-            return self.allocate(type_._replace(shape=buffer.shape), dynamics(sizes))
+            return self.allocate(type_, dynamics(sizes))
         offset = layout.offset or 0
         strides: list[Extent] = []
         span: Extent = 1
         for size, fixed in reversed(list(zip(sizes, layout.strides))):
             strides.insert(0, span if fixed is None else fixed)
-            span = self.add(span, self.multiply(size, strides[0]))
+            steps = max(size - 1, 0) if isinstance(size, int) else size
+            span = self.add(span, self.multiply(steps, strides[0]))
         total = self.add(span, offset)
         flat = MemRef(statics([total]), type_.element, None, type_.space)
         return self.reinterpret(self.allocate(flat, dynamics([total])), offset, sizes, strides)
-
-    def reinterpret(
-        self,
-        base: Value,
-        offset: Extent,
-        sizes: Sequence[Extent],
-        strides: Sequence[Extent],
-        dense: bool = False,
-    ) -> Value:
-        part = Slice((offset,), tuple(sizes), tuple(strides))
-        layout = None if dense else Strided(statics(strides), statics([offset])[0])
-        type_ = base.memref._replace(shape=statics(sizes), layout=layout)
-        return self.value("memref.reinterpret_cast", (base, *part.operands()), type_, part.attrs(1))
-
-    def metadata(self, buffer: Value) -> Op:
-        """Results: the whole allocation, the offset, the sizes and the strides."""
-        base = buffer.memref._replace(shape=(), layout=None)
-        indices = [INDEX] * (1 + 2 * len(buffer.shape))
-        return self.op("memref.extract_strided_metadata", (buffer,), (base, *indices))
-
-    def address(self, buffer: Value) -> Value:
-        """Of the allocation, whatever the offset of the view."""
-        return self.value("memref.extract_aligned_pointer_as_index", (buffer,), INDEX)
-
-    def geometry(self, buffer: Value) -> tuple[Value, Extent, list[Extent]]:
-        """A buffer to reinterpret, with the offset and the strides of `buffer` in it."""
-        layout = layouts.strided(buffer.memref)
-        known = [layout.offset, *layout.strides]
-        if None not in known:
-            return buffer, layout.offset or 0, [stride or 0 for stride in layout.strides]
-        base, *numbers = self.metadata(buffer).results
-        found = [numbers[0], *numbers[1 + len(buffer.shape) :]]
-        offset, *strides = (value if n is None else n for n, value in zip(known, found))
-        return base, offset, strides
 
     def viewable(self, buffer: Value) -> Value:
         """Views need strides, which a layout that is an affine map may not have."""
         if not layouts.has_strides(buffer.memref):
             return self.duplicate(buffer, Reason.layout("the layout is not strided"))
         return buffer
-
-    def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        if any(step != 1 for step in part.strides):
-            # The stock lowering tells dropped dimensions by their strides, and steps mislead it.
-            unit = [1 if size == 1 else step for size, step in zip(part.sizes, part.strides)]
-            part = part._replace(strides=tuple(unit))
-            if len(shape) < len(unit) and 1 in shape and any(step != 1 for step in unit):
-                buffer = BufferBuilder.subview(self, buffer, part, statics(part.sizes))
-                part = Slice.dense([0] * len(unit), part.sizes)
-        part = self._pass_verifier(part, buffer.shape)
-        offsets, sizes, steps = part.statics()
-        if len(shape) < len(sizes) and layouts.hides_dropped_dims(buffer.memref, sizes, shape):
-            base, offset, strides = self.geometry(BufferBuilder.subview(self, buffer, part, sizes))
-            kept = layouts.kept_dims(sizes, shape)
-            extents = [part.sizes[dim] for dim in kept]
-            return self.reinterpret(base, offset, extents, [strides[dim] for dim in kept])
-        type_ = layouts.sliced(buffer.memref, offsets, sizes, steps, shape)
-        if not layouts.is_addressable(type_):
-            raise self.anchor.error(too_large(type_))
-        return self.value("memref.subview", (buffer, *part.operands()), type_, part.attrs(1))
-
-    def _pass_verifier(self, part: Slice, shape: Shape) -> Slice:
-        """MLIR refuses a static offset at the end of a dimension, even that of an empty slice.
-
-        Such an offset becomes an operand.
-        """
-        for axis, (offset, size, step, whole) in enumerate(zip(*part, shape)):
-            if isinstance(offset, int) and whole is not None:
-                span = (size - 1) * step if isinstance(size, int) and isinstance(step, int) else 0
-                if offset + max(span, 0) >= whole:
-                    offsets = (*part.offsets[:axis], self.index(offset), *part.offsets[axis + 1 :])
-                    part = part._replace(offsets=offsets)
-        return part
-
-    def expand(self, buffer: Value, groups: layouts.Groups, sizes: Sequence[Extent]) -> Value:
-        shape = statics(sizes)
-        if not groups and None in shape:  # One element, and MLIR wants the type to say so.
-            ones = self.expand(buffer, groups, [1] * len(shape))
-            return self.cast(ones, ones.memref._replace(shape=shape))
-        if all(_is_inferable([shape[dim] for dim in group]) for group in groups):
-            type_ = layouts.expanded(buffer.memref, groups, shape)
-            attrs = expansion_attrs(groups, sizes)
-            return self.value("memref.expand_shape", (buffer, *dynamics(sizes)), type_, attrs)
-        base, offset, outer = self.geometry(buffer)
-        strides: list[Extent] = [1] * len(sizes)
-        for group, stride in zip(groups, outer):
-            for dim in reversed(group):
-                strides[dim] = stride
-                stride = self.multiply(stride, sizes[dim]) if dim != group[0] else stride
-        return self.reinterpret(base, offset, sizes, strides, buffer.memref.layout is None)
-
-    def collapse(self, buffer: Value, groups: layouts.Groups, shape: Shape) -> Value:
-        """The caller has proof that the groups are contiguous."""
-        type_ = layouts.collapsed(buffer.memref, groups, shape)
-        assert type_ is not None
-        attrs = {"reassociation": reassociation(groups)}
-        return self.value("memref.collapse_shape", (buffer,), type_, attrs)

@@ -77,7 +77,7 @@ class ShapedBuilder(Builder):
         if size is not None:
             return size
         maker = shaped.op
-        if maker is not None and maker.name in ("tensor.empty", "memref.alloc"):
+        if maker is not None and maker.name == "tensor.empty":
             return maker.operands[shaped.shape[:axis].count(None)]
         name = "tensor.dim" if isinstance(shaped.type, Tensor) else "memref.dim"
         return self.value(name, (shaped, self.integer(axis)), INDEX)

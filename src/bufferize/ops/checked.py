@@ -11,14 +11,16 @@ from bufferize.ir.attributes import Ints, Record
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
+from bufferize.ops.builders import ShapedBuilder
 from bufferize.ops.control import Branching, Loop, Structured
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_tensors
 from bufferize.ops.reshape import Reshape
+from bufferize.ops.options import is_disguised, undisguised
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.segments import OPERANDS, RESULTS
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_SEGMENTS = "operandSegmentSizes"
 _TYPES = (Scalar, Tensor, MemRef, FunctionType)
 
 
@@ -48,7 +50,7 @@ def checked(model: OpModel) -> OpModel:
         if not name.startswith("_") and callable(getattr(type(model), name))
     }
     methods |= {"describe": contract.describe, "rewrite": contract.rewrite}
-    methods["expand"] = contract.expand
+    methods |= {"expand": contract.expand, "resolve_conflict": contract.resolve_conflict}
     if isinstance(model, Loop):
         methods["trip_count"] = model.trip_count
     vars(twin).update({name: contract.guard(method) for name, method in methods.items()})
@@ -144,6 +146,16 @@ class _Contract:
             problems.append("`rewrite` left it on tensors; end with `rewriter.replace(op, ...)`")
         self._refuse(op, name, [*problems, *_spelling_problems(made())])
 
+    def resolve_conflict(
+        self, op: Op, use: Use, old: Value, builder: ShapedBuilder
+    ) -> Value | None:
+        new = self.model.resolve_conflict(op, use, old, builder)
+        if new is not None:
+            is_new = type(new) is Value and new is not old and type(new.type) is type(old.type)
+            problem = f"`resolve_conflict` should return None, or a new value like {old.type}"
+            self._require(is_new and new.type[:2] == old.type[:2], op, problem)
+        return new
+
     def expand(self, op: Op) -> None:
         name, made = op.name, _watch(op)
         self.model.expand(op)
@@ -180,7 +192,8 @@ def _binding_problem(k: int, result: Value, tensor: Tensor, rewriter: Rewriter) 
     buffer = rewriter.buffers.get(result)
     if type(buffer) is not Value:
         return f"`rewrite` gave result {k} no buffer"
-    if type(buffer.type) is not MemRef or buffer.type[:2] != tensor[:2]:
+    wanted = rewriter.dense_type(tensor) if is_disguised(tensor) else tensor
+    if type(buffer.type) is not MemRef or buffer.type[:2] != wanted[:2]:
         return f"result {k} is {tensor}, but `rewrite` gave it {buffer.type}"
     return None
 
@@ -196,30 +209,34 @@ def _type_problems(op: Op) -> Iterator[str]:
     for result in op.results:
         if not isinstance(result.type, _TYPES):
             yield f"it gives '{op.name}' the result type {result.type!r}; write Scalar('f32')"
-        elif not op.inherits and not op.source.can_encode(result.type, op.origin):
+        elif not op.inherits and not op.source.can_encode(undisguised(result.type), op.origin):
             yield f"it gives '{op.name}' the result type {result.type}, which is not valid"
 
 
 def _attribute_problems(op: Op) -> Iterator[str]:
-    counts = op.attr(_SEGMENTS)
-    if isinstance(counts, Ints) and sum(counts.values) != len(op.operands):
-        yield (
-            f"it gives '{op.name}' {len(op.operands)} operands, but {_SEGMENTS} is still"
-            f" {list(counts.values)}; set that to `segments(...)` in a rewrite"
-        )
+    for name, what, values in (
+        (OPERANDS, "operands", op.operands),
+        (RESULTS, "results", op.results),
+    ):
+        counts = op.attr(name)
+        if isinstance(counts, Ints) and sum(counts.values) != len(values):
+            yield (
+                f"it gives '{op.name}' {len(values)} {what}, but {name} is still"
+                f" {list(counts.values)}; set that to `segments(...)` in a rewrite"
+            )
     for name, value in op.attrs.items():
         if value is None:
             continue
-        if not _is_attribute(value):
+        if not is_attribute(value):
             hint = "write a number as Integer(3) or Spelled('0.5 : f32'), and a list as a tuple"
             yield f"it sets '{name}' to {value!r}, which is no attribute; {hint}"
         elif not op.source.can_encode(value, op.origin):
             yield f"it sets '{name}' to {value}, which is not valid"
 
 
-def _is_attribute(value: object) -> bool:
+def is_attribute(value: object) -> bool:
     if isinstance(value, (bool, str, Record, Strided, *_TYPES)):
         return True
     if isinstance(value, dict):
-        return all(map(_is_attribute, value.values()))
-    return isinstance(value, tuple) and all(map(_is_attribute, value))
+        return all(map(is_attribute, value.values()))
+    return isinstance(value, tuple) and all(map(is_attribute, value))

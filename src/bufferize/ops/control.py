@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from bufferize.ir.attributes import Attribute, Symbol
+from bufferize.ir.attributes import segments as segment_sizes
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import FunctionType, Tensor
 from bufferize.ops.model import (
@@ -17,6 +18,7 @@ from bufferize.ops.model import (
     Use,
     tensor_positions,
 )
+from bufferize.ops.segments import OPERANDS, replace_operands
 
 Passing = tuple[Sequence[Value], Sequence[Value]]
 """Values, and those that they may become, position by position."""
@@ -74,6 +76,10 @@ class Branching(Structured):
         return [(end.operands, op.results) for end in self.exits(op)]
 
 
+class StackScope(Branching):
+    """What its region puts on the stack ends with that region."""
+
+
 class Hop(NamedTuple):
     """A terminator in a loop, whose operands from `first` on become `args`, or else `results`."""
 
@@ -128,7 +134,7 @@ class Loop(Structured):
         return not self.trip_count(op)
 
     def set_inits(self, op: Op, inits: list[Value], first: int) -> None:
-        op.set_operands([*op.operands[:first], *inits])
+        replace_operands(op, first, inits)
 
 
 class SharedOutputs(OpModel):
@@ -158,9 +164,10 @@ class Jump(Routing):
     """A terminator with successors, whose last operands are their arguments, in order.
 
     segments: given the number of arguments of each successor, the attributes that record those.
+        By default they are the last entries of `operandSegmentSizes`, if it has that.
     """
 
-    def __init__(self, segments: Callable[[list[int]], dict[str, Attribute]]) -> None:
+    def __init__(self, segments: Callable[[list[int]], dict[str, Attribute]] | None = None) -> None:
         self.segments = segments
 
     def edges(self, op: Op) -> list[Edge]:
@@ -173,7 +180,11 @@ class Jump(Routing):
 
     def set_arguments(self, op: Op, leading: int, arguments: Sequence[Sequence[Value]]) -> None:
         operands = [*op.operands[:leading], *(value for group in arguments for value in group)]
-        op.become(op.name, operands, self.segments([len(group) for group in arguments]))
+        counts = [len(group) for group in arguments]
+        attrs = self.segments(counts) if self.segments else {}
+        if not self.segments and (sizes := op.ints(OPERANDS)):
+            attrs[OPERANDS] = segment_sizes(*sizes[: -len(counts)], *counts)
+        op.become(op.name, operands, attrs)
 
     def describe(self, op: Op) -> Sequence[Use]:
         return [
@@ -189,7 +200,15 @@ class Jump(Routing):
 
 
 class Function(OpModel):
-    """`func.func`, or an op with its attributes."""
+    """`func.func`, or an op with its attributes.
+
+    call: the name of an op that calls it, given only a `callee` and the arguments.
+    """
+
+    call: str | None = None
+
+    def __init__(self, call: str | None = None) -> None:
+        self.call = call
 
     def region_kind(self, op: Op) -> RegionKind:
         return ONCE
@@ -217,26 +236,35 @@ class Function(OpModel):
     def annotate(op: Op, kind: str, annotations: list[dict[str, Attribute]]) -> None:
         op.set_attr(kind, tuple(annotations) if any(annotations) else None)
 
-    @staticmethod
-    def returns(op: Op) -> list[Op]:
-        ends = [block.terminator for block in op.regions[0]]
-        return [end for end in ends if end.name == "func.return"]
-
 
 class Return(Exit):
     pure = False
 
 
+class FunctionAddress(OpModel):
+    """Gives the function that its attribute names, as a value."""
+
+    def __init__(self, attribute: str = "value") -> None:
+        self.attribute = attribute
+
+    def references(self, op: Op) -> Sequence[str]:
+        symbol = op.attr(self.attribute)
+        return (symbol.name,) if isinstance(symbol, Symbol) else ()
+
+
 class Call(OpModel):
-    """Its last operands are the callee's arguments."""
+    """Its operands, but for the `leading` ones, are the callee's arguments.
 
-    def __init__(self, leading: int = 0) -> None:
+    attribute: the one that names the callee. Where it is missing, the first operand is called.
+    """
+
+    def __init__(self, leading: int = 0, attribute: str = "callee") -> None:
         self.leading = leading
+        self.attribute = attribute
 
-    @staticmethod
-    def callee(op: Op) -> str | None:
+    def callee(self, op: Op) -> str | None:
         """None for an indirect call."""
-        symbol = op.attr("callee")
+        symbol = op.attr(self.attribute)
         return symbol.name if isinstance(symbol, Symbol) else None
 
     def describe(self, op: Op) -> Sequence[Use]:

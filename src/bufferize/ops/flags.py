@@ -8,7 +8,7 @@ from typing import TypeAlias
 from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1, Type
-from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.buffers import Allocator, BufferBuilder
 from bufferize.ops.memref import Allocation
 
 Flag: TypeAlias = bool | Value
@@ -20,9 +20,16 @@ class FlagBuilder(BufferBuilder):
 
     __slots__ = ("journal",)
 
-    def __init__(self, block: Block, before: Op | None, anchor: Op, journal: list[Op]) -> None:
-        super().__init__(block, before, anchor)
+    def __init__(
+        self, block: Block, before: Op | None, anchor: Op, state: Allocator, journal: list[Op]
+    ) -> None:
+        super().__init__(block, before, anchor, state)
         self.journal = journal
+
+    @classmethod
+    def at(cls, builder: BufferBuilder) -> FlagBuilder:
+        """One at the same place, whose ops are there to stay."""
+        return cls(builder.block, builder.before, builder.anchor, builder.state, [])
 
     def op(
         self,
@@ -72,7 +79,7 @@ class FlagBuilder(BufferBuilder):
     ) -> Op:
         op = self.op("scf.if", (condition,), types)
         for arm in arms:
-            inside = BufferBuilder(self.region(op).block, None, self.anchor)
+            inside = self.inside(op)
             inside.op("scf.yield", arm(inside))
         if len(arms) == 1:
             op.add_region([])

@@ -12,7 +12,7 @@ from bufferize.ir.graph import Value
 from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.flags import FlagBuilder
-from bufferize.ops.memref import HEAP, Allocation
+from bufferize.ops.memref import Allocation
 
 
 class List(Allocation):
@@ -43,14 +43,11 @@ def append(at: BufferBuilder, list_: Value, buffer: Value) -> None:
         _for_each(
             inside, entries, count, lambda body, x, k: body.op("memref.store", (x, larger, k))
         )
-        HEAP.free(inside, entries)
+        inside.state.free(inside, entries)
         return [larger]
 
     lower_bits = at.value("arith.andi", (count, at.index(at.subtract(count, 1))), INDEX)
-    is_full, branches = (
-        at.compare("eq", lower_bits, 0),
-        FlagBuilder(at.block, at.before, at.anchor, []),
-    )
+    is_full, branches = at.compare("eq", lower_bits, 0), FlagBuilder.at(at)
     storage = branches.branch(is_full, (entries.type,), grow, lambda _: [entries]).result
     longer = at.reinterpret(storage, 0, [at.add(count, 1)], [1], dense=True)
     at.op("memref.store", (buffer, longer, count))
@@ -62,8 +59,8 @@ def destroy(at: BufferBuilder, list_: Value, kind: Allocation | None) -> None:
     entries, count = _open(at, list_)
     if kind is not None:
         _for_each(at, entries, count, lambda body, entry, _: kind.free(body, entry))
-    HEAP.free(at, entries)
-    HEAP.free(at, list_)
+    at.state.free(at, entries)
+    at.state.free(at, list_)
 
 
 def _open(at: BufferBuilder, list_: Value) -> tuple[Value, Value]:
@@ -78,7 +75,7 @@ def _for_each(
     build: Callable[[BufferBuilder, Value, Value], object],
 ) -> None:
     loop = at.op("scf.for", (at.integer(0), count, at.integer(1)))
-    body = BufferBuilder(at.region(loop, (INDEX,)).block, None, at.anchor)
+    body = at.inside(loop, (INDEX,))
     [position] = body.block.args
     build(body, body.value("memref.load", (entries, position), entries.memref.element), position)
     body.op("scf.yield")

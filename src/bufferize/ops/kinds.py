@@ -21,6 +21,7 @@ from bufferize.ops.model import (
     tensor_positions,
 )
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.segments import drop_results, insert_segment
 
 Rewrite = Callable[[Op, Rewriter], None]
 
@@ -70,7 +71,7 @@ class _Computing(_Renamed):
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """Subclasses bind the tensor results first."""
         if op.results:
-            op.set_results([result for result in op.results if type(result.type) is not Tensor])
+            drop_results(op, set(tensor_positions(op.results)))
         super().rewrite(op, rewriter)
 
 
@@ -340,8 +341,7 @@ class Allocating(_Computing):
             buffers.append(rewriter.empty(result.tensor, sizes[:count]))
             rewriter.bind(result, buffers[-1])
             del sizes[:count]
-        at = len(op.operands) if self.at is None else self.at
-        op.set_operands([*op.operands[:at], *buffers, *op.operands[at:]])
+        insert_segment(op, len(op.operands[: self.at]), buffers)
         super().rewrite(op, rewriter)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from enum import Flag, auto
 
 from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.model import OpModel
+from bufferize.ops.model import RESHAPED, SAME, UNKNOWN, OpModel, Relation
 from bufferize.ops.reasons import Reason
 
 
@@ -24,7 +26,15 @@ class BufferOp(OpModel):
 
 
 class BufferView(BufferOp):
-    """Its memref results lie in the allocation of its first operand."""
+    """Its memref results lie in the allocation of its first operand.
+
+    relation: SAME for a cast, which changes only what the type tells; RESHAPED for a reshape.
+    """
+
+    relation = UNKNOWN
+
+    def __init__(self, relation: Relation | None = None) -> None:
+        self.relation = relation or self.relation
 
     def shifts(self, op: Op) -> bool:
         """Whether the result may have another base address than the operand."""
@@ -70,13 +80,42 @@ class Cell(BufferOp):
     pure = False
 
 
+class Dim(BufferOp):
+    """Gives the size of its first operand along the axis that is its second."""
+
+
+class Rank(BufferOp):
+    """Gives the rank of its operand."""
+
+
+class Hoisting(Flag):
+    """The ways in which an allocation may move up."""
+
+    LOOP = auto()
+    """Out of a loop, so that one buffer serves all iterations."""
+    BLOCK = auto()
+    """Out of a branch, so that it runs on more paths."""
+
+
 class Allocation(BufferOp):
     """Its result is a new buffer. Subclass it to say how such buffers are handled."""
 
     on_heap = True
     """False if the buffer needs no free."""
-    hoistable = True
-    """It may move up, and out of loops. Its contents must be arbitrary for that."""
+    hoistable: bool | Hoisting = True
+    """It may move up in these ways, and be used again. Its contents must be arbitrary for that."""
+    in_arena = True
+    """Any memory of its memory space will do, so that it may become a view of an arena."""
+
+    def may_hoist(self, ways: Hoisting) -> bool:
+        hoistable = self.hoistable
+        return ways in hoistable if isinstance(hoistable, Hoisting) else bool(hoistable)
+
+    def sizes(self, op: Op) -> Sequence[Value] | None:
+        """The dynamic sizes, or None. By default they are its first operands of type `index`."""
+        count = (op.result.memref.shape or ()).count(None)
+        indices = [value for value in op.operands if value.type == INDEX]
+        return indices[:count] if len(indices) >= count else None
 
     def is_manual(self, op: Op) -> bool:
         """Whether the program has taken the free upon itself."""
@@ -95,9 +134,13 @@ class Allocation(BufferOp):
 
     def to_stack(self, op: Op) -> bool:
         """Turn the op into an allocation on the stack, if it has such a form."""
-        if op.name == "memref.alloc":
-            op.become("memref.alloca")
-        return op.name == "memref.alloca"
+        return False
+
+
+class HeapAllocation(Allocation):
+    def to_stack(self, op: Op) -> bool:
+        op.become("memref.alloca")
+        return True
 
 
 class StackAllocation(Allocation):
@@ -142,8 +185,18 @@ class Address(BufferOp):
         return op.results if _exposes(op) else ()
 
 
+def copied_buffers(copy: Op) -> tuple[Value, Value]:
+    """The source and the target. The op of a hook may have other operands too."""
+    buffers = [value for value in copy.operands if type(value.type) is MemRef]
+    return buffers[0], buffers[-1]
+
+
+def is_freed_alike(one: Allocation, other: Allocation) -> bool:
+    return type(one).free is type(other).free
+
+
 def same_kind(one: Allocation | None, other: Allocation | None, at: Op) -> Allocation | None:
-    if one is not None and other is not None and type(one).free is not type(other).free:
+    if one is not None and other is not None and not is_freed_alike(one, other):
         raise at.error(
             "buffers that are freed in different ways meet here; copy one into a buffer of the"
             " other kind"
@@ -151,8 +204,12 @@ def same_kind(one: Allocation | None, other: Allocation | None, at: Op) -> Alloc
     return one or other
 
 
-def uncast(buffer: Value) -> Value:
-    while buffer.op is not None and buffer.op.name == "memref.cast":
+def uncast(buffer: Value, model_of: Callable[[Op], OpModel | None] | None = None) -> Value:
+    """The buffer before any casts. With no `model_of`, only MLIR's own cast is seen through."""
+    while buffer.op is not None:
+        model = model_of(buffer.op) if model_of else MODELS.get(buffer.op.name)
+        if not isinstance(model, BufferView) or model.relation is not SAME:
+            break
         buffer = buffer.op.operands[0]
     return buffer
 
@@ -165,14 +222,15 @@ def _exposes(address: Op) -> bool:
     return any(user.name != "arith.cmpi" and user not in distances for user in users)
 
 
-HEAP = Allocation()
+HEAP = HeapAllocation()
 CLONE = Clone()
 LOAD = Load()
 STORE = Store()
 ACCESS = Access()
+_RESHAPES = ("collapse_shape", "expand_shape", "reshape")
 _VIEWS = (
-    *("cast", "collapse_shape", "expand_shape", "extract_strided_metadata"),
-    *("memory_space_cast", "reinterpret_cast", "reshape", "subview", "transpose"),
+    *("extract_strided_metadata", "memory_space_cast"),
+    *("reinterpret_cast", "subview", "transpose"),
 )
 _LOADS = (
     *("memref.load", "affine.load", "affine.vector_load"),
@@ -194,9 +252,13 @@ MODELS: dict[str, OpModel] = {
     "memref.extract_aligned_pointer_as_index": Address(),
     "vector.type_cast": BufferView(),
     **{f"memref.{name}": BufferView() for name in _VIEWS},
+    **{f"memref.{name}": BufferView(RESHAPED) for name in _RESHAPES},
+    "memref.cast": BufferView(SAME),
     "memref.view": ByteView(),
     "memref.assume_alignment": AlignedView(),
-    **{f"memref.{name}": BufferOp() for name in ("dim", "get_global", "rank")},
+    "memref.get_global": BufferOp(),
+    "memref.dim": Dim(),
+    "memref.rank": Rank(),
     "memref.copy": Copy(),
     **dict.fromkeys(_LOADS, LOAD),
     **dict.fromkeys(_STORES, STORE),

@@ -8,10 +8,10 @@ from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import MemRef, Tensor, is_static
-from bufferize.ops.buffers import too_large
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.views import too_large
 
 
 class Global(OpModel):

@@ -12,6 +12,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference
 from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.builders import ShapedBuilder
 
 if TYPE_CHECKING:
     from bufferize.ops.rewriter import Rewriter
@@ -177,6 +178,12 @@ class OpModel:
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """Turn `op`, whose tensor operands are buffers by now, into ops on buffers."""
         raise op.error(f"the model of '{op.name}' has no rewrite; give it one")
+
+    def resolve_conflict(
+        self, op: Op, use: Use, old: Value, builder: ShapedBuilder
+    ) -> Value | None:
+        """A new tensor or buffer for an operand that cannot work in `old`. None asks for a copy."""
+        return None
 
     def expand(self, op: Op) -> None:
         """Optionally, replace `op` by tensor ops that name their destinations."""

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields
+from enum import Enum, StrEnum, auto
+from typing import Any, Final
 
 from bufferize.ir.attributes import Attribute, Spelled
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor
-from bufferize.ops.buffers import ALIGNMENT
+from bufferize.ir.types import MemRef, Strided, Tensor, Type
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.policy import UPSTREAM, Policy
-
-if TYPE_CHECKING:
-    from bufferize.ops.rewriter import Rewriter
 
 
 class Args(StrEnum):
@@ -49,18 +46,76 @@ class TensorLike:
 
     buffer_type: Callable[[str], str | None]
     """Given a type's spelling, that of its buffer. None if it is not tensor-like."""
-    allocate: Callable[[Rewriter, MemRef], Value]
+    allocate: Callable[[BufferBuilder, MemRef], Value]
     """Makes a buffer, as a value of the given type."""
-    copy: Callable[[Rewriter, Value, Value], Op]
+    copy: Callable[[BufferBuilder, Value, Value], Op]
+    free: Callable[[BufferBuilder, Value], object] | None = None
+    """`bufferize.run` needs it. It may build nothing, if such buffers need no free."""
 
 
 DISGUISED = Spelled("tensor-like")
 """The encoding of such a tensor, and the memory space of its buffer."""
 
 
-@dataclass(frozen=True)
-class Options:
-    """The defaults are those of upstream's `one-shot-bufferize`."""
+def is_disguised(type_: Type) -> bool:
+    return isinstance(type_, (Tensor, MemRef)) and type_[-1] == DISGUISED
+
+
+def undisguised(type_: Type) -> Type:
+    """The type as the user's program spells it."""
+    return type_.element if isinstance(type_, (Tensor, MemRef)) and is_disguised(type_) else type_
+
+
+class Decline(Enum):
+    DECLINE = auto()
+
+
+DECLINE: Final = Decline.DECLINE
+"""From `memory_space`: this tensor may not get a buffer unless the program says where."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """The user's say in how buffers are typed, made and copied. None leaves it to us."""
+
+    allocate: Callable[[BufferBuilder, MemRef, Sequence[Value]], Value] | None = None
+    """Makes a buffer, given its dynamic sizes."""
+    copy: Callable[[BufferBuilder, Value, Value], Op] | None = None
+    """Makes the op that copies one buffer to another."""
+    alignment: int | None = None
+    """Of new buffers and of constants, in bytes. 0 states none."""
+    memory_space: Callable[[Tensor], Attribute | Decline | None] | None = None
+    """The memory space of a buffer that inherits none."""
+    layout: Callable[[Tensor], Strided | None] | None = None
+    """The layout of every buffer that is made for such a tensor, or that a signature names."""
+    unknown_type: Callable[[Tensor, Attribute | None], MemRef] | None = None
+    """Given a tensor type and a memory space, the buffer type of a value of unknown origin."""
+    argument_type: Callable[[Tensor, Attribute | None, Op], MemRef] | None = None
+    """The same for the arguments and results of a function, which is given too."""
+    tensor_like: TensorLike | None = None
+    op_filter: Callable[[Op], bool] | None = None
+    """Ops that it rejects stay on tensors."""
+
+    def __post_init__(self) -> None:
+        for name, hook in self.given().items():
+            if name == "alignment":
+                if type(hook) is not int or hook < 0 or hook & (hook - 1):
+                    raise ValueError(f"alignment must be a power of two, or 0, not {hook!r}")
+            elif name == "tensor_like":
+                if not isinstance(hook, TensorLike):
+                    raise TypeError(f"tensor_like must be a TensorLike, not {hook!r}")
+            elif not callable(hook):
+                raise TypeError(f"the hook `{name}` must be a function, not {hook!r}")
+
+    def given(self) -> dict[str, Any]:
+        """The hooks that are set, by name."""
+        hooks = {field.name: getattr(self, field.name) for field in fields(Hooks)}
+        return {name: hook for name, hook in hooks.items() if hook is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Hooks):
+    """Hooks, and the settings of an analysis. The defaults are those of `one-shot-bufferize`."""
 
     policy: Policy = UPSTREAM
     function_boundaries: bool = False
@@ -73,17 +128,3 @@ class Options:
     heuristic: Heuristic = Heuristic.BOTTOM_UP
     fuzzer_seed: int = 0
     check_parallel_regions: bool = True
-    alignment: int = ALIGNMENT
-    memory_space: Callable[[Tensor], Attribute | None] | None = lambda tensor: None
-    """The memory space of a buffer that inherits none. If None, that is an error."""
-    op_filter: Callable[[Op], bool] | None = None
-    """Ops that it rejects stay on tensors."""
-    unknown_type: Callable[[Tensor, Attribute | None], MemRef] | None = None
-    """Given a tensor type and a memory space, the buffer type of a value of unknown origin."""
-    argument_type: Callable[[Tensor, Attribute | None, Op], MemRef] | None = None
-    """The same for the arguments and results of a function, which is given too."""
-    allocate: Callable[[Rewriter, MemRef, Sequence[Value]], Value] | None = None
-    """Makes a buffer, given its dynamic sizes."""
-    copy: Callable[[Rewriter, Value, Value], Op] | None = None
-    """Makes the op that copies one buffer to another."""
-    tensor_like: TensorLike | None = None

@@ -22,15 +22,19 @@ from bufferize.ops import (
     scf,
     strided_view,
     tensor,
+    tensor_like,
     tm_tensor,
     vector,
 )
-from bufferize.ops.control import EXIT, Structured
+from bufferize.ops.asynchrony import Launch
+from bufferize.ops.control import EXIT, Return, Structured
 from bufferize.ops.model import UNKNOWN_OP, OpModel, Use, touches_tensors, use_at
+from bufferize.ops.options import Hooks, Options
+from bufferize.ops.state import State
 
 _DIALECTS = (
     *(arith, bufferization, cf, func, linalg, memref),
-    *(ml_program, packing, scf, strided_view, tensor, tm_tensor, vector),
+    *(ml_program, packing, scf, strided_view, tensor, tensor_like, tm_tensor, vector),
 )
 BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
@@ -51,8 +55,11 @@ class Models:
         self,
         extra: Mapping[str, OpModel] | None = None,
         allows: Callable[[Op], bool] | None = None,
+        hooks: Hooks | None = None,
     ) -> None:
         self.declared = extra or {}
+        self.hooks = hooks or Hooks()
+        """Those that came with the models."""
         self.is_extended = bool(extra)
         self._by_name = {**BUILT_IN, **self.declared}
         self._allows = allows
@@ -60,7 +67,11 @@ class Models:
             self._by_name = {"scf.yield": EXIT, "scf.condition": EXIT, **self._by_name}
 
     def restricted(self, allows: Callable[[Op], bool]) -> Models:
-        return Models(self.declared, allows)
+        return Models(self.declared, allows, self.hooks)
+
+    def new_state(self) -> State:
+        """For a pass that runs alone, under the hooks that came with the models."""
+        return State(Options(**self.hooks.given()), self.unrestricted)
 
     def allows(self, op: Op) -> bool:
         return self._allows is None or self._allows(op)
@@ -70,7 +81,9 @@ class Models:
         if model is UNKNOWN_OP:
             block = op.parent
             if op.next is None and block is not None and not op.successors:
-                return EXIT if isinstance(self.of(block.owner), Structured) else model
+                owner = self.of(block.owner)
+                gives_tensors = isinstance(owner, Launch) and touches_tensors(op)
+                return EXIT if gives_tensors or isinstance(owner, Structured) else model
         elif self._allows is not None and not self._allows(op):
             return UNKNOWN_OP
         return model
@@ -115,6 +128,10 @@ class Models:
         while buffer.op is not None and isinstance(self.of(buffer.op), memref.BufferView):
             buffer = buffer.op.operands[0]
         return buffer
+
+    def returns(self, function: Op) -> list[Op]:
+        ends = [block.terminator for block in function.regions[0]]
+        return [end for end in ends if isinstance(self.unrestricted(end), Return)]
 
     def outside_closed(self, op: Op) -> Op:
         """The op, or the nearest one around it, before which new ops may be put."""

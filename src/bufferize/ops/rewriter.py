@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol, integer
 from bufferize.ir.builder import Extent
-from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place, Places, Slice, statics
-from bufferize.ir.symbols import SymbolTables
-from bufferize.ir.types import MemRef, Scalar, Shape, Tensor, Type
+from bufferize.ir.types import MemRef, Scalar, Shape, Strided, Tensor, Type
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.model import Use
-from bufferize.ops.options import DISGUISED, Layout, Options
+from bufferize.ops.options import DECLINE, DISGUISED, Layout, is_disguised
 from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.state import State
 
 _INSERTION = Reason(Cause.INSERTION)
 
@@ -27,28 +26,17 @@ def _constant_name(shape: Shape, element: str) -> str:
     return "__constant_" + "".join(filter(str.isalnum, spelling))
 
 
-class State:
-    """Lives for one bufferization, and reaches every op's rewrite as `rewriter.state`."""
-
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.symbols = SymbolTables()
-        self.warnings: list[Message] = []
-        self.extras: dict[Hashable, object] = {}
-        """For models to keep what they like, under keys of their own."""
-
-
 class Rewriter(BufferBuilder):
     """Inserts before the op that is being rewritten."""
 
+    state: State
     __slots__ = (
-        *("state", "options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
-        *("folded", "_plain_types", "_globals", "_place_maker", "_places"),
+        *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
+        *("folded", "yielded", "_plain_types", "_globals", "_place_maker", "_places"),
     )
 
     def __init__(self, root: Op, state: State) -> None:
-        super().__init__(root.body, None, root)
-        self.state = state
+        super().__init__(root.body, None, root, state)
         self.options = state.options
         self.uses: Sequence[Use] = ()
         """What the model said about the op."""
@@ -64,6 +52,8 @@ class Rewriter(BufferBuilder):
         """Bridges between tensors and buffers, which go unless they are used."""
         self.folded: list[tuple[Value, Value]] = []
         """Scalars and their replacements. That waits to the end, since slices mention scalars."""
+        self.yielded: dict[Op, list[int]] = {}
+        """For the terminators of launches, where they took tensors."""
         self._plain_types: dict[Tensor, MemRef] = {}
         self._places: dict[Value, Place] = {}
         self._place_maker = Places()
@@ -123,46 +113,70 @@ class Rewriter(BufferBuilder):
             raise self.anchor.error(
                 f"a memref cannot hold elements of type {tensor.element}; lower that type first"
             )
-        if space is None:
-            if self.options.memory_space is None:
+        if space is None and self.options.memory_space:
+            chosen = self.options.memory_space(tensor)
+            if chosen is DECLINE:
                 raise self.anchor.error(
-                    "could not infer memory space; name one with the `memory_space` attribute of"
-                    " bufferization.alloc_tensor, or drop must-infer-memory-space"
+                    f"could not infer memory space of {tensor}; name one with the `memory_space`"
+                    " attribute of bufferization.alloc_tensor, or drop must-infer-memory-space, or"
+                    " have the hook `memory_space` choose one"
                 )
-            space = self.options.memory_space(tensor)
+            space = chosen
         is_default = isinstance(space, Integer) and space.value == 0
         return MemRef(tensor.shape, tensor.element, None, None if is_default else space)
+
+    def laid_out_type(self, tensor: Tensor, space: Attribute | None = None) -> MemRef | None:
+        """The type of all such buffers, if the hooks give them a layout."""
+        options, layout = self.options, None
+        is_encoded = tensor.encoding is not None and options.unknown_type
+        if not (options.layout or is_encoded) or tensor.shape is None or is_disguised(tensor):
+            return None
+        if options.layout:
+            layout = options.layout(tensor)
+        elif options.unknown_type:  # What it says of an encoding counts if it leaves nothing open.
+            stated = options.unknown_type(tensor, self.dense_type(tensor, space).space).layout
+            if isinstance(stated, Strided) and None not in (*stated.strides, stated.offset):
+                layout = stated
+        return None if layout is None else self.dense_type(tensor, space)._replace(layout=layout)
+
+    def laid_out_like(self, tensor: Value, buffer: Value) -> MemRef | None:
+        """The same for a value, in the memory space of a buffer."""
+        type_ = self.tensor_types.get(tensor) or tensor.tensor
+        return self.laid_out_type(type_, buffer.memref.space or Integer(0))
 
     def unknown_type(self, tensor: Tensor) -> MemRef:
         """The type of a buffer that comes from an op which stays on tensors."""
         dense = self.dense_type(tensor)
-        if self.options.unknown_type:
+        if self.options.unknown_type and not is_disguised(tensor):
             return self.options.unknown_type(tensor, dense.space)
         is_dense = self.options.unknown_layout is Layout.IDENTITY
-        return dense if is_dense else layouts.with_any_layout(dense)
+        return self.laid_out_type(tensor) or (dense if is_dense else layouts.with_any_layout(dense))
 
-    # Allocations and copies, through the user's callbacks.
+    # Allocations and copies.
 
-    def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
-        return self.allocate(self.dense_type(type_), sizes)
+    def empty(
+        self, type_: Tensor, sizes: Sequence[Extent] = (), space: Attribute | None = None
+    ) -> Value:
+        laid_out = self.laid_out_type(type_, space)
+        if laid_out is None:
+            return self.allocate(self.dense_type(type_, space), sizes)
+        dynamic = iter(sizes)
+        extents = [next(dynamic) if size is None else size for size in type_.shape or ()]
+        return self.cast(self.allocate_laid_out(laid_out, extents), laid_out)
 
-    def allocate(self, type_: MemRef, sizes: Sequence[Extent] = ()) -> Value:
-        if self.options.tensor_like and type_.space == DISGUISED:
-            return self.options.tensor_like.allocate(self, type_)
-        values = [self.index(size) for size in sizes]
-        if self.options.allocate:
-            return self.options.allocate(self, type_, values)
-        return self.aligned(type_, values, self.options.alignment)
+    def replacement(self, tensor: Value, buffer: Value, reason: Reason | None) -> Value:
+        """A new buffer for a tensor that is in `buffer`. With a reason, it starts as a copy."""
+        type_ = self.laid_out_like(tensor, buffer)
+        if type_ is None:
+            return self.duplicate(buffer, reason) if reason else self.allocate_like(buffer)
+        twin = self.cast(self.allocate_laid_out(type_, self.sizes(buffer)), type_)
+        if reason:
+            self.copy(buffer, twin, reason)
+        return twin
 
     def copy(self, source: Value, target: Value, reason: Reason) -> None:
         """Nothing is made if the two are the same memory."""
-        if self.place(source).key == self.place(target).key:
-            return
-        if self.options.tensor_like and source.memref.space == DISGUISED:
-            self.options.tensor_like.copy(self, source, target).note = reason
-        elif self.options.copy:
-            self.options.copy(self, source, target).note = reason
-        else:
+        if self.place(source).key != self.place(target).key:
             super().copy(source, target, reason)
 
     def constant(self, type_: MemRef, contents: Attribute) -> Value:
@@ -180,8 +194,8 @@ class Rewriter(BufferBuilder):
                 "initial_value": contents,
                 "constant": UNIT,
             }
-            if self.options.alignment:
-                attrs["alignment"] = integer(self.options.alignment)
+            if self.alignment:
+                attrs["alignment"] = integer(self.alignment)
             symbol = Op("memref.global", [], self.anchor.source, self.anchor.origin, attrs)
             name = self._globals[key] = table.insert(symbol)
         return self.get_global(name, type_)

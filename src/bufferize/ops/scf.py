@@ -10,7 +10,7 @@ from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import mixed
 from bufferize.ir.types import INDEX
-from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs
+from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs, StackScope
 from bufferize.ops.kinds import Reader
 from bufferize.ops.model import ONCE, OpModel, RegionKind
 
@@ -38,13 +38,6 @@ def _affine_bound(bound: AffineMap) -> int | None:
 def _affine_trips(op: Op) -> int | None:
     low, high = (_affine_bound(op.attr(name)) for name in ("lowerBoundMap", "upperBoundMap"))
     return _steps(low, high, op.attr("step").value)
-
-
-class AffineFor(Loop):
-    def set_inits(self, op: Op, inits: list[Value], first: int) -> None:
-        lower, upper, _ = op.ints("operandSegmentSizes")
-        super().set_inits(op, inits, first)
-        op.set_attr("operandSegmentSizes", segments(lower, upper, len(inits)))
 
 
 class While(Loop):
@@ -152,9 +145,9 @@ MODELS: dict[str, OpModel] = {
     "scf.parallel": Parallel(),
     "scf.reduce": ScalarLoop(),
     "scf.reduce.return": Reader(pure=True),
-    "affine.for": AffineFor(1, _affine_trips),
+    "affine.for": Loop(1, _affine_trips),
     "affine.if": Branching(),
     "affine.parallel": ScalarLoop(),
-    "memref.alloca_scope": Branching(),
+    "memref.alloca_scope": StackScope(),
     "shape.assuming": Branching(),
 }

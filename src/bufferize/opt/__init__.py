@@ -13,15 +13,16 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bufferize.ops.options import Options
+    from bufferize.ops.options import Hooks, Options
     from bufferize.opt.api import add_passes, apply_schedule, run_pass, run_pipeline
     from bufferize.opt.options import UsageError
 
-__all__ = ["Options", "UsageError", "add_passes", "apply_schedule", "run_pass", "run_pipeline"]
+__all__ = ["Hooks", "Options", "UsageError", "add_passes", "apply_schedule", "run_pass", "run_pipeline"]
 
 
 def __getattr__(name: str) -> object:
     # Every start of xdsl-opt imports this package, and needs none of these.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("bufferize.opt.api"), name)
+    home = "ops.options" if name in ("Hooks", "Options") else "opt.api"
+    return getattr(import_module(f"bufferize.{home}"), name)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from bufferize.api import GivenModels, editing, known_models
 from bufferize.hosts.mlir import host, passes
+from bufferize.hosts.targets import MlirContext, MlirTarget, PassManager, Target
 from bufferize.ir.errors import Message
-from bufferize.ops.options import Options
+from bufferize.ops.options import Hooks
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
 from bufferize.opt.execution import batches, is_plainly_theirs
@@ -17,29 +19,28 @@ from bufferize.opt.runner import Runner, resolve
 
 
 def run_pipeline(
-    module: Any,
+    module: MlirTarget,
     pipeline: str,
     *,
     models: GivenModels = None,
-    hooks: Options | None = None,
+    hooks: Hooks | None = None,
 ) -> list[Message]:
     """Run an `mlir-opt` pipeline in place on a module or an op. Returns warnings and remarks.
 
-    The outer `builtin.module(...)` may be left out. `hooks` gives the callbacks; its other fields
-    yield to the options of each pass.
+    The outer `builtin.module(...)` may be left out. If this raises, the module is unchanged.
     """
     operation = module.operation
     steps = _read(pipeline, operation.name, operation.context)
-    return _run(steps, operation, Environment(known_models(models), hooks))
+    return _run(steps, operation, Environment(known_models(models, hooks)))
 
 
 def run_pass(
-    module: Any,
+    module: Target,
     name: str,
     *,
     models: GivenModels = None,
-    hooks: Options | None = None,
-    **options: object,
+    hooks: Hooks | None = None,
+    **options: bool | int | str | Sequence[str],
 ) -> list[Message]:
     """Run one of our passes in place, on a module or an op of MLIR or xDSL.
 
@@ -47,7 +48,7 @@ def run_pass(
     """
     if name not in PASSES:
         raise unknown("pass", name, PASSES)
-    steps, environment = our_steps(PASSES[name], options), Environment(known_models(models), hooks)
+    steps, environment = our_steps(PASSES[name], options), Environment(known_models(models, hooks))
     if hasattr(module, "operation"):
         return _run(steps, module.operation, environment)
     with editing(module) as root:
@@ -56,12 +57,12 @@ def run_pass(
 
 
 def apply_schedule(
-    module: Any,
-    schedule: Any,
+    module: MlirTarget,
+    schedule: MlirTarget,
     *,
     entry_point: str = "__transform_main",
     models: GivenModels = None,
-    hooks: Options | None = None,
+    hooks: Hooks | None = None,
 ) -> list[Message]:
     """Transform a module, or an op in one, in place. Returns warnings and remarks.
 
@@ -76,23 +77,24 @@ def apply_schedule(
                 f"the {name} must come from MLIR's bindings, not {type(given).__name__}"
             )
         host.verify(given.operation)
-    runner = Runner(Environment(known_models(models), hooks))
+    runner = Runner(Environment(known_models(models, hooks)))
     transform.apply(schedule.operation, entry_point.removeprefix("@"), module.operation, runner)
     return runner.environment.messages
 
 
 def add_passes(
-    manager: Any,
+    manager: PassManager,
     pipeline: str,
     *,
-    context: Any = None,
+    context: MlirContext | None = None,
     models: GivenModels = None,
-    hooks: Options | None = None,
+    hooks: Hooks | None = None,
 ) -> None:
     """Append a pipeline to a `PassManager`. `context` is the manager's, or else the current one."""
     context = context or passes.current_context(manager)
+    assert context is not None
     passes.load_dialects(context)
-    runner = Runner(Environment(known_models(models), hooks))
+    runner = Runner(Environment(known_models(models, hooks)))
     if runner.environment.is_customised:
         passes.allow_any_op(context)
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
@@ -119,5 +121,6 @@ def _read(pipeline: str, root: str, context: Any) -> list[Step]:
 
 def _run(steps: list[Step], operation: Any, environment: Environment) -> list[Message]:
     host.verify(operation)
-    Runner(environment).run(steps, [operation])
+    with host.restored_on_failure(operation):
+        Runner(environment).run(steps, [operation])
     return environment.messages

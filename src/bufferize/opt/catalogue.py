@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.options import Heuristic, Layout
@@ -92,7 +93,16 @@ def _deallocate(
             return Convention((), flags=range(len(Function.signature(function).results)))
         return Convention()
 
-    deallocate(root, environment.models, convention, environment.messages.append)
+    if (like := environment.hooks.tensor_like) and like.free:
+        text = "this pass frees only memrefs; for a tensor-like type, use `bufferize.run`"
+        environment.messages.append(Message("warning", root.location, text))
+    deallocate(root, environment.models, environment.new_state(), convention)
+
+
+def _out_params(root: Op, environment: Environment, **settings: bool) -> None:
+    from bufferize.passes.buffers.out_params import results_to_out_params
+
+    results_to_out_params(root, environment.models, environment.new_state(), **settings)
 
 
 def _erase_schedule(root: Op, environment: Environment) -> None:
@@ -165,7 +175,7 @@ _ALL = (
     Pass(
         "buffer-results-to-out-params",
         "Turn memref results into arguments",
-        _imported("buffers.out_params", "results_to_out_params"),
+        _out_params,
         (
             Option("add-result-attr", False, "mark the new arguments with bufferize.result"),
             Option("hoist-dynamic-allocs", False, "callers allocate results of dynamic size"),

@@ -8,21 +8,28 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Value
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
+from bufferize.ops.state import State
 
 
 class Environment:
-    def __init__(self, models: Models | None = None, hooks: Options | None = None) -> None:
+    def __init__(self, models: Models | None = None) -> None:
         self.models = models or Models()
-        self.is_customised = self.models.is_extended or hooks is not None
+        self.is_customised = self.models.is_extended or bool(self.models.hooks.given())
         """Whether code of the user's takes part, which may look at any symbol."""
-        self.hooks = hooks or Options()
-        """The callbacks of the user. The options of each pass are laid over these."""
+        self.hooks = Options(**self.models.hooks.given())
+        """The user's, to which each pass adds its settings."""
         self.messages: list[Message] = []
         """Warnings and remarks."""
         self.statistics: dict[str, int] | None = None
         """If not None, passes add their counts here."""
         self.name_of: Callable[[Value], str] | None = None
         """The name under which the host prints a value, if it can tell."""
+
+    def new_state(self) -> State:
+        """For a pass on buffers, whose warnings are the run's."""
+        state = State(self.hooks, self.models.unrestricted)
+        state.warnings = self.messages
+        return state
 
     def count(self, counts: Mapping[str, int]) -> None:
         if self.statistics is not None:

@@ -6,18 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ir.types import Tensor, Type
 from bufferize.ops.arith import Scalar, Select
+from bufferize.ops.buffers import ALIGNMENT
+from bufferize.ops.memref import CLONE, Allocation
 from bufferize.ops.model import touches_tensors
-from bufferize.ops.options import Heuristic, Layout, Options
+from bufferize.ops.options import DECLINE, Heuristic, Layout, Options
 from bufferize.opt.environment import Environment
+from bufferize.opt.options import UsageError
 from bufferize.passes.one_shot import one_shot_bufferize
 from bufferize.passes.own_types import as_tensors
-
-_ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
 def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
@@ -25,13 +27,15 @@ def one_shot(root: Op, environment: Environment, **settings: Any) -> None:
     if options.allow_unknown_ops:
         options = _excluding(options, lambda op: _is_elementwise(op, environment))
     if settings["test_analysis_only"] or environment.statistics is not None:
-        with as_tensors(root, options.tensor_like):
+        with as_tensors(root, environment.new_state()):
             _analyse_only(root, environment, options, settings)
     if settings["test_analysis_only"]:
         return
     environment.messages += one_shot_bufferize(root, environment.models, options).warnings
     if environment.statistics is not None:
-        environment.count({"num-buffer-alloc": sum(op.name in _ALLOCATIONS for op in root.walk())})
+        models = map(environment.models.unrestricted, root.walk())
+        made = sum(isinstance(model, Allocation) and model is not CLONE for model in models)
+        environment.count({"num-buffer-alloc": made})
 
 
 def _without_nested_modules(root: Op, options: Options) -> Options:
@@ -76,7 +80,8 @@ def copy_insertion(root: Op, environment: Environment, **settings: Any) -> None:
     from bufferize.passes.copy_insertion import analyse, insert_copies
 
     options = _common_options(environment.hooks, settings)
-    environment.count(insert_copies(analyse(root, environment.models, options)))
+    with as_tensors(root, environment.new_state()):
+        environment.count(insert_copies(analyse(root, environment.models, options)))
 
 
 def empty_elimination(root: Op, environment: Environment) -> None:
@@ -88,17 +93,28 @@ def empty_elimination(root: Op, environment: Environment) -> None:
 
 
 def _common_options(hooks: Options, settings: dict[str, Any]) -> Options:
-    return replace(
-        hooks,
-        function_boundaries=settings["bufferize_function_boundaries"],
-        memory_space=None if settings["must_infer_memory_space"] else hooks.memory_space,
-    )
+    if settings["must_infer_memory_space"]:
+        hooks = _by_option(hooks, "must-infer-memory-space", memory_space=lambda tensor: DECLINE)
+    return replace(hooks, function_boundaries=settings["bufferize_function_boundaries"])
+
+
+def _by_option(options: Options, option: str, **hook: Any) -> Options:
+    """Set the hook that an option of a pass stands for."""
+    for name in hook.keys() & options.given().keys():
+        raise UsageError(f"'{option}' cannot be used with the hook `{name}`; drop one of them")
+    return replace(options, **hook)
+
+
+def _encoding(tensor: Tensor) -> Attribute | None:
+    return tensor.encoding
 
 
 def _options(environment: Environment, settings: dict[str, Any]) -> Options:
     options = _common_options(environment.hooks, settings)
     if settings["use_encoding_for_memory_space"]:
-        options = replace(options, memory_space=lambda tensor: tensor.encoding)
+        options = _by_option(options, "use-encoding-for-memory-space", memory_space=_encoding)
+    if settings["buffer_alignment"] not in (ALIGNMENT, options.alignment):
+        options = _by_option(options, "buffer-alignment", alignment=settings["buffer_alignment"])
     return replace(
         options,
         boundary_layout=Layout(settings["function_boundary_type_conversion"]),
@@ -109,7 +125,6 @@ def _options(environment: Environment, settings: dict[str, Any]) -> Options:
         heuristic=Heuristic(settings["analysis_heuristic"]),
         fuzzer_seed=settings["analysis_fuzzer_seed"],
         check_parallel_regions=settings["check_parallel_regions"],
-        alignment=settings["buffer_alignment"],
         op_filter=_filter(environment, frozenset(settings["dialect_filter"])),
     )
 

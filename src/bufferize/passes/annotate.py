@@ -59,7 +59,7 @@ def _annotate_function(function: Op, analysis: Analysis) -> None:
     Function.annotate(function, "arg_attrs", annotations)
     equal = [-1 if result.equals is None else result.equals for result in summary.results]
     if any(position >= 0 for position in equal):
-        for end in Function.returns(function):
+        for end in analysis.models.returns(function):
             end.set_attr("__equivalent_func_args__", tuple(map(Integer, equal)))
 
 

@@ -82,7 +82,9 @@ def insert_copies(analysis: Analysis) -> dict[str, int]:
 def _copy_operand(access: Access, models: Models, space: Attribute | None) -> None:
     op, outer, index = access.op, models.outside_closed(access.op), access.use.index
     builder = TensorBuilder(outer.block, outer, op)
-    op.set_operand(index, _allocate(builder, op.operands[index], access, space))
+    old = op.operands[index]
+    resolved = models.of(op).resolve_conflict(op, access.use, old, builder)
+    op.set_operand(index, resolved or _allocate(builder, old, access, space))
 
 
 def _copy_result(access: Access, space: Attribute | None) -> None:

@@ -42,7 +42,7 @@ def _allocates(graph: CallGraph, models: Models, op: Op) -> bool:
     model = models.unrestricted(op)
     if isinstance(model, Call):
         callee = graph.callee.get(op)
-        is_external = Function.is_declaration(callee) if callee else Call.callee(op) is not None
+        is_external = Function.is_declaration(callee) if callee else model.callee(op) is not None
         return is_external and any(isinstance(x.type, (MemRef, Tensor)) for x in op.results)
     return isinstance(model, Reallocation) or (isinstance(model, Allocation) and model.on_heap)
 
@@ -63,7 +63,7 @@ def _find(
             return path
         for call in graph.calls[scope]:
             callees = [graph.callee[call]] if call in graph.callee else []
-            if Call.callee(call) is None and not has_indirect_call:
+            if graph.callee_name(call) is None and not has_indirect_call:
                 callees = [x for x in graph.functions if x in graph.address_taken]
                 has_indirect_call = True
             for callee in callees:

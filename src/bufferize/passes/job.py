@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
-from bufferize.ops.rewriter import State
+from bufferize.ops.state import State
 from bufferize.passes.one_shot import restrict
 from bufferize.passes.tensors import TensorFunction
 from bufferize.passes.tensors.folded import FoldedBodies
 
+ANY_SPACE, DEFAULT_SPACE = "*", "0"
+
 
 class ArenaOptions(NamedTuple):
-    limit: int | None = None
-    """The most bytes that one arena may take."""
+    limits: Mapping[str, int]
+    """The most bytes that one arena may take, by the spelling of its memory space."""
     bound: int | None = None
     """The largest value of any dynamic size. Without it, such buffers stay on the heap."""
+
+    def limit(self, space: Attribute | None) -> int | None:
+        spelling = DEFAULT_SPACE if space is None else str(space)
+        return self.limits.get(spelling, self.limits.get(ANY_SPACE))
 
 
 class PlacedBuffer(NamedTuple):
@@ -62,7 +70,7 @@ class Job:
         self.out_params = out_params
         self.arena = arena
         self.models = restrict(models, options)
-        self.state = State(options)
+        self.state = State(options, models.unrestricted, frees=True)
         self.tensor_results: dict[Op, list[int]] = {}
         """For each function, which of its results were tensors."""
         self.tensor_functions: list[TensorFunction] = []

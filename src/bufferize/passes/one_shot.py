@@ -8,7 +8,7 @@ from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function, Return
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
-from bufferize.ops.rewriter import State
+from bufferize.ops.state import State
 from bufferize.passes.dead_code import remove_unreachable_blocks
 from bufferize.passes.own_types import as_tensors
 from bufferize.passes.rewrite import rewrite
@@ -43,8 +43,8 @@ def prepare(root: Op, models: Models, options: Options) -> list[Op]:
 def one_shot_bufferize(
     root: Op, models: Models, options: Options, copy_rule: CopyRule | None = None
 ) -> State:
-    models, state = restrict(models, options), State(options)
-    with as_tensors(root, options.tensor_like):
+    models, state = restrict(models, options), State(options, models.unrestricted)
+    with as_tensors(root, state):
         prepare(root, models, options)
         analysis = Analysis(root, models, options, copy_rule)
         rewrite(analysis, state)

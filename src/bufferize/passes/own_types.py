@@ -6,31 +6,53 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bufferize.ir.graph import Op
-from bufferize.ir.types import FunctionType, MemRef, Scalar, Tensor, Type
-from bufferize.ops.options import DISGUISED, TensorLike
+from bufferize.ir.types import FunctionType, Scalar, Tensor, Type
+from bufferize.ops.memref import Address, BufferView
+from bufferize.ops.model import SAME
+from bufferize.ops.options import DISGUISED, TensorLike, is_disguised, undisguised
+from bufferize.ops.state import State
+from bufferize.ops.tensor_like import FREE, MODELS, OWN
 
 
 @contextmanager
-def as_tensors(root: Op, like: TensorLike | None) -> Iterator[None]:
+def as_tensors(root: Op, state: State) -> Iterator[None]:
+    like = state.options.tensor_like
+    if like is None:
+        yield
+        return
+
     def dress(type_: Type) -> Type:
-        is_like = like is not None and type(type_) is Scalar and like.buffer_type(type_.text)
+        is_like = type(type_) is Scalar and like.buffer_type(type_.text)
         return Tensor((), type_, DISGUISED) if is_like else type_
 
-    if like is not None:
-        _retype(root, dress)
+    _retype(root, dress)
     yield
-    if like is not None:
-        _retype(root, _undress)
-        for op in root.walk():
-            if op.name == "memref.cast" and type(op.result.type) is Scalar:
-                op.result.replace_with(op.operands[0])
-                op.erase()
+    for op in root.walk():
+        _spell_out(op, like, state)
+    _retype(root, undisguised)
 
 
-def _undress(type_: Type) -> Type:
-    if isinstance(type_, (Tensor, MemRef)) and type_[-1] == DISGUISED:
-        return type_.element
-    return type_
+def _spell_out(op: Op, like: TensorLike, state: State) -> None:
+    """Replace one of our own ops on such a buffer, or one that only a memref can have."""
+    model = state.model_of(op)
+    if model is OWN:
+        op.result.replace_with(like.allocate(state.ahead_of(op), op.result.memref))
+    elif model is MODELS[FREE] and like.free:
+        like.free(state.ahead_of(op), op.operands[0])
+    elif (
+        op.inherits
+        or not isinstance(model, (BufferView, Address))
+        or not is_disguised(op.operands[0].type)
+    ):
+        return
+    elif isinstance(model, BufferView) and model.relation is SAME:
+        op.result.replace_with(op.operands[0])
+    else:
+        raise op.error(
+            f"who owns this {undisguised(op.operands[0].type)} is known only at run time, and it"
+            " has no address to compare; have each branch or iteration yield a value of its own"
+        )
+    op.erase()
 
 
 def _retype(root: Op, change: Callable[[Type], Type]) -> None:

@@ -77,7 +77,7 @@ def _arena(job: Job) -> None:
 
 def _deallocate(job: Job) -> None:
     convention = partial(convention_of, job)
-    job.graph = deallocate(job.root, job.models, convention, job.state.warnings.append)
+    job.graph = deallocate(job.root, job.models, job.state, convention)
 
 
 # fmt: off

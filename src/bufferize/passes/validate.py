@@ -8,11 +8,11 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type
-from bufferize.ops.buffers import too_large
 from bufferize.ops.model import UNKNOWN_OP, touches_tensors
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
+from bufferize.ops.views import too_large
 
 _LOWER_FIRST = {
     "tosa": "lower it with --tosa-to-linalg-named, --tosa-to-linalg and --tosa-to-tensor",

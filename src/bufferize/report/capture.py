@@ -8,7 +8,7 @@ from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Exit
-from bufferize.ops.memref import BufferOp, BufferView, Free
+from bufferize.ops.memref import BufferOp, BufferView, Free, copied_buffers
 from bufferize.ops.reasons import Reason
 from bufferize.passes.job import ArenaPlan, Job
 from bufferize.report.figures import Figures, total
@@ -55,7 +55,7 @@ class _Capture:
         reason, notes, remedy = self._explainer.explain(op.note)
         return Copy(
             function.attr("sym_name"),
-            self._spell(op.operands[0].memref._replace(layout=None)),
+            self._spell(copied_buffers(op)[0].memref._replace(layout=None)),
             self._figures.copied(op),
             runs,
             op.note.cause.value,

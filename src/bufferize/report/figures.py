@@ -8,7 +8,7 @@ from bufferize.cost.profile import estimated_bytes
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef, Type, static_bytes
-from bufferize.ops.memref import Allocation, Reallocation
+from bufferize.ops.memref import Allocation, Reallocation, copied_buffers
 from bufferize.report.model import Caveat, Figure, Stats
 
 Caveats = frozenset[Caveat]
@@ -47,7 +47,7 @@ class Figures:
 
     def copied(self, copy: Op) -> Figure:
         """Either side may know the size."""
-        source, target = self.size(copy.operands[0].type), self.size(copy.operands[-1].type)
+        source, target = (self.size(buffer.type) for buffer in copied_buffers(copy))
         return target if source.caveats else source
 
     def runs(self, op: Op, runs: int | None) -> Figure:

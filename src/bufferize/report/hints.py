@@ -12,6 +12,7 @@ from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.numbering import Numbering
+from bufferize.ops.memref import copied_buffers
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.report.figures import total
 from bufferize.report.model import Copy
@@ -23,7 +24,7 @@ def may_have_hint(root: Op) -> bool:
     """A quick test, which needs no timelines."""
     copies = (op for op in root.walk() if type(op.note) is Reason)
     blamed = (op for op in copies if op.note.cause in (Cause.READ_ONLY, Cause.RESULT))
-    return sum(estimated_bytes(op.operands[0].type) for op in blamed) >= LARGE_BYTES
+    return sum(estimated_bytes(copied_buffers(op)[0].type) for op in blamed) >= LARGE_BYTES
 
 
 def update_hint(
@@ -48,7 +49,7 @@ def _saved_by_update(timeline: Timeline, explainer: Explainer) -> Iterator[Op]:
     body = timeline.function.body
     aliases, numbering, deaths = timeline.aliases, None, {}
     for op, runs in timeline.copies:
-        source = aliases.base(op.operands[0])
+        source = aliases.base(copied_buffers(op)[0])
         if source.owner is not body:
             continue
         if op.note.cause is Cause.RESULT:

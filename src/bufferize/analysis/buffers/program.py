@@ -13,7 +13,7 @@ from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import Summary
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.control import Call, Function
+from bufferize.ops.control import Function
 from bufferize.ops.registry import Models
 
 
@@ -35,7 +35,7 @@ class Buffers(Aliases):
         """Whether it is a heap allocation that may move, and that nothing frees or hides."""
         model = self.allocations.get(buffer)
         is_free = not self.escapes.has_escaped(buffer) and buffer not in self.frees
-        return model is not None and model.on_heap and model.hoistable and is_free
+        return model is not None and model.on_heap and bool(model.hoistable) and is_free
 
 
 class Program:
@@ -56,7 +56,7 @@ class Program:
     def summary(self, call: Op) -> Summary | None:
         """None if the callee follows the convention of a declaration."""
         callee = self.graph.callee.get(call)
-        if callee is None and Call.callee(call) is not None:
+        if callee is None and self.graph.callee_name(call) is not None:
             return Summary(is_unseen=True)
         if callee is None or Function.is_declaration(callee):
             return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from bufferize.hosts.lifting import OUR_FAULT, Lifted
@@ -22,18 +24,23 @@ class MlirHost(Lifted):
 
     def write_back(self, verify_result: bool) -> None:
         root = self.root.origin
-        before = root.clone(False).operation if verify_result else None
-        with root.context, root.location:
-            Writer(self, self.codec).write()
-        if before is None:
-            return
-        try:
-            verify(root, OUR_FAULT)
-        except BufferizeError:
-            tree.exchange_contents(root, before)
-            raise
-        finally:
-            before.erase()
+        with restored_on_failure(root) if verify_result else nullcontext():
+            with root.context, root.location:
+                Writer(self, self.codec).write()
+            if verify_result:
+                verify(root, OUR_FAULT)
+
+
+@contextmanager
+def restored_on_failure(operation: Any) -> Iterator[None]:
+    before = operation.clone(False).operation
+    try:
+        yield
+    except (BufferizeError, ValueError):
+        tree.exchange_contents(operation, before)
+        raise
+    finally:
+        before.erase()
 
 
 def verify(operation: Any, remedy: str = diagnostics.INVALID_INPUT) -> None:

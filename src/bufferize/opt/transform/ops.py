@@ -15,9 +15,9 @@ from bufferize.ir.attributes import UNIT, segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op, Value
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.builders import element_of
 from bufferize.ops.options import Layout
-from bufferize.ops.rewriter import Rewriter
 from bufferize.opt.catalogue import ERASE_SCHEDULE, PASSES
 from bufferize.opt.execution import PassRunner, lowers_memory
 from bufferize.opt.options import spell
@@ -68,7 +68,7 @@ def _one_shot(request: Request, runner: PassRunner) -> None:
         PassRunner(environment, runner.verify_each).run(steps, request.targets)
 
 
-def _linalg_copy(rewriter: Rewriter, source: Value, target: Value) -> Op:
+def _linalg_copy(rewriter: BufferBuilder, source: Value, target: Value) -> Op:
     if source.memref.shape is None or target.memref.shape is None:
         return rewriter.op("memref.copy", (source, target))
     op = rewriter.op("linalg.copy", (source, target), (), {"operandSegmentSizes": segments(1, 1)})

@@ -16,28 +16,30 @@ Callees come first: what one needs becomes an allocation at each call, for the c
 from __future__ import annotations
 
 from bufferize.ir.attributes import UNIT, Attribute
-from bufferize.ir.errors import BufferizeError
+from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
 from bufferize.ops.options import Args
 from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.functions import FunctionPlanner
 from bufferize.passes.arena.slots import Slot
+from bufferize.passes.arena.storage import settle_on_heap
 from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.buffers.interfaces import add_arguments, entry_points
 from bufferize.passes.dead_code import live_program
-from bufferize.passes.job import ArenaOptions, ArenaPlan, Job
+from bufferize.passes.job import ANY_SPACE, DEFAULT_SPACE, ArenaOptions, ArenaPlan, Job
 
 ARENA = "bufferize.arena"
 
 
 def plan(job: Job) -> list[ArenaPlan]:
     """Give each public function its arenas, as last arguments."""
-    limit, bound = job.arena or ArenaOptions()
-    for name, number in (("limit", limit), ("bound", bound)):
+    options = job.arena or ArenaOptions({})
+    bound = options.bound
+    for name, number in [("bound", bound), *(("limit", x) for x in options.limits.values())]:
         if number is not None and number < 0:
             raise BufferizeError(f"the arena's {name} is {number}; it cannot be negative")
     # Deallocation does this too, which is too late for where a buffer is placed.
-    settle_holders(live_program(job.root, job.models), job.state.warnings.append)
+    settle_holders(live_program(job.root, job.models), job.state)
     entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
     program = live_program(job.root, job.models)
     for function in program.bottom_up():
@@ -45,22 +47,29 @@ def plan(job: Job) -> list[ArenaPlan]:
         if function in entries:
             if job.options.args is Args.PRESERVE:
                 planner.copy_borrowed_results()
-            entries[function] = _plan_entry(function, planner.slots(), limit)
+            entries[function] = _plan_entry(function, planner.slots(), options)
         elif function in program.graph.address_taken:
             planner.give_up("its address is taken")
         elif function in program.recursive:
             planner.give_up("it is recursive")
         elif program.graph.callers[function]:
             planner.ask_callers()
-    return [one for plans in entries.values() for one in plans]
+    settle_on_heap(job.root, job.state)
+    plans = [one for plans in entries.values() for one in plans]
+    used = {plan.space or DEFAULT_SPACE for plan in plans}
+    for space in sorted(options.limits.keys() - used - {ANY_SPACE, DEFAULT_SPACE}):
+        text = f"memory space {space} has a limit but no arena; there are {', '.join(sorted(used))}"
+        job.state.warnings.append(Message("warning", job.root.location, text))
+    return plans
 
 
-def _plan_entry(function: Op, slots: list[Slot], limit: int | None) -> list[ArenaPlan]:
+def _plan_entry(function: Op, slots: list[Slot], options: ArenaOptions) -> list[ArenaPlan]:
     spaces: dict[Attribute | None, list[Slot]] = {None: [], **by_space(slots)}
-    frames = [Frame(members, space, limit) for space, members in spaces.items()]
+    frames = [Frame(members, space, options.limit(space)) for space, members in spaces.items()]
     name, plans = function.attr("sym_name"), []
     for frame in frames:
         space = None if frame.space is None else str(frame.space)
+        limit = options.limit(frame.space)
         if limit is not None and frame.size > limit:
             where = "" if space is None else f" in memory space {space}"
             raise function.error(

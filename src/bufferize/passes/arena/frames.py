@@ -8,7 +8,7 @@ from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Value
 from bufferize.ir.layouts import is_addressable
-from bufferize.ops.buffers import too_large
+from bufferize.ops.views import too_large
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import busiest
 from bufferize.passes.arena.slots import Slot

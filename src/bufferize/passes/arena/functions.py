@@ -9,9 +9,9 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import MemRef, element_bytes, is_static
-from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Function
 from bufferize.ops.gpu import is_kernel_memory
+from bufferize.ops.memref import Hoisting
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
 from bufferize.passes.arena.bounds import reserve_largest
@@ -88,7 +88,7 @@ class FunctionPlanner:
                 base = analysis.base(result)
                 origins = analysis.origins([base])
                 if base in seen or any(x in preserved or analysis.is_foreign(x) for x in origins):
-                    at, changed = BufferBuilder.ahead_of(end), True
+                    at, changed = self._job.state.ahead_of(end), True
                     twin = at.duplicate(result, _OWN_RESULT)
                     end.set_operand(position, at.convert(twin, result.memref, _OWN_RESULT))
                 seen.add(base)
@@ -96,8 +96,13 @@ class FunctionPlanner:
             self._look_again()
 
     def _obstacle(self, buffer: Value) -> str | None:
-        if not self._analysis.allocations[buffer].hoistable:
+        model = self._analysis.allocations[buffer]
+        if not model.hoistable:
             return "its op does more than allocate"
+        if not model.in_arena or not model.may_hoist(Hoisting.LOOP | Hoisting.BLOCK):
+            return "the model of its op says so"
+        if self._job.state.dynamic_sizes(buffer) is None:
+            return "the model of its op does not tell its sizes"
         if not is_dense(buffer):
             return "it has a layout; allocate it without one"
         if element_bytes(buffer.memref.element) is None:
@@ -113,7 +118,7 @@ class FunctionPlanner:
     def _select(self) -> None:
         """Set aside what cannot be planned, and give all else a static size and no free."""
         obstacles: dict[str, list[Value]] = {}
-        changed = False
+        assumed, state, changed = self._program.assumed_alignment, self._job.state, False
         for buffer in self._heap_buffers():
             if why := self._obstacle(buffer):
                 obstacles.setdefault(why, []).append(buffer)
@@ -122,17 +127,17 @@ class FunctionPlanner:
                 free.erase()
                 changed = True
             if buffer.op and self._bound is not None and not is_static(buffer.shape):
-                reserve_largest(buffer.op, self._bound, self._program.assumed_alignment)
+                reserve_largest(buffer.op, self._bound, assumed, state)
                 changed = True
             elif buffer.op:
-                align(buffer.op, size_of(buffer.op), self._program.assumed_alignment)
+                align(buffer.op, size_of(buffer.op), assumed, state)
         for why, buffers in obstacles.items():
             self._leave_on_heap(buffers, why)
         if changed:
             self._look_again()
 
     def _settle_loops(self) -> None:
-        turns, tangled, changed = Turns(self._analysis), [], False
+        turns, tangled, changed = Turns(self._analysis, self._job.state), [], False
         for buffer in self._heap_buffers():
             holders = turns.holders(buffer) if buffer.op and size_of(buffer.op) else []
             if holders is None:
@@ -157,7 +162,9 @@ class FunctionPlanner:
         if self._analysis.sources:
             self._settle_loops()
         at_home, numbering = self._slots_at_home()
-        if pool_families(at_home.get(self._function, []), self._analysis, numbering):
+        if pool_families(
+            at_home.get(self._function, []), self._analysis, numbering, self._job.state
+        ):
             self._look_again()
             at_home, numbering = self._slots_at_home()
         for loop in reversed(self._analysis.ops):

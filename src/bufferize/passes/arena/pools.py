@@ -14,6 +14,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
+from bufferize.ops.state import State
 from bufferize.passes.arena.requests import busiest, round_up
 from bufferize.passes.arena.slots import Slot
 from bufferize.passes.arena.storage import allocate_bytes, become_view
@@ -23,7 +24,7 @@ _GAIN = 2
 """A pool is live from its first member to its last, so it has to be this much smaller."""
 
 
-def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering) -> bool:
+def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering, state: State) -> bool:
     """For slots outside parallel loops. Returns whether any were replaced."""
     families = Partition[Value]()
     for target, sources in analysis.sources.items():
@@ -41,7 +42,7 @@ def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering) ->
         if len(group) > _GAIN and len({slot.space for slot in group}) == 1:
             ops = sorted((op for x in group for op in x.allocations), key=times.start.__getitem__)
             holders = _holders(ops, values[family], analysis, times)
-            changed |= holders is not None and _pool(group, holders, analysis)
+            changed |= holders is not None and _pool(group, holders, analysis, state)
     return changed
 
 
@@ -69,7 +70,9 @@ def _holders(
     return found
 
 
-def _pool(group: list[Slot], holders: dict[Op, list[Value]], analysis: Buffers) -> bool:
+def _pool(
+    group: list[Slot], holders: dict[Op, list[Value]], analysis: Buffers, state: State
+) -> bool:
     requests = [slot.request for slot in group]
     alignment = max(request.alignment for request in requests)
     size = round_up(max(request.size for request in requests), alignment)
@@ -81,5 +84,7 @@ def _pool(group: list[Slot], holders: dict[Op, list[Value]], analysis: Buffers) 
         ahead = parent.terminator if parent.region is ahead.block.region else ahead.block.owner
     pool = [allocate_bytes(ahead, size, alignment, group[0].space) for _ in range(count)]
     for op, values in holders.items():
-        become_view(op, first_not_held(op, pool[: len(values) + 1], values, size), 0)
+        become_view(
+            op, first_not_held(state.ahead_of(op), pool[: len(values) + 1], values, size), 0
+        )
     return True

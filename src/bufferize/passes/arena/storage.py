@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import Attribute, integer
+from collections.abc import Sequence
+
+from bufferize.ir.attributes import UNIT, Attribute, integer
+from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I8, MemRef, element_alignment, static_bytes
-from bufferize.ops.buffers import ALIGNMENT, BufferBuilder
+from bufferize.ops.buffers import ALIGNMENT
+from bufferize.ops.state import State
 
+_STORAGE = "bufferize.storage"
 _LARGE = 64 * ALIGNMENT
 """From this size on, padding to a cache line costs next to nothing."""
 
@@ -21,11 +26,12 @@ def alignment_of(allocation: Op) -> int:
     return alignment
 
 
-def align(allocation: Op, size: int, assumed: int) -> None:
-    """As the program asks, or `assumed`. Our own default gives way on a small, odd size."""
+def align(allocation: Op, size: int, assumed: int, state: State) -> None:
+    """As the program or a hook asks, or `assumed`. Our default gives way on a small, odd size."""
     given, element = allocation.attr("alignment"), allocation.result.memref.element
-    wanted: int = given.value if given else ALIGNMENT
-    is_default = not given or (wanted == ALIGNMENT and not allocation.inherits)
+    wanted: int = given.value if given else state.alignment or ALIGNMENT
+    is_ours = not given or (wanted == ALIGNMENT and not allocation.inherits)
+    is_default = is_ours and not state.options.alignment
     if is_default and size < _LARGE:
         wanted = min(wanted, size & -size)
     wanted = max(wanted, assumed, element_alignment(element))
@@ -37,10 +43,29 @@ def bytes_type(size: int, space: Attribute | None) -> MemRef:
 
 
 def allocate_bytes(ahead_of: Op, size: int, alignment: int, space: Attribute | None) -> Value:
-    return BufferBuilder.ahead_of(ahead_of).aligned(bytes_type(size, space), (), alignment)
+    """Storage that is yet to be planned. `settle_on_heap` deals with what never is."""
+    attrs: dict[str, Attribute] = {"alignment": integer(alignment), _STORAGE: UNIT}
+    return Builder.ahead_of(ahead_of).value("memref.alloc", (), bytes_type(size, space), attrs)
 
 
-def become_view(allocation: Op, storage: Value, offset: int) -> None:
-    shift = BufferBuilder.ahead_of(allocation).integer(offset)
-    allocation.become("memref.view", [storage, shift, *allocation.operands])
+def as_storage(allocation: Op) -> Op:
+    """A detached twin of an allocation of static size, which needs none of its operands."""
+    twin = allocation.clone()
+    if twin.operands:
+        twin.become("memref.alloc", [], {_STORAGE: UNIT})
+    return twin
+
+
+def settle_on_heap(root: Op, state: State) -> None:
+    for op in root.walk():
+        if _STORAGE in op.attrs:
+            at = state.ahead_of(op)
+            at.alignment = alignment_of(op)
+            op.result.replace_with(at.allocate(op.result.memref))
+            op.erase()
+
+
+def become_view(allocation: Op, storage: Value, offset: int, sizes: Sequence[Value] = ()) -> None:
+    shift = Builder.ahead_of(allocation).integer(offset)
+    allocation.become("memref.view", [storage, shift, *sizes])
     allocation.attrs, allocation.inherits = {}, False

@@ -10,8 +10,10 @@ from __future__ import annotations
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.flags import Flag, FlagBuilder
-from bufferize.passes.arena.storage import size_of
+from bufferize.ops.state import State
+from bufferize.passes.arena.storage import as_storage, size_of
 
 MOST_HOLDERS = 16
 """The code that picks a buffer grows with the square of their number."""
@@ -21,7 +23,8 @@ _STEPS_PER_OP = 64
 class Turns:
     """Of one function."""
 
-    def __init__(self, analysis: Buffers) -> None:
+    def __init__(self, analysis: Buffers, state: State) -> None:
+        self._state = state
         self._analysis = analysis
         self._tree = tree = analysis.tree
         self._targets: dict[Value, list[Value]] = {}
@@ -57,11 +60,13 @@ class Turns:
 
     def take_turns(self, allocation: Op, holders: list[Value]) -> None:
         outside = self._outside(holders)
-        buffers = [allocation.clone() for _ in range(len(holders) + 1)]
+        buffers = [as_storage(allocation) for _ in range(len(holders) + 1)]
         for buffer in buffers:
             outside.block.insert(buffer, outside)
         choices, size = [buffer.result for buffer in buffers], size_of(allocation)
-        allocation.result.replace_with(first_not_held(allocation, choices, holders, size))
+        allocation.result.replace_with(
+            first_not_held(self._state.ahead_of(allocation), choices, holders, size)
+        )
         allocation.erase()
 
     def _outside(self, holders: list[Value]) -> Op:
@@ -74,9 +79,11 @@ class Turns:
         return block.terminator
 
 
-def first_not_held(ahead_of: Op, buffers: list[Value], holders: list[Value], size: int) -> Value:
+def first_not_held(
+    place: BufferBuilder, buffers: list[Value], holders: list[Value], size: int
+) -> Value:
     """Picks at run time. There is one buffer more than holders, and each has `size` bytes."""
-    at = FlagBuilder(ahead_of.block, ahead_of, ahead_of, [])
+    at = FlagBuilder.at(place)
     held, choice = [at.address(holder) for holder in holders], buffers[-1]
     for buffer in buffers[-2::-1]:
         start = at.address(buffer)

@@ -11,7 +11,7 @@ from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import OWNED
-from bufferize.ops.memref import Free
+from bufferize.ops.memref import Allocation, Free, Hoisting
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import live_program
 
@@ -31,6 +31,13 @@ def hoist_from_loops(root: Op, models: Models) -> None:
                 _hoist_from_loops(buffer, analysis)
 
 
+def is_our_allocation(op: Op, models: Models) -> bool:
+    """Whether we have made it, on the heap, and any other buffer of its type would do as well."""
+    model = models.unrestricted(op)
+    is_plain = isinstance(model, Allocation) and model.on_heap and bool(model.hoistable)
+    return is_plain and not op.inherits
+
+
 def is_invariant(op: Op) -> bool:
     """Whether its operands are known before the op that holds it."""
     return all(value.block.owner is not op.block.owner for value in op.operands)
@@ -38,7 +45,8 @@ def is_invariant(op: Op) -> bool:
 
 def may_leave_loop(allocation: Op, aliases: Aliases) -> bool:
     """For one that no iteration hands to another."""
-    return aliases.is_loop_body(allocation.block) and is_invariant(allocation)
+    may_move = aliases.allocations[allocation.result].may_hoist(Hoisting.LOOP)
+    return may_move and aliases.is_loop_body(allocation.block) and is_invariant(allocation)
 
 
 def leave_loop(allocation: Op, frees: list[Op]) -> None:
@@ -68,7 +76,8 @@ def _hoist_to_dominators(analysis: Buffers) -> None:
     # Once frees are placed, nothing would free a result on the paths that do not return it.
     must_not_return = _has_its_frees(analysis)
     for buffer in filter(analysis.is_ours, analysis.allocations):
-        if not must_not_return or analysis.outermost[buffer] >= 0:
+        may_move = analysis.allocations[buffer].may_hoist(Hoisting.BLOCK)
+        if may_move and (not must_not_return or analysis.outermost[buffer] >= 0):
             movable.setdefault(buffer.block, []).append(buffer)
     path: list[Block] = []
     depths: dict[Block, int] = {}

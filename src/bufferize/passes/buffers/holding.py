@@ -7,35 +7,35 @@ outlasts all places where its buffers could be freed is followed by their frees,
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import Work
 from bufferize.analysis.buffers.program import Buffers, Program
+from bufferize.ir.builder import Builder
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.asynchrony import Start
-from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.memref import Hoisting
 from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.state import State
 
 _OWN_RESULT = Reason(Cause.RESULT, "it lies in a temporary of the function")
 _WAITS = "a wait for this work is added, since its buffers could not be freed otherwise"
 
 
-def settle_holders(program: Program, warn: Callable[[Message], None]) -> None:
+def settle_holders(program: Program, state: State) -> None:
     for function in program.bodies() if program.has_holders else ():
         escapes = _analyse(function, program)
         if _hoist(escapes):
             escapes = _analyse(function, program)
-        if _copy_results(escapes):
+        if _copy_results(escapes, state):
             escapes = _analyse(function, program)
         if _free_afterwards(escapes):
             escapes = _analyse(function, program)
         for work in escapes.unfinished_work():
             if _add_wait(work, escapes):
-                warn(Message("warning", work.op.location, _WAITS))
+                state.warnings.append(Message("warning", work.op.location, _WAITS))
 
 
 def _analyse(function: Op, program: Program) -> HeldEscapes:
@@ -48,7 +48,7 @@ def _hoist(escapes: HeldEscapes) -> bool:
     buffers, changed = escapes.aliases, False
     for buffer, model in buffers.allocations.items():
         home = escapes.homes.get(buffer)
-        may_move = model.on_heap and model.hoistable and buffer not in buffers.frees
+        may_move = model.on_heap and model.may_hoist(Hoisting.BLOCK) and buffer not in buffers.frees
         if buffer.op and home and may_move and (outer := _once_within(buffer.op, home, buffers)):
             home.insert(buffer.op, outer)
             changed = True
@@ -68,12 +68,12 @@ def _once_within(op: Op, home: Block, buffers: Aliases) -> Op | None:
     return op
 
 
-def _copy_results(escapes: HeldEscapes) -> bool:
+def _copy_results(escapes: HeldEscapes, state: State) -> bool:
     changed = False
     for end in escapes.aliases.returns if escapes.stranded else ():
         for position, result in enumerate(end.operands):
             if type(result.type) is MemRef and _lies_in_stranded(result, escapes):
-                at = BufferBuilder.ahead_of(end)
+                at = state.ahead_of(end)
                 end.set_operand(position, at.copy_as(result, result.memref, _OWN_RESULT))
                 changed = True
     return changed
@@ -102,7 +102,7 @@ def _free_afterwards(escapes: HeldEscapes) -> bool:
 
 def _add_wait(work: Work, escapes: HeldEscapes) -> bool:
     model = escapes.aliases.models.unrestricted(work.op)
-    at = BufferBuilder.ahead_of(_last_chance(work, escapes).terminator)
+    at = Builder.ahead_of(_last_chance(work, escapes).terminator)
     return isinstance(model, Start) and model.wait(work.op, at)
 
 

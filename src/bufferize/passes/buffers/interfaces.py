@@ -9,7 +9,9 @@ from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import FunctionType
-from bufferize.ops.control import Function
+from bufferize.ops import segments
+from bufferize.ops.control import Call, Function, FunctionAddress
+from bufferize.ops.registry import Models
 from bufferize.passes.job import Job
 
 
@@ -25,19 +27,21 @@ def add_arguments(function: Op, added: Sequence[tuple[Value, dict[str, Attribute
 
 def pass_arguments(call: Op, values: Sequence[Value]) -> None:
     if values:
-        call.set_operands([*call.operands, *values])
+        segments.append_operands(call, values)
         if given := call.attr("arg_attrs"):
             call.set_attr("arg_attrs", (*given, *({} for _ in values)))
 
 
-def drop_results(function: Op, calls: Sequence[Op], dropped: Collection[int]) -> None:
+def drop_results(
+    function: Op, calls: Sequence[Op], dropped: Collection[int], models: Models
+) -> None:
     """From the signature, the returns and the calls, whose results must have lost their users."""
     inputs, results = Function.signature(function)
     kept = [k for k in range(len(results)) if k not in dropped]
-    for end in Function.returns(function):
-        end.set_operands([end.operands[k] for k in kept])
+    for end in models.returns(function):
+        segments.drop_operands(end, dropped)
     for call in calls:
-        call.set_results([call.results[k] for k in kept])
+        segments.drop_results(call, dropped)
     for op in (function, *calls):
         annotations = Function.annotations(op, "res_attrs", len(results))
         Function.annotate(op, "res_attrs", [annotations[k] for k in kept])
@@ -52,21 +56,34 @@ def entry_points(job: Job, is_wanted: Callable[[Op], bool]) -> list[Op]:
     graph = CallGraph(job.root, job.models)
     public = (x for x in graph.functions if Function.is_public(x) and is_wanted(x))
     entries = [function for function in public if not Function.is_declaration(function)]
-    constants: dict[Op | None, list[Op]] = {}
-    for op in job.root.walk() if graph.address_taken else ():
-        if op.name == "func.constant":
-            constants.setdefault(job.state.symbols.lookup(op, op.attr("value").name), []).append(op)
     for function in entries:
-        if graph.callers[function] or function in constants:
-            symbol = _outline(function, job)
-            for call in graph.callers[function]:
-                call.set_attr("callee", symbol)
-            for constant in constants.get(function, ()):
-                constant.set_attr("value", symbol)
+        if users := [*graph.callers[function], *graph.addresses.get(function, ())]:
+            symbol = _outline(function, graph, job)
+            for op in users:
+                model = job.models.unrestricted(op)
+                assert isinstance(model, (Call, FunctionAddress))
+                op.set_attr(model.attribute, symbol)
     return entries
 
 
-def _outline(function: Op, job: Job) -> Symbol:
+def _calling_op(function: Op, graph: CallGraph, models: Models) -> tuple[str, str]:
+    """The name of an op that can call the function, and of its attribute for the callee."""
+    model = models.unrestricted(function)
+    if isinstance(model, Function) and model.call:
+        call = models.named(model.call)
+        return model.call, call.attribute if isinstance(call, Call) else "callee"
+    for op in graph.callers[function]:
+        if not graph.leading(op):
+            return op.name, graph.call_model(op).attribute
+    raise function.error(
+        f"@{function.attr('sym_name')} is public and is called too, so it needs a wrapper; name an"
+        " op that can call it, as in Function(call='dialect.call')"
+    )
+
+
+def _outline(function: Op, graph: CallGraph, job: Job) -> Symbol:
+    call_name, attribute = _calling_op(function, graph, job.models)
+    exits = job.models.returns(function)
     table = job.state.symbols.around(function)
     if table is None:
         raise function.error("this function calls itself; bufferize the module around it")
@@ -78,6 +95,6 @@ def _outline(function: Op, job: Job) -> Symbol:
     symbol, (inputs, results) = Symbol(table.insert(inner)), Function.signature(function)
     function.regions, function.handle = (), None
     inside = Builder.ahead_of(function).region(function, inputs)
-    call = inside.op("func.call", inside.block.args, results, {"callee": symbol})
-    inside.op("func.return", call.results)
+    call = inside.op(call_name, inside.block.args, results, {attribute: symbol})
+    inside.op(exits[0].name if exits else "func.return", call.results)
     return symbol

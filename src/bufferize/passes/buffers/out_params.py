@@ -12,9 +12,10 @@ from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX, MemRef, is_static
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.control import Function
-from bufferize.ops.memref import uncast
+from bufferize.ops.control import Call, Function
+from bufferize.ops.memref import Dim
 from bufferize.ops.registry import Models
+from bufferize.ops.state import State
 from bufferize.passes.buffers.equivalent_results import open_functions
 from bufferize.passes.buffers.interfaces import (
     add_arguments,
@@ -22,7 +23,7 @@ from bufferize.passes.buffers.interfaces import (
     entry_points,
     pass_arguments,
 )
-from bufferize.passes.buffers.result_buffers import Claim, ResultBuffers, allocated_sizes
+from bufferize.passes.buffers.result_buffers import Claim, ResultBuffers
 from bufferize.passes.dead_code import live_program
 from bufferize.passes.job import Job
 
@@ -41,6 +42,7 @@ class _Out(NamedTuple):
 def results_to_out_params(
     root: Op,
     models: Models,
+    state: State | None = None,
     *,
     add_result_attr: bool = False,
     hoist_static_allocs: bool = False,
@@ -48,20 +50,20 @@ def results_to_out_params(
     modify_public_functions: bool = False,
 ) -> None:
     """For ranked memref results. One that a caller could not allocate stays a result."""
-    program = live_program(root, models)
+    program, state = live_program(root, models), state or models.new_state()
     functions = set(open_functions(root, program.graph))
     for function in program.bottom_up():
         if function not in functions or (
             Function.is_public(function) and not modify_public_functions
         ):
             continue
-        buffers = ResultBuffers(Buffers(function, program), keeps_alignment=False)
+        buffers = ResultBuffers(Buffers(function, program), state, keeps_alignment=False)
         calls = program.graph.callers[function]
         outs = {}
         for position, type_ in enumerate(Function.signature(function).results):
             if isinstance(type_, MemRef) and type_.shape is not None:
                 hoists = hoist_static_allocs if is_static(type_.shape) else hoist_dynamic_allocs
-                sizes = _sizes_for_callers(buffers.analysis, position, type_)
+                sizes = _sizes_for_callers(buffers, position, type_)
                 if sizes is not None or not calls:
                     outs[position] = _Out(buffers.claim(position) if hoists else Claim([]), sizes)
         _convert(buffers, outs, calls, {RESULT: UNIT} if add_result_attr else {})
@@ -74,16 +76,17 @@ def return_through_arguments(job: Job) -> None:
     """
     entries = entry_points(job, lambda function: bool(job.tensor_results.get(function)))
     program = live_program(job.root, job.models)
-    wanted = _pass_down({x: set(job.tensor_results[x]) for x in entries}, program)
+    wanted = _pass_down({x: set(job.tensor_results[x]) for x in entries}, program, job.state)
     for function in filter(wanted.__contains__, program.bottom_up()):
-        buffers, calls = ResultBuffers(Buffers(function, program)), program.graph.callers[function]
+        buffers, calls = (
+            ResultBuffers(Buffers(function, program), job.state),
+            program.graph.callers[function],
+        )
         outs, types = {}, Function.signature(function).results
         for position in sorted(wanted[function]):
             type_ = types[position]
             assert isinstance(type_, MemRef)
-            out = _Out(
-                buffers.claim(position), _sizes_for_callers(buffers.analysis, position, type_)
-            )
+            out = _Out(buffers.claim(position), _sizes_for_callers(buffers, position, type_))
             if not calls or (out.claim.is_complete and out.sizes is not None):
                 outs[position] = out
         _convert(buffers, outs, calls, {} if calls else {RESULT: UNIT})
@@ -92,13 +95,13 @@ def return_through_arguments(job: Job) -> None:
         job.tensor_results[function] = [new for new, old in enumerate(kept) if old in tensors]
 
 
-def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int]]:
+def _pass_down(wanted: dict[Op, set[int]], program: Program, state: State) -> dict[Op, set[int]]:
     """Add the results of internal functions that may become one of the wanted results."""
     graph = program.graph
     for group in reversed(graph.bottom_up()):
         function = group[0]
         if function in wanted and graph.calls[function] and not graph.is_recursive(group):
-            buffers = ResultBuffers(Buffers(function, program))
+            buffers = ResultBuffers(Buffers(function, program), state)
             for leaf in [x for k in wanted[function] for x in buffers.leaves(k)]:
                 call = leaf.op
                 if call in graph.callee and graph.is_internal(callee := graph.callee[call]):
@@ -106,22 +109,24 @@ def _pass_down(wanted: dict[Op, set[int]], program: Program) -> dict[Op, set[int
     return wanted
 
 
-def _sizes_for_callers(analysis: Buffers, position: int, type_: MemRef) -> list[Size] | None:
+def _sizes_for_callers(buffers: ResultBuffers, position: int, type_: MemRef) -> list[Size] | None:
+    analysis, state = buffers.analysis, buffers.state
     if type_.shape is None or not layouts.fits(type_._replace(layout=None), type_):
         return None
     if is_static(type_.shape):
         return []
     if len(analysis.returns) != 1:
         return None
-    buffer = uncast(analysis.returns[0].operands[position])
+    buffer = state.uncast(analysis.returns[0].operands[position])
     axes = [axis for axis, size in enumerate(type_.shape) if size is None]
     entry = analysis.function.body
     if buffer.owner is entry:
         return [_dimension(buffer.position, axis) for axis in axes]
-    if buffer.op is None or buffer not in analysis.allocations or not analysis.is_ours(buffer):
+    if not analysis.is_ours(buffer) or state.dynamic_sizes(buffer) is None:
         return None
-    extents = allocated_sizes(buffer.op)
-    return _all_known(_from_arguments(extents[axis], entry) for axis in axes)
+    assert buffer.op is not None
+    extents = state.ahead_of(buffer.op).sizes(buffer)
+    return _all_known(_from_arguments(extents[axis], entry, state) for axis in axes)
 
 
 def _all_known(sizes: Iterable[Size | None]) -> list[Size] | None:
@@ -135,15 +140,15 @@ def _dimension(argument: int, axis: int) -> Size:
     )
 
 
-def _from_arguments(size: Extent, entry: Block) -> Size | None:
+def _from_arguments(size: Extent, entry: Block, state: State) -> Size | None:
     if isinstance(size, int) or size.constant is not None:
         number = size if isinstance(size, int) else size.constant or 0
         return lambda at, arguments: number
     if size.owner is entry:
         position = size.position
         return lambda at, arguments: arguments[position]
-    if size.op is not None and size.op.name == "memref.dim":
-        buffer, axis = uncast(size.op.operands[0]), size.op.operands[1].constant
+    if size.op is not None and isinstance(state.model_of(size.op), Dim):
+        buffer, axis = state.uncast(size.op.operands[0]), size.op.operands[1].constant
         if buffer.owner is entry and axis is not None:
             return _dimension(buffer.position, axis)
     return None
@@ -162,13 +167,16 @@ def _convert(
     for position, out in outs.items():
         buffers.deliver(position, out.claim, params[position])
     for call in calls:
-        pass_arguments(call, [_provide(call, k, out.sizes or []) for k, out in outs.items()])
-    drop_results(function, calls, outs)
+        provided = [_provide(call, k, out.sizes or [], buffers.state) for k, out in outs.items()]
+        pass_arguments(call, provided)
+    drop_results(function, calls, outs, buffers.analysis.models)
 
 
-def _provide(call: Op, position: int, sizes: list[Size]) -> Value:
-    at, result = BufferBuilder.ahead_of(call), call.results[position]
+def _provide(call: Op, position: int, sizes: list[Size], state: State) -> Value:
+    at, result, model = state.ahead_of(call), call.results[position], state.model_of(call)
+    assert isinstance(model, Call)
+    arguments = call.operands[model.leading :]
     dense = result.memref._replace(layout=None)
-    buffer = at.cast(at.allocate(dense, [x(at, call.operands) for x in sizes]), result.memref)
+    buffer = at.cast(at.allocate(dense, [x(at, arguments) for x in sizes]), result.memref)
     result.replace_with(buffer)
     return buffer

@@ -12,23 +12,26 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
-from bufferize.ops.memref import HEAP
+from bufferize.ir.types import is_static
+from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.hoisting import leave_loop, may_leave_loop
+from bufferize.passes.buffers.hoisting import is_our_allocation, leave_loop, may_leave_loop
 
 _HOISTING_SLACK = 1.005
 """An allocation in every iteration is worth a few bytes of peak."""
 
 
 def recycle_buffers(graph: CallGraph, models: Models) -> None:
-    if any(_has_a_chance(function, graph) for function in graph.functions):
+    if any(_has_a_chance(function, graph, models) for function in graph.functions):
         for timeline in Timelines(graph, models).of.values():
             if timeline.buffers:
                 _Recycler(timeline, models).run()
 
 
-def _has_a_chance(function: Op, graph: CallGraph) -> bool:
-    allocations = [op for op in graph.ops[function] if op.name == "memref.alloc"]
+def _has_a_chance(function: Op, graph: CallGraph, models: Models) -> bool:
+    allocations = [
+        op for op in graph.ops[function] if isinstance(models.named(op.name), Allocation)
+    ]
     return len(allocations) > 1 or any(op.parent_op is not function for op in allocations)
 
 
@@ -40,12 +43,12 @@ class _Recycler:
         self.made: dict[Op, Buffer] = {}
         self.freed: dict[Op, Buffer] = {}
         for buffer in timeline.buffers.values():
-            if models.of(buffer.op) is HEAP and not buffer.op.inherits:
+            if is_our_allocation(buffer.op, models):
                 self.made[buffer.op] = buffer
                 if len(buffer.frees) == 1 and not buffer.wanders:
                     self.freed[buffer.frees[0]] = buffer
         # With dynamic sizes it is not known where the peak is.
-        self.is_static = not any(buffer.op.operands for buffer in self.made.values())
+        self.is_static = all(is_static(x.value.memref.shape) for x in self.made.values())
 
     def run(self) -> None:
         for block in self.timeline.function.blocks():
@@ -104,4 +107,5 @@ class _Recycler:
 
 
 def _kind(buffer: Buffer) -> Hashable:
-    return buffer.value.type, *buffer.op.operands
+    op = buffer.op
+    return op.name, op.attr("alignment"), buffer.value.type, *op.operands

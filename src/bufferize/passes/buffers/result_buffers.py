@@ -17,9 +17,11 @@ from bufferize.ops.arith import Select
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.flags import FlagBuilder
+from bufferize.ops.memref import BufferView
+from bufferize.ops.model import RESHAPED, SAME
 from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.state import State
 
-_RESHAPES = frozenset(f"memref.{x}" for x in ("cast", "collapse_shape", "expand_shape", "reshape"))
 _NOT_BUILT_THERE = Reason(Cause.RESULT, "the result could not be computed in its out-parameter")
 
 
@@ -37,7 +39,8 @@ class ResultBuffers:
     keeps_alignment: an allocation whose alignment the program states is not replaced.
     """
 
-    def __init__(self, analysis: Buffers, keeps_alignment: bool = True) -> None:
+    def __init__(self, analysis: Buffers, state: State, keeps_alignment: bool = True) -> None:
+        self.state = state
         self._keeps_alignment = keeps_alignment
         self.analysis = analysis
         self._claimed: set[Value] = set()
@@ -83,7 +86,8 @@ class ResultBuffers:
             and buffer.op.attr("alignment")
         ):
             return False
-        if buffer.memref._replace(shape=result.shape) != result.type:
+        has_sizes = self.state.dynamic_sizes(buffer) is not None
+        if not has_sizes or buffer.memref._replace(shape=result.shape) != result.type:
             return False
         if buffer.shape == result.shape or not is_static(result.shape):
             return buffer.shape == result.shape or 0 not in buffer.shape
@@ -140,7 +144,9 @@ class ResultBuffers:
         analysis, parts, cut = self.analysis, set[Value](), set()
         for view, base in analysis.views.items():
             op = view.op
-            if op and not op.regions and (op.name not in _RESHAPES or op.operands[0] in parts):
+            model = op and analysis.models.unrestricted(op)
+            is_whole = isinstance(model, BufferView) and model.relation in (SAME, RESHAPED)
+            if op and not op.regions and (not is_whole or op.operands[0] in parts):
                 parts.add(view)
                 if any(user.next is None or user in analysis.makers for user, _ in view.uses):
                     cut.add(base)
@@ -153,10 +159,10 @@ class ResultBuffers:
             result = end.operands[position]
             if not claimed or self.analysis.base(result) not in claimed:
                 may_be_there = bool(claimed) and self.analysis.base(result) in self.analysis.sources
-                _copy_out(end, result, out, may_be_there)
+                _copy_out(FlagBuilder.at(self.state.ahead_of(end)), result, out, may_be_there)
         for buffer in claim.buffers:
             assert buffer.op is not None
-            buffer.replace_with(_shaped_like(buffer.op, out))
+            buffer.replace_with(_shaped_like(buffer.op, out, self.state))
             buffer.op.erase()
 
 
@@ -170,27 +176,22 @@ def _extend(seen: set[Block], start: Block, neighbours: Callable[[Block], Iterab
             pending += neighbours(block)
 
 
-def _copy_out(end: Op, result: Value, out: Value, may_be_there: bool) -> None:
+def _copy_out(at: FlagBuilder, result: Value, out: Value, may_be_there: bool) -> None:
     def copy(builder: BufferBuilder) -> list[Value]:
         builder.copy(result, out, _NOT_BUILT_THERE)
         return []
 
-    at = FlagBuilder(end.block, end, end, [])
     if may_be_there:
         at.branch(at.flag(at.negate(at.same_allocation(result, out))), (), copy)
     else:
         copy(at)
 
 
-def allocated_sizes(allocation: Op) -> list[Extent]:
-    dynamic = iter(allocation.operands)
-    return [next(dynamic) if size is None else size for size in allocation.result.shape]
-
-
-def _shaped_like(allocation: Op, out: Value) -> Value:
+def _shaped_like(allocation: Op, out: Value, state: State) -> Value:
     if allocation.result.type == out.type:
         return out
-    at, sizes = BufferBuilder.ahead_of(allocation), allocated_sizes(allocation)
+    at = state.ahead_of(allocation)
+    sizes = at.sizes(allocation.result)
     strides: list[Extent] = [1] * len(sizes)
     for axis in range(len(sizes) - 1, 0, -1):
         strides[axis - 1] = at.multiply(strides[axis], sizes[axis])

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from bufferize.analysis.buffers.program import Program
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef
+from bufferize.ir.types import MemRef, is_static
 from bufferize.ops.control import Loop
-from bufferize.ops.memref import Allocation
+from bufferize.ops.memref import Allocation, Hoisting
 from bufferize.ops.registry import Models
+from bufferize.ops.segments import append_operands, append_results
+from bufferize.passes.buffers.hoisting import is_invariant, is_our_allocation
 from bufferize.passes.dead_code import live_program
 
 
@@ -35,7 +37,8 @@ def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
     bases = list(map(models.viewed, yielded))
     # Anything else, such as the result of a branch, might be the old buffer in disguise.
     if any(
-        type(x.type) is MemRef and x.op is not None and not _is_new(x.op, models) for x in bases
+        type(x.type) is MemRef and x.op is not None and not is_our_allocation(x.op, models)
+        for x in bases
     ):
         return
     old = dict(zip(carried, carried)) if len(hops) == 1 else dict(zip(hops[0].values, hops[0].args))
@@ -48,7 +51,13 @@ def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
         is_free &= new not in held and arg not in held
         maker = new.op
         is_alike = yielded[position].type == arg.type == new.type
-        if is_free and is_alike and maker and maker.parent is end.block and not maker.operands:
+        if (
+            is_free
+            and is_alike
+            and maker
+            and maker.parent is end.block
+            and _may_leave(maker, models)
+        ):
             spares.append((position, maker, old[arg]))
     if spares:
         inits = op.operands[first:]
@@ -60,9 +69,11 @@ def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
             )
 
 
-def _is_new(op: Op, models: Models) -> bool:
-    model = models.of(op)
-    return isinstance(model, Allocation) and model.hoistable and model.on_heap and not op.inherits
+def _may_leave(op: Op, models: Models) -> bool:
+    """With a dynamic size, the old buffer might not fit the next value."""
+    model = models.unrestricted(op)
+    may_move = isinstance(model, Allocation) and model.may_hoist(Hoisting.LOOP)
+    return may_move and is_static(op.result.memref.shape) and is_invariant(op)
 
 
 def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:
@@ -71,11 +82,11 @@ def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:
     blocks = [hop.terminator.block for hop in hops]
     args = [[block.add_arg(Value(x.result.type, block)) for x, _ in spares] for block in blocks]
     for hop, given in zip(hops[:-1], args):
-        hop.terminator.set_operands(hop.terminator.operands + given)
+        append_operands(hop.terminator, given)
     for (maker, _), arg in zip(spares, args[-1]):
         maker.result.replace_with(arg)
         op.block.insert(maker, op)
     end = hops[-1].terminator
-    end.set_operands(end.operands + [old for _, old in spares])
+    append_operands(end, [old for _, old in spares])
     model.set_inits(op, op.operands[first:] + [maker.result for maker, _ in spares], first)
-    op.set_results(op.results + [Value(maker.result.type, op) for maker, _ in spares])
+    append_results(op, [Value(maker.result.type, op) for maker, _ in spares])

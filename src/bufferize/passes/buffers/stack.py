@@ -5,7 +5,8 @@ from __future__ import annotations
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import is_static, static_bytes
-from bufferize.ops.control import Branching
+from bufferize.ops.control import Branching, StackScope
+from bufferize.ops.memref import Rank
 from bufferize.ops.model import ASYNCHRONOUS
 from bufferize.ops.registry import Models
 from bufferize.passes.buffers.hoisting import is_invariant
@@ -28,8 +29,9 @@ def promote_to_stack(
                 size = static_bytes(buffer.memref)
                 is_small = size is not None and size <= max_alloc_size_in_bytes
             else:
+                sizes = analysis.allocations[buffer].sizes(op) or [buffer]
                 is_small = len(buffer.shape) <= max_rank_of_allocated_memref and all(
-                    size.op is not None and size.op.name == "memref.rank" for size in op.operands
+                    size.op and isinstance(models.unrestricted(size.op), Rank) for size in sizes
                 )
             if (
                 is_small
@@ -41,9 +43,8 @@ def promote_to_stack(
 
 def _is_transparent(block: Block, analysis: Buffers) -> bool:
     """Whether what is put on the stack in this block outlives its region."""
-    owner = block.owner
-    is_branch = isinstance(analysis.models.unrestricted(owner), Branching)
-    return is_branch and owner.name != "memref.alloca_scope"
+    model = analysis.models.unrestricted(block.owner)
+    return isinstance(model, Branching) and not isinstance(model, StackScope)
 
 
 def _stays_in_scope(op: Op, analysis: Buffers) -> bool:

@@ -16,7 +16,8 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops import free_list
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.memref import HEAP, Allocation, same_kind
+from bufferize.ops.memref import Allocation, same_kind
+from bufferize.ops.state import State
 from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
 
 _PLACEHOLDER = "bufferize.deferred_free"
@@ -34,9 +35,9 @@ class Deferred(Allocation):
         builder.op(_PLACEHOLDER, (buffer,)).note = self
 
 
-def build_lists(escapes: dict[Op, Escapes], graph: CallGraph) -> None:
+def build_lists(escapes: dict[Op, Escapes], graph: CallGraph, state: State) -> None:
     """`escapes` has the functions in which frees may have been deferred, callees first."""
-    lists = _Lists(escapes, graph)
+    lists = _Lists(escapes, graph, state)
     for group in graph.bottom_up():
         graph.settle([function for function in group if function in escapes], lists.find_arguments)
     for function in escapes:
@@ -52,9 +53,10 @@ def _entry_type(buffer: Value) -> MemRef:
 class _Lists:
     """There is one for each place at which frees are due, and for each type of entry."""
 
-    def __init__(self, escapes: dict[Op, Escapes], graph: CallGraph) -> None:
+    def __init__(self, escapes: dict[Op, Escapes], graph: CallGraph, state: State) -> None:
         self._escapes = escapes
         self._graph = graph
+        self._state = state
         self._arguments: dict[Op, dict[MemRef, Value]] = {function: {} for function in escapes}
         self._kinds: dict[MemRef, Allocation | None] = {}
         self._local: dict[tuple[Deferral, MemRef], Value] = {}
@@ -94,21 +96,24 @@ class _Lists:
         add_arguments(function, [(value, {}) for value in arguments.values()])
         for op, entry, deferral in list(self._needs(function)):
             if deferral is None:
-                list_ = free_list.create(BufferBuilder.ahead_of(op), entry)
-                free_list.destroy(BufferBuilder.behind(op), list_, None)
+                list_ = free_list.create(self._state.ahead_of(op), entry)
+                free_list.destroy(self._state.behind(op), list_, None)
             else:
                 list_ = self._list_for(op, entry, deferral, arguments)
             if op.name == _PLACEHOLDER:
-                at, buffer = BufferBuilder.ahead_of(op), op.operands[0]
+                at, buffer = self._state.ahead_of(op), op.operands[0]
                 view = buffer if buffer.type == entry else at.reinterpret(buffer, 0, (), (), True)
                 free_list.append(at, list_, view)
                 op.erase()
             else:
                 pass_arguments(op, [list_])
 
+    def _kind(self, entry: MemRef, user: Op) -> Allocation:
+        return self._kinds.get(entry) or self._state.kind_of(entry, user)
+
     def _nested(self, entry: MemRef, task: Op) -> MemRef:
         """The type of a task's list, which is itself an entry."""
-        outer, kind = free_list.type_for(entry), free_list.List(self._kinds.get(entry) or HEAP)
+        outer, kind = free_list.type_for(entry), free_list.List(self._kind(entry, task))
         self._kinds[outer] = same_kind(self._kinds.get(outer), kind, task)
         return outer
 
@@ -121,7 +126,7 @@ class _Lists:
         if tasks:
             further = deferral._replace(tasks=tasks[1:])
             outer = self._list_for(tasks[0], self._nested(entry, tasks[0]), further, arguments)
-            list_ = free_list.create(at := BufferBuilder.ahead_of(tasks[0]), entry)
+            list_ = free_list.create(at := self._state.ahead_of(tasks[0]), entry)
             free_list.append(at, outer, list_)
         elif home is None:
             return arguments[entry]
@@ -129,15 +134,15 @@ class _Lists:
             while user.block.region is not home.region:
                 user = user.block.owner
             first = user if user.block is home else home.terminator
-            list_ = free_list.create(BufferBuilder.ahead_of(first), entry)
-            for at in _places(home, until):
-                free_list.destroy(at, list_, self._kinds.get(entry) or HEAP)
+            list_ = free_list.create(self._state.ahead_of(first), entry)
+            for at in _places(home, until, self._state):
+                free_list.destroy(at, list_, self._kind(entry, user))
         self._local[deferral, entry] = list_
         return list_
 
 
-def _places(home: Block, until: Op | None) -> list[BufferBuilder]:
+def _places(home: Block, until: Op | None, state: State) -> list[BufferBuilder]:
     if until is not None and until.next is not None:
-        return [BufferBuilder.behind(until)]
+        return [state.behind(until)]
     ends = [block.terminator for block in home.region]
-    return [BufferBuilder.ahead_of(end) for end in ends if not end.successors]
+    return [state.ahead_of(end) for end in ends if not end.successors]

@@ -19,6 +19,8 @@ from bufferize.ops.control import Branching, Call, Loop
 from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import HEAP, Allocation, Reallocation, same_kind
 from bufferize.ops.model import OpModel
+from bufferize.ops.segments import append_operands, append_results
+from bufferize.ops.state import State
 from bufferize.passes.deallocation.joins import Joins
 from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
@@ -29,7 +31,10 @@ Leave = Callable[[Op, Collection[Value]], None]
 
 
 class Flow:
-    def __init__(self, buffers: Buffers, enter_call: Callable[[Flow, Op, Call], None]) -> None:
+    def __init__(
+        self, buffers: Buffers, state: State, enter_call: Callable[[Flow, Op, Call], None]
+    ) -> None:
+        self.state = state
         self.buffers = buffers
         self.liveness = buffers.liveness()
         self.ledger = Ledger(buffers.escapes)
@@ -41,7 +46,7 @@ class Flow:
         """For a loop, a stand-in that its values borrow, and all that the stand-in borrows."""
 
     def before(self, op: Op) -> FlagBuilder:
-        return FlagBuilder(op.block, op, op, self.journal)
+        return FlagBuilder(op.block, op, op, self.state, self.journal)
 
     def passed(self, values: Sequence[Value]) -> list[tuple[Value, Value]]:
         return [(value, self.buffers.base(value)) for value in values]
@@ -112,7 +117,7 @@ class Flow:
             if op in dying:
                 ending = [base for base in dying[op] if base in scope.holders]
                 scope.retire(ending)
-                at = FlagBuilder(block, following, op, self.journal)
+                at = FlagBuilder(block, following, op, self.state, self.journal)
                 scope.release(ending + candidates, at)
         if ops[-1] in makers:
             self.opaque(ops[-1])
@@ -172,7 +177,7 @@ class Flow:
         taken = [base for base in bases if base in sole] if bases[0] is not bases[1] else []
         flags = [ledger.flags[base] if base in taken else False for base in bases]
         borrows = [x for base in bases for x in (ledger.borrows[base] if base in taken else [base])]
-        at, kind = FlagBuilder(op.block, op.next, op, self.journal), None
+        at, kind = FlagBuilder(op.block, op.next, op, self.state, self.journal), None
         for base in taken:
             kind = same_kind(kind, ledger.kinds[base], op)
         if kind is not None:
@@ -210,10 +215,8 @@ class Flow:
 
         def return_flags() -> None:
             for end, handed in exits.items():
-                end.set_operands(
-                    end.operands + self.joins.flag_operands(results, handed, self.before(end))
-                )
-            op.set_results(results + added)
+                append_operands(end, self.joins.flag_operands(results, handed, self.before(end)))
+            append_results(op, added)
 
         if added:
             self.deferred.append(return_flags)

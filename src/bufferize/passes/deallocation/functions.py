@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.analysis.buffers.escapes import Escapes
@@ -12,8 +12,10 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, MemRef
 from bufferize.ops.control import Call, Function
-from bufferize.ops.memref import HEAP, Allocation, Free
+from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.registry import Models
+from bufferize.ops.segments import append_results
+from bufferize.ops.state import State, outlives_the_stack
 from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.dead_code import live_program
 from bufferize.passes.deallocation.deferral import build_lists
@@ -29,13 +31,13 @@ _REMEDY = "wait for the work first, or use a buffer that comes from outside"
 def deallocate(
     root: Op,
     models: Models,
+    state: State | None = None,
     convention_of: Callable[[Op, CallGraph], Convention] = lambda function, graph: Convention(),
-    warn: Callable[[Message], None] = lambda message: None,
 ) -> CallGraph:
     """By default every result is fresh, as is assumed of callees that are not in sight."""
-    program = live_program(root, models)
-    settle_holders(program, warn)
-    graph, run = program.graph, _Deallocation(program, warn)
+    program, state = live_program(root, models), state or models.new_state()
+    settle_holders(program, state)
+    graph, run = program.graph, _Deallocation(program, state)
     for group in graph.bottom_up():
         conventions = {function: convention_of(function, graph) for function in group}
         if graph.is_recursive(group):
@@ -44,7 +46,7 @@ def deallocate(
             run.function(group[0], conventions[group[0]])
     for function in graph.foreign_functions:
         run.foreign_function(function)
-    build_lists(run.deferring, graph)
+    build_lists(run.deferring, graph, state)
     return graph
 
 
@@ -55,11 +57,11 @@ def _memref_results(function: Op) -> list[int]:
 
 
 class _Deallocation:
-    def __init__(self, program: Program, warn: Callable[[Message], None]) -> None:
+    def __init__(self, program: Program, state: State) -> None:
         self.program, self.graph, self.models = program, program.graph, program.models
         self.deferring: dict[Op, Escapes] = {}
         """The functions in which frees may be deferred."""
-        self._warn = warn
+        self.state = state
         self._returned: dict[Op, dict[int, Returned]] = {}
         # Ownership follows its own summaries. Those of the analysis tell what is not ours to free.
         self._needs_summaries = program.has_holders or any(
@@ -75,7 +77,7 @@ class _Deallocation:
     def foreign_function(self, function: Op) -> None:
         """What it returns, and to whom, is not known."""
         if any(isinstance(self.models.of(op), Allocation | Call) for op in function.walk()):
-            flow = Flow(self._note(Buffers(function, self.program)), self._enter_call)
+            flow = Flow(self._note(Buffers(function, self.program)), self.state, self._enter_call)
             flow.opaque(function)
             flow.apply_deferred()
 
@@ -86,18 +88,26 @@ class _Deallocation:
         if self._needs_summaries:
             self.program.solve(list(conventions))
         analyses = {function: self._analyse(function) for function in conventions}
+        made = [kind for buffers in analyses.values() if buffers for kind in self._kinds(buffers)]
         for function, convention in conventions.items():
             if convention.flags is None or convention.flags:
                 positions = _memref_results(function)
                 conventions[function] = Convention((), flags=set(positions), final=convention.final)
-                self._returned[function] = dict.fromkeys(positions, Returned(None, HEAP))
+                self._returned[function] = {
+                    k: Returned(None, self._assumed_kind(function, k, made)) for k in positions
+                }
             else:
                 conventions[function] = Convention(final=convention.final)
+                self._returned[function] = {
+                    k: Returned(True, self._assumed_kind(function, k, made))
+                    for k in _memref_results(function)
+                }
 
         def update(function: Op) -> bool:
             if earlier := walks.get(function):
                 earlier.flow.undo((0, 0))
-            buffers, assumed = analyses[function], self._returned.get(function, {})
+            buffers, results = analyses[function], self._returned[function]
+            assumed = {} if any(result.owned for result in results.values()) else results
             walk = walks[function] = self._walk(buffers)
             if walk is None or rounds[function] == PATIENCE or not walk.widen(assumed):
                 return False
@@ -109,6 +119,27 @@ class _Deallocation:
         self.graph.settle(list(conventions), update)
         for function, convention in conventions.items():
             self._finish(function, walks[function], convention)
+
+    def _kinds(self, buffers: Buffers) -> Iterator[tuple[MemRef, Allocation]]:
+        """Of the buffers that a function makes, or gets from a finished callee, and may return."""
+        for base in buffers.origins(
+            x for end in buffers.returns for x in buffers.bases(end.operands)
+        ):
+            kind = buffers.allocations.get(base)
+            if base.op in self.graph.callee:
+                known = self._returned.get(self.graph.callee[base.op], {})
+                kind = known.get(base.position, _FRESH).kind
+            if kind is not None and kind.on_heap:
+                yield base.memref, kind
+
+    def _assumed_kind(
+        self, function: Op, position: int, made: list[tuple[MemRef, Allocation]]
+    ) -> Allocation:
+        """That of a result of a recursion. `_finish` refuses a guess that turns out wrong."""
+        type_ = Function.signature(function).results[position]
+        assert isinstance(type_, MemRef)
+        alike = (kind for x, kind in made if (x.element, x.space) == (type_.element, type_.space))
+        return next(alike, None) or self.state.kind_of(type_, function)
 
     def _analyse(self, function: Op) -> Buffers | None:
         """None if there is nothing to do in its body, and nothing to learn of it."""
@@ -125,11 +156,15 @@ class _Deallocation:
         if self.program.has_holders:
             self.deferring[buffers.function] = escapes
         returned = set(buffers.bases(x for end in buffers.returns for x in end.operands))
+        for base in buffers.origins(returned) if self.state.options.allocate else ():
+            kind = buffers.allocations.get(base)
+            if base.op and kind and not kind.on_heap and not base.op.inherits:
+                raise base.op.error(outlives_the_stack(base.memref))
         for buffer, why in escapes.stranded.items():
             is_the_users = buffer in buffers.allocations and buffer.op and buffer.op.inherits
             if buffer.op and not is_the_users and buffer not in returned:
                 text = f"a buffer that is made here is never freed, because {why}; {_REMEDY}"
-                self._warn(Message("warning", buffer.op.location, text))
+                self.state.warnings.append(Message("warning", buffer.op.location, text))
         return buffers
 
     def _walk(self, buffers: Buffers | None) -> Exits | None:
@@ -139,7 +174,7 @@ class _Deallocation:
         positions = _memref_results(function)
         if not buffers.makers and not positions:
             return None
-        flow = Flow(buffers, self._enter_call)
+        flow = Flow(buffers, self.state, self._enter_call)
         for arg in filter(is_tracked, args):
             flow.ledger.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}
@@ -155,7 +190,7 @@ class _Deallocation:
         flow.region(function.regions[0], [], leave)
         if not positions:
             return Exits(flow, {}, {})
-        returns = {end: exits[end] for end in Function.returns(function)}
+        returns = {end: exits[end] for end in self.models.returns(function)}
         return Exits(flow, returns, {arg: k for k, arg in enumerate(args)})
 
     def _finish(self, function: Op, walk: Exits | None, convention: Convention) -> None:
@@ -164,10 +199,18 @@ class _Deallocation:
             returned = dict.fromkeys(positions, _FRESH)
         else:
             walk.flow.apply_deferred()
-            returned = {k: walk.settle(k, convention) for k in positions}
+            expected = self._expected_kinds(function)
+            returned = {k: walk.settle(k, convention, expected.get(k)) for k in positions}
             walk.return_flags([k for k, result in returned.items() if result.owned is None])
             self._returned[function] = returned
         sign(function, returned, convention)
+
+    def _expected_kinds(self, function: Op) -> dict[int, Allocation | None]:
+        """How callers that cannot wait for this function's walk are going to free its results."""
+        if function in self.graph.address_taken:
+            types = enumerate(Function.signature(function).results)
+            return {k: self.state.kind_of(x, function) for k, x in types if type(x) is MemRef}
+        return {k: result.kind for k, result in self._returned.get(function, {}).items()}
 
     def _enter_call(self, flow: Flow, op: Op, model: Call) -> None:
         callee = self.graph.callee.get(op)
@@ -185,10 +228,13 @@ class _Deallocation:
             borrows = [bases[k] for k in returned.args if bases[k] in flow.ledger.flags]
             borrows += [results[k] for k in returned.siblings]
             exactly = None if returned.exactly is None else bases[returned.exactly]
-            flow.ledger.enter(result, flow.own(result, flag), returned.kind, borrows, exactly)
+            kind = returned.kind
+            if kind is None and flag is not False:
+                kind = self.state.kind_of(result.memref, op)
+            flow.ledger.enter(result, flow.own(result, flag), kind, borrows, exactly)
 
         def take_flags() -> None:
-            op.set_results(results + added)
+            append_results(op, added)
             op.set_attr("res_attrs", None)
 
         if added:

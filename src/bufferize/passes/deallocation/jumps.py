@@ -99,7 +99,7 @@ class GraphWalk:
                 continue
             at = self.flow.before(end)
             if leaving and len(edges) > 1:
-                at = FlagBuilder(Block(), None, end, self.flow.journal)
+                at = FlagBuilder(Block(), None, end, self.flow.state, self.flow.journal)
             values = end.operands[first : first + len(target.args)]
             handed = self.ledger.hand_over(leaving, self.flow.passed(values), at)
             if self.joins.absorb(target.args, handed, end):

@@ -8,6 +8,7 @@ from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
 from bufferize.ops.control import Hop, Loop
+from bufferize.ops.segments import append_operands, append_results
 from bufferize.passes.deallocation.joins import PATIENCE, Join
 from bufferize.passes.deallocation.scope import Handed
 
@@ -47,7 +48,7 @@ class LoopWalk:
             for hop, args in zip(hops, targets):
                 end = hop.terminator
                 if flags := self.joins.flag_operands(args, exits[end], self.flow.before(end)):
-                    end.set_operands(end.operands + flags)
+                    append_operands(end, flags)
 
         targets = [list(hop.args) for hop in hops]
         if any(is_tracked(arg) for args in targets for arg in args):
@@ -113,4 +114,4 @@ class LoopWalk:
             if join is not None and join.is_dynamic and results
         ]
         if added:
-            self.flow.deferred.append(lambda: op.set_results(results + added))
+            self.flow.deferred.append(lambda: append_results(op, added))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from bufferize.ir import layouts
@@ -12,8 +13,9 @@ from bufferize.ir.types import I1, FunctionType
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import OWNED, Function
 from bufferize.ops.flags import FlagBuilder
-from bufferize.ops.memref import CLONE, HEAP, Allocation
+from bufferize.ops.memref import CLONE, HEAP, Allocation, is_freed_alike, same_kind
 from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.segments import append_operands
 from bufferize.passes.deallocation.flow import Flow
 from bufferize.passes.deallocation.joins import Join
 from bufferize.passes.deallocation.scope import Handed
@@ -68,11 +70,14 @@ class Exits(NamedTuple):
     def return_flags(self, positions: list[int]) -> None:
         for end, handed in self.returns.items() if positions else ():
             at = self.flow.before(end)
-            end.set_operands(end.operands + [at.flag(handed[k].flag) for k in positions])
+            append_operands(end, [at.flag(handed[k].flag) for k in positions])
 
-    def settle(self, position: int, convention: Convention) -> Returned:
-        """Make one result keep the convention."""
+    def settle(
+        self, position: int, convention: Convention, expected: Allocation | None
+    ) -> Returned:
+        """Make one result keep the convention. Callers may expect a kind of buffer already."""
         (join, borrowed), flow, returns = self.result(position), self.flow, self.returns
+        kind = same_kind(join.kind, expected, flow.buffers.function)
         if join.is_dynamic if convention.flags is None else position in convention.flags:
             return borrowed._replace(owned=None, exactly=None)
         is_fresh = convention.fresh is None or position in convention.fresh
@@ -80,12 +85,27 @@ class Exits(NamedTuple):
             return borrowed
         for end, handed in returns.items():
             buffer, at = end.operands[position], flow.before(end)
-            kind = join.kind or HEAP
-            # MLIR lowers a clone to a dense buffer, whatever layout its type has.
-            is_dense = layouts.fits(buffer.memref._replace(layout=None), buffer.memref)
-            cloner = CLONE if kind is HEAP and is_dense and not convention.final else kind
-            end.set_operand(position, _owned(at, buffer, handed[position], cloner))
-        return Returned(True, join.kind)
+            if handed[position].flag is not True:
+                kind = kind or flow.state.kind_of(buffer.memref, end)
+                clone = partial(self._clone, buffer, kind, convention)
+                end.set_operand(position, _owned(at, buffer, handed[position], clone))
+        return Returned(True, kind)
+
+    def _clone(
+        self, buffer: Value, kind: Allocation, convention: Convention, at: BufferBuilder
+    ) -> list[Value]:
+        state, type_ = self.flow.state, buffer.memref
+        # MLIR lowers a clone to a dense buffer, whatever layout its type has.
+        is_dense = layouts.fits(type_._replace(layout=None), type_)
+        if kind is HEAP and state.is_plain and is_dense and not convention.final:
+            kind = CLONE
+        elif kind is CLONE and not state.is_plain:
+            kind = HEAP
+        if not is_freed_alike(kind, state.kind_of(type_, at.anchor)):
+            made = self.flow.buffers.allocations.items()
+            samples = [x.op for x, model in made if x.op and model is kind]
+            at = BufferBuilder(at.block, at.before, at.anchor, state.allocating_as(kind, samples))
+        return [kind.clone(at, buffer, _OWN_BUFFER)]
 
     def widen(self, assumed: dict[int, Returned]) -> bool:
         """Add what the results turn out to borrow. Returns whether there was any."""
@@ -121,12 +141,10 @@ def sign(function: Op, returned: dict[int, Returned], convention: Convention) ->
         function.set_attr("function_type", FunctionType(inputs, results + flags))
 
 
-def _owned(at: FlagBuilder, buffer: Value, handed: Handed, kind: Allocation) -> Value:
-    """The buffer if it is owned, and else a copy of it."""
-
-    def clone(builder: BufferBuilder) -> list[Value]:
-        return [kind.clone(builder, buffer, _OWN_BUFFER)]
-
+def _owned(
+    at: FlagBuilder, buffer: Value, handed: Handed, clone: Callable[[BufferBuilder], list[Value]]
+) -> Value:
+    """For a buffer that is not sure to be owned: itself if it is, and else a copy."""
     if isinstance(handed.flag, bool):
-        return buffer if handed.flag else clone(at)[0]
+        return clone(at)[0]
     return at.branch(handed.flag, (buffer.type,), lambda _: [buffer], clone).result

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bufferize.analysis.program import Analysis
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.rewriter import Rewriter, State
+from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.state import State
 from bufferize.passes.dead_code import remove_unused
 from bufferize.passes.rewrite.body import BodyRewrite
 from bufferize.passes.rewrite.signatures import Signatures

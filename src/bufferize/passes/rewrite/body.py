@@ -10,6 +10,7 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.arith import Constant
+from bufferize.ops.asynchrony import Launch
 from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
 from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
 from bufferize.ops.reasons import Cause
@@ -43,7 +44,9 @@ class BodyRewrite:
 
     def _thaw(self, value: Value) -> None:
         if reason := self.decisions.thawed.get(value):
-            self.rewriter.bind(value, self.rewriter.duplicate(self.rewriter.buffers[value], reason))
+            self.rewriter.bind(
+                value, self.rewriter.replacement(value, self.rewriter.buffers[value], reason)
+            )
 
     def _regions(self, op: Op) -> None:
         for region in op.regions:
@@ -80,9 +83,12 @@ class BodyRewrite:
                 else:
                     buffer = self._detach(access, buffer)
             op.set_operand(access.use.index, buffer)
+        rewriter.uses = uses
         if isinstance(model, _CONTROL):
             self._control(op, model)
             return
+        if isinstance(model, Launch):
+            model.enter(op, rewriter)
         if op.regions:
             self._regions(op)
             self._move_before(op)
@@ -113,6 +119,8 @@ class BodyRewrite:
             self.signatures.call(op, model)
         elif isinstance(model, Return):
             self.signatures.note_return(op)
+        elif isinstance(self.decisions.models.get(op.block.owner), Launch):
+            self.rewriter.yielded[op] = [use.index for use in self.rewriter.uses]
 
     def _move_before(self, op: Op) -> None:
         rewriter, outer, block = self.rewriter, op, op.block
@@ -136,9 +144,14 @@ class BodyRewrite:
         ):
             # Whoever bufferizes it later makes the copy, if a writable buffer needs one.
             return rewriter.value("bufferization.to_buffer", (tensor,), buffer.type)
-        if access.needs_contents or self.decisions.copies_all:
+        if self.decisions.copies_all:
             return rewriter.duplicate(buffer, reason)
-        return rewriter.allocate_like(buffer)
+        model = self.decisions.models[access.op]
+        if resolved := model.resolve_conflict(access.op, access.use, buffer, rewriter):
+            return resolved
+        is_operand = access.use.index >= 0 and (access.use.relation is not PART or access.writes)
+        value = tensor if is_operand else access.targets[0].value
+        return rewriter.replacement(value, buffer, reason if access.needs_contents else None)
 
     # Bridges to the ops that stay on tensors.
 

@@ -13,6 +13,7 @@ from bufferize.ops.control import Branching, Hop, Jump, Loop, SharedOutputs
 from bufferize.ops.model import tensor_positions
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.segments import drop_operands, drop_results
 from bufferize.passes.rewrite.signatures import Signatures
 
 _MEETS = Reason.layout("it meets a buffer with another layout or memory space")
@@ -51,8 +52,8 @@ class ControlRewrite:
                 self._convert_operand(end, position, result.memref)
         if dropped:
             for end in exits:
-                end.set_operands(_without(end.operands, dropped))
-            op.set_results(_without(op.results, dropped))
+                drop_operands(end, dropped)
+            drop_results(op, dropped)
             _erase_if_idle(op)
 
     def shared_outputs(self, op: Op, model: SharedOutputs) -> None:
@@ -152,10 +153,10 @@ class ControlRewrite:
         first = len(op.operands) - len(hops[-1].args)
         for hop in hops:
             end, positions = hop.terminator, set(leaving[hop.terminator])
-            end.set_operands(_without(end.operands, {hop.first + k for k in positions}))
+            drop_operands(end, {hop.first + k for k in positions})
             hop.args[0].block.drop_args({hop.args[k] for k in positions})
             if hop.results:
-                op.set_results(_without(hop.results, positions))
+                drop_results(op, positions)
         model.set_inits(op, _without(op.operands, inits)[first:], first)
 
     def _meeting_type(self, arg: Value, first: Value) -> MemRef:
@@ -163,6 +164,8 @@ class ControlRewrite:
         facts = self.decisions.facts
         if facts.nodes[arg] in self.signatures.strided(facts.scope):
             return layouts.with_any_layout(first.memref)
+        if first.type == self.rewriter.laid_out_like(arg, first):
+            return first.memref
         return layouts.joined(
             [first.memref, first.memref._replace(layout=None)], first.memref.shape
         )

@@ -10,11 +10,12 @@ from bufferize.ir.attributes import AffineMap, Attribute, Opaque
 from bufferize.ir.graph import Op
 from bufferize.ir.types import FunctionType, MemRef, Strided, Tensor, Type
 from bufferize.ops.control import Call, Function
-from bufferize.ops.memref import uncast
+from bufferize.ops.kinds import misfit
 from bufferize.ops.model import tensor_positions
-from bufferize.ops.options import Layout
+from bufferize.ops.options import Layout, is_disguised
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.segments import drop_operands, drop_results
 from bufferize.passes.rewrite.strides import strided_nodes
 from bufferize.passes.validate import refuse_unsupported
 
@@ -60,10 +61,11 @@ class Signatures:
         self.rewriter.anchor = function
         refuse_unsupported(function, type_)
         dense = self.rewriter.dense_type(type_)
-        if self.options.argument_type:
+        if self.options.argument_type and not is_disguised(type_):
             return self.options.argument_type(type_, dense.space, function)
         is_dense = self.options.boundary_layout is Layout.IDENTITY
-        return dense if is_dense else layouts.with_any_layout(dense)
+        usual = dense if is_dense else layouts.with_any_layout(dense)
+        return self.rewriter.laid_out_type(type_) or usual
 
     def _convert(self, type_: FunctionType, function: Op) -> FunctionType:
         converted = None if self.options.argument_type else self._converted.get(type_)
@@ -108,10 +110,10 @@ class Signatures:
         found = set()
         for call in self.graph.callers[function]:
             caller = self._caller[call]
-            strided = self.strided(caller)
+            strided, leading = self.strided(caller), self.graph.leading(call)
             for access in self.analysis.decisions[caller].facts.accesses.get(call, ()):
                 if access.reason is None and access.node in strided:
-                    found.add(access.use.index)
+                    found.add(access.use.index - leading)
         return found
 
     def _space_passed(self, function: Op, position: int) -> Attribute | None:
@@ -119,7 +121,8 @@ class Signatures:
         if not self._spaces:
             return None
         passed = {
-            self._spaces.get(call.operands[position]) for call in self.graph.callers[function]
+            self._spaces.get(self.graph.arguments(call)[position])
+            for call in self.graph.callers[function]
         }
         return passed.pop() if len(passed) == 1 else None
 
@@ -165,8 +168,8 @@ class Signatures:
                 return type_  # It is about to be dropped.
             if self.options.policy.chooses_signatures:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
-            elif len(exact := {uncast(buffer).memref for buffer in buffers}) == 1:
-                type_, buffers = exact.pop(), [uncast(buffer) for buffer in buffers]
+            elif len(exact := {rewriter.state.uncast(buffer).memref for buffer in buffers}) == 1:
+                type_, buffers = exact.pop(), [rewriter.state.uncast(buffer) for buffer in buffers]
         for end, buffer in zip(self._returns, buffers):
             rewriter.move_before(end)
             end.set_operand(position, rewriter.convert(buffer, type_, _AT_BOUNDARY))
@@ -180,7 +183,7 @@ class Signatures:
         self._dropped[function] = dropped
         kept = [k for k in range(len(results)) if k not in dropped]
         for end in self._returns:
-            end.set_operands([end.operands[k] for k in kept])
+            drop_operands(end, dropped)
         if annotations := function.attr("res_attrs"):
             Function.annotate(function, "res_attrs", [annotations[k] for k in kept])
         return FunctionType(signature.inputs, tuple([signature.results[k] for k in kept]))
@@ -190,6 +193,9 @@ class Signatures:
         signature = self.types.get(callee) if callee else op.operands and op.operands[0].type
         if not isinstance(signature, FunctionType):
             raise op.error("the callee stays on tensors; bufferize its module too")
+        if len(op.operands) != model.leading + len(signature.inputs):
+            problem = f"its callee takes {len(signature.inputs)} arguments; see `leading`"
+            raise misfit(op, "Call", problem)
         for index, type_ in enumerate(signature.inputs, model.leading):
             if isinstance(type_, MemRef) and op.operands[index].type != type_:
                 op.set_operand(index, rewriter.convert(op.operands[index], type_, _AT_BOUNDARY))
@@ -200,13 +206,12 @@ class Signatures:
             shape = result.tensor.shape
             equals = self.analysis.summaries[callee].results[position].equals if callee else None
             rewriter.retype(result, type_)
-            buffer = result if equals is None else op.operands[equals]
+            buffer = result if equals is None else op.operands[model.leading + equals]
             if buffer.memref.shape != shape:
                 buffer = rewriter.recast(buffer, shape)
             rewriter.bind(result, buffer)
         if callee in self._dropped:
-            dropped = self._dropped[callee]
-            op.set_results([x for k, x in enumerate(op.results) if k not in dropped])
+            drop_results(op, self._dropped[callee])
             op.set_attr("res_attrs", None)
 
 

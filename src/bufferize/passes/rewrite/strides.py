@@ -48,7 +48,9 @@ def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
 def _starts_strided(node: Node, decisions: Decisions, rewriter: Rewriter) -> bool:
     owner = node.value.op or node.value.block.owner
     if owner is decisions.facts.scope and node.value in rewriter.buffers:
-        return rewriter.buffers[node.value].memref.layout is not None
+        buffer = rewriter.buffers[node.value]
+        is_usual = buffer.type == rewriter.laid_out_like(node.value, buffer)
+        return buffer.memref.layout is not None and not is_usual
     model = decisions.models.get(owner, UNKNOWN_OP)
     if model is UNKNOWN_OP:
         return not node.inputs and rewriter.options.unknown_layout is not Layout.IDENTITY
