@@ -15,12 +15,12 @@ from bufferize.hosts.mlir.jit.memref import Descriptor
 from bufferize.ir.errors import BufferizeError
 from bufferize.ir.graph import Op
 from bufferize.ir.types import MemRef, Tensor
-from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.views import ViewBuilder
 
 
 def replace(op: Op, form: Form, calls: Calls) -> None:
     """Outputs: the operands of `op`, and its results. That of a view is its geometry."""
-    builder = BufferBuilder.ahead_of(op)
+    builder = ViewBuilder.ahead_of(op)
     calls.run(builder, _OnBuffers(form, len(op.operands)), op.operands)
     for position, operand in enumerate(op.operands):
         if type(operand.type) is MemRef:

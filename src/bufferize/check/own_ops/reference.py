@@ -10,6 +10,7 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.buffers import BufferBuilder
+from bufferize.ops.registry import Models
 
 _TRIALS = 8
 """How many runs of one op its promises are tried on. Each takes many runs of the meaning."""
@@ -17,7 +18,7 @@ _TRIALS = 8
 
 def replace(op: Op, site: Site, calls: Calls) -> None:
     """`op` is the twin of the site's op. Outputs: operands, results, and the results' shapes."""
-    builder = BufferBuilder.ahead_of(op)
+    builder = Models().new_state().ahead_of(op)
     calls.run(builder, _OnValues(site), [_readable(builder, value) for value in op.operands])
     for position, operand in enumerate(op.operands):
         if type(operand.type) is MemRef:
