@@ -21,8 +21,8 @@ from bufferize.ops.kinds import (
 from bufferize.ops.library_call import library_call
 from bufferize.ops.memref import Allocation, BufferView, Copy, Free, Hoisting
 from bufferize.ops.model import OpModel, Relation, Use
-from bufferize.ops.reshape import Reshape
 from bufferize.ops.options import DECLINE, Hooks, TensorLike
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.tensor import Empty
 from bufferize.plugins import register

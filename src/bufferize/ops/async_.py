@@ -30,7 +30,7 @@ class Execute(Start):
     def afterwards(self, ops: Sequence[Op], builder: BufferBuilder) -> BufferBuilder | None:
         tokens, attrs = [op.result for op in ops], {"operandSegmentSizes": segments(len(ops), 0)}
         inside = builder.region(builder.op(ops[0].name, tokens, [tokens[0].type], attrs))
-        return BufferBuilder.ahead_of(inside.op("async.yield"))
+        return BufferBuilder(inside.block, inside.op("async.yield"), builder.anchor, builder.state)
 
 
 class Await(Wait, Load):

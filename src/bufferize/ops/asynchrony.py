@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.buffers import BufferBuilder
 from bufferize.ir.types import Type, is_reference, is_static, may_be_handle
+from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import (
     ASYNCHRONOUS,

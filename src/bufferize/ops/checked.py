@@ -15,8 +15,8 @@ from bufferize.ops.builders import ShapedBuilder
 from bufferize.ops.control import Branching, Loop, Structured
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_tensors
-from bufferize.ops.reshape import Reshape
 from bufferize.ops.options import is_disguised, undisguised
+from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import OPERANDS, RESULTS
 

@@ -11,8 +11,7 @@ from bufferize.ir.attributes import Attribute, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference
-from bufferize.ops.builders import TensorBuilder
-from bufferize.ops.builders import ShapedBuilder
+from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 
 if TYPE_CHECKING:
     from bufferize.ops.rewriter import Rewriter

@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from bufferize.opt.api import add_passes, apply_schedule, run_pass, run_pipeline
     from bufferize.opt.options import UsageError
 
-__all__ = ["Hooks", "Options", "UsageError", "add_passes", "apply_schedule", "run_pass", "run_pipeline"]
+__all__ = [
+    "Hooks",
+    "Options",
+    "UsageError",
+    "add_passes",
+    "apply_schedule",
+    "run_pass",
+    "run_pipeline",
+]
 
 
 def __getattr__(name: str) -> object:

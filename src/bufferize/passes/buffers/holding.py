@@ -31,7 +31,7 @@ def settle_holders(program: Program, state: State) -> None:
             escapes = _analyse(function, program)
         if _copy_results(escapes, state):
             escapes = _analyse(function, program)
-        if _free_afterwards(escapes):
+        if _free_afterwards(escapes, state):
             escapes = _analyse(function, program)
         for work in escapes.unfinished_work():
             if _add_wait(work, escapes):
@@ -86,10 +86,10 @@ def _lies_in_stranded(result: Value, escapes: HeldEscapes) -> bool:
     return any(base in escapes.stranded for base in held)
 
 
-def _free_afterwards(escapes: HeldEscapes) -> bool:
+def _free_afterwards(escapes: HeldEscapes, state: State) -> bool:
     changed = False
     for buffer, works in escapes.sole_holders().items() if escapes.stranded else ():
-        ops, at = [work.op for work in works], BufferBuilder.ahead_of(buffer.block.terminator)
+        ops, at = [work.op for work in works], state.ahead_of(buffer.block.terminator)
         model, *others = {escapes.aliases.models.unrestricted(op) for op in ops}
         is_returned = buffer in escapes.aliases.bases(buffer.block.terminator.operands)
         if others or is_returned or len(buffer.block.region) > 1 or not isinstance(model, Start):
