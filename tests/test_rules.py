@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import support
 
-from bufferize.analysis import decisions, facts, memory, ranges
+from bufferize.analysis import decisions, memory, ranges, scan
 from bufferize.ir import layouts
 from bufferize.ops import builders, flags, scf, vector
 from bufferize.ops.model import ONCE
@@ -23,7 +23,7 @@ class Case:
     sabotage: tuple
 
 
-def forgetting_siblings(self, op, summary, note=facts.Facts._note_call):
+def forgetting_siblings(self, op, summary, note=scan.Scan._note_call):
     results = tuple(result._replace(siblings=frozenset()) for result in summary.results)
     note(self, op, summary._replace(results=results))
 
@@ -64,7 +64,7 @@ RULES = {
         }}""",
         (X,),
         [[9, 2, 3, 4], X],
-        (facts.Call, "describe", lambda self, op: [facts.Use(op, 1, True)]),
+        (scan.Call, "describe", lambda self, op: [scan.Use(op, 1, True)]),
     ),
     "a region repeats": Case(
         f"""
@@ -125,7 +125,7 @@ RULES = {
         }}""",
         (1, 9, 2),
         [[1, 1, 9, 1], [1, 1, 1, 1]],
-        (facts.Facts, "_note_call", forgetting_siblings),
+        (scan.Scan, "_note_call", forgetting_siblings),
     ),
     "a layout is cast only with proof": Case(
         """

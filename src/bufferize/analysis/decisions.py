@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from bufferize.analysis.classes import AliasClass
-from bufferize.analysis.facts import Facts
 from bufferize.analysis.in_flight import InFlight
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
@@ -13,7 +11,8 @@ from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only
-from bufferize.analysis.records import Access, Node, Result, Slot, Summary
+from bufferize.analysis.records import Access, AliasClass, Node, Result, Slot, Summary
+from bufferize.analysis.scan import Scan
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import Tensor
@@ -48,7 +47,7 @@ class Decisions:
         copy_rule: CopyRule | None = None,
     ) -> None:
         policy = UPSTREAM if copy_rule else options.policy  # A rule has no use for precision.
-        self.facts = facts = Facts(scope, models, summary_of, policy)
+        self.facts = facts = Scan(scope, models, summary_of, policy).run()
         self.models = facts.model
         self.copies_all = copy_rule not in (None, copy_before_write)
         """Whether a new buffer starts as a copy even where the models see no need."""

@@ -16,12 +16,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
-from bufferize.analysis.records import FOREVER, Access, Range
+from bufferize.analysis.records import FOREVER, Access, AliasClass, Range
 from bufferize.analysis.time_index import SHORT, TimeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.analysis.zones import Entry, Zones
@@ -30,7 +29,7 @@ from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
 
 Pairs = Iterator[tuple[Range, Access]]
-Near = Callable[[Entry, AliasClass], Sequence[TimeIndex]]
+Near = Callable[[Entry, AliasClass], Sequence[TimeIndex[Access]]]
 
 _RESERVE = 1 << 15
 """Harmless pairs that a function may look at, beyond what its merges earn."""
@@ -173,7 +172,7 @@ def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
     return not first.until < access.point <= until < second.since
 
 
-def _all_of(_: Entry, aliases: AliasClass) -> Sequence[TimeIndex]:
+def _all_of(_: Entry, aliases: AliasClass) -> Sequence[TimeIndex[Access]]:
     return (aliases,)
 
 

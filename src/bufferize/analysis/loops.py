@@ -10,17 +10,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from bufferize.analysis import kinship
+from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Slot
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Hop, Loop
 from bufferize.ops.model import UNKNOWN, Use
-
-if TYPE_CHECKING:
-    from bufferize.analysis.facts import Facts
 
 
 class _Group:

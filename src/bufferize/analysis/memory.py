@@ -10,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.overlap import Group, Overlap, Overlaps
-from bufferize.analysis.records import Access, Node
+from bufferize.analysis.records import Access, AliasClass, Node
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Place

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
+from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Place
 from bufferize.ops.control import Hop
 from bufferize.ops.model import Use
 from bufferize.ops.reasons import Reason
-
-if TYPE_CHECKING:
-    from bufferize.analysis.classes import AliasClass
 
 _NO_PLACES: Final[Mapping[Hashable, Place]] = {}
 
@@ -107,6 +105,76 @@ FOREVER: Final = 1 << 40
 
 Range: TypeAlias = tuple[int, int, Access, int]
 """The first and last point at which a write would harm an access, and one of the kinds above."""
+
+
+class AliasClass(TimeIndex[Access]):
+    """Values that may share a buffer, as a union-find node. Only a root's fields count.
+
+    A merge costs what the smaller one holds.
+    """
+
+    __slots__ = ("fenced", "is_read", "oldest", "parent", "read_only", "since", "size", "until")
+
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self.parent: AliasClass | None = None
+        self.size = 1
+        self.oldest = node
+        self.fenced: Access | None = None
+        """The write with the latest fence."""
+        self.read_only: Node | None = None
+        self.is_read = False
+        self.since, self.until = FOREVER, -1
+        """The first and the last point of any write or range."""
+
+    def root(self) -> AliasClass:
+        root = self
+        while root.parent is not None:
+            root = root.parent
+        if self.parent is not None:
+            self.parent = root
+        return root
+
+    def add_range(self, entry: Range) -> None:
+        self.ranges.append(entry)
+        self.size += 1
+        if entry[0] < self.since:
+            self.since = entry[0]
+        if entry[1] > self.until:
+            self.until = entry[1]
+
+    def add_write(self, write: Access) -> None:
+        point = write.point
+        self.writes.append(write)
+        self.size += 1
+        if point < self.since:
+            self.since = point
+        if point > self.until:
+            self.until = point
+        if write.fence and (self.fenced is None or write.fence > self.fenced.fence):
+            self.fenced = write
+
+    def merge(self, other: AliasClass) -> AliasClass:
+        """Join two roots, and return the root of both."""
+        if self is other:
+            return self
+        large, small = (self, other) if self.size >= other.size else (other, self)
+        small.parent = large
+        large.size += small.size
+        large.ranges += small.ranges
+        large.writes += small.writes
+        if small.fenced and (large.fenced is None or small.fenced.fence > large.fenced.fence):
+            large.fenced = small.fenced
+        if small.since < large.since:
+            large.since = small.since
+        if small.until > large.until:
+            large.until = small.until
+        if small.oldest.point < large.oldest.point:
+            large.oldest = small.oldest
+        large.read_only = large.read_only or small.read_only
+        large.is_read = large.is_read or small.is_read
+        small.index = small.order = None
+        return large
 
 
 class Slot:

@@ -5,8 +5,16 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from heapq import heappush
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
-from bufferize.analysis.records import Access, Range
+
+class Timed(Protocol):
+    point: int
+
+
+A = TypeVar("A", bound=Timed)
+Range: TypeAlias = tuple[int, int, A, int]
+"""The first and the last point, the access that is protected, and how."""
 
 SHORT = 8
 """Up to this many entries, a search takes less time than an index."""
@@ -25,7 +33,7 @@ class RangeIndex:
         self.levels: set[int] = set()
         self.count = 0
 
-    def extend(self, ranges: list[Range]) -> None:
+    def extend(self, ranges: list[Range[A]]) -> None:
         """Take in what has been appended to `ranges` since the last call."""
         for position in range(self.count, len(ranges)):
             first, last, _, _ = ranges[position]
@@ -37,7 +45,7 @@ class RangeIndex:
                 heappush(ends, -last << _BITS | position)
         self.count = len(ranges)
 
-    def holding(self, point: int, ranges: list[Range]) -> Iterator[Range]:
+    def holding(self, point: int, ranges: list[Range[A]]) -> Iterator[Range[A]]:
         """Takes time in the number of those that it finds."""
         for level in self.levels:
             if cell := self.cells.get((level, point >> level)):
@@ -50,19 +58,19 @@ class RangeIndex:
                         pending += (2 * node + 1, 2 * node + 2)
 
 
-class TimeIndex:
+class TimeIndex(Generic[A]):
     """Both lists only grow, at their ends."""
 
     __slots__ = ("index", "order", "ranges", "writes")
 
     def __init__(self) -> None:
-        self.ranges: list[Range] = []
-        self.writes: list[Access] = []
+        self.ranges: list[Range[A]] = []
+        self.writes: list[A] = []
         self.index: RangeIndex | None = None
         self.order: list[int] | None = None
         """The negated points of the writes, sorted: decisions mostly go upwards, and so append."""
 
-    def writes_within(self, first: int, last: int) -> Iterator[Access]:
+    def writes_within(self, first: int, last: int) -> Iterator[A]:
         """The latest comes first."""
         writes, order = self.writes, self.order
         if order is None:
@@ -73,7 +81,7 @@ class TimeIndex:
         for rank in range(start, stop):
             yield writes[order[rank] & _POSITION]
 
-    def ranges_holding(self, point: int) -> Iterator[Range] | list[Range]:
+    def ranges_holding(self, point: int) -> Iterator[Range[A]] | list[Range[A]]:
         if len(self.ranges) <= SHORT:
             return [entry for entry in self.ranges if entry[0] <= point <= entry[1]]
         if self.index is None:

@@ -14,9 +14,8 @@ from heapq import heappush, heapreplace
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.exemptions import exposed
-from bufferize.analysis.records import Access, Range
+from bufferize.analysis.records import Access, AliasClass, Range
 from bufferize.analysis.time_index import SHORT, TimeIndex
 from bufferize.ir.slices import Box, Frame, last_index
 
@@ -82,7 +81,7 @@ class Zones:
         for part in parts:
             self._divide(part, inner)
 
-    def near(self, entry: Entry, aliases: AliasClass) -> Sequence[TimeIndex]:
+    def near(self, entry: Entry, aliases: AliasClass) -> Sequence[TimeIndex[Access]]:
         """Parts of a class that hold all of it that the entry can harm, or be harmed by."""
         zone = self._zones.get(entry)
         if zone is None or aliases.size <= SHORT:
@@ -97,8 +96,8 @@ class _Shelves:
     """The entries of one class, by lane and by zone."""
 
     def __init__(self) -> None:
-        self.lanes: dict[int, TimeIndex] = defaultdict(TimeIndex)
-        self.zones: dict[Hashable, TimeIndex] = defaultdict(TimeIndex)
+        self.lanes: dict[int, TimeIndex[Access]] = defaultdict(TimeIndex)
+        self.zones: dict[Hashable, TimeIndex[Access]] = defaultdict(TimeIndex)
         self._filed = (0, 0)
 
     def catch_up(self, aliases: AliasClass, zones: Mapping[Entry, _Zone]) -> None:
@@ -110,7 +109,7 @@ class _Shelves:
                 index.writes.append(write)
         self._filed = len(aliases.ranges), len(aliases.writes)
 
-    def _holding(self, zone: _Zone) -> list[TimeIndex]:
+    def _holding(self, zone: _Zone) -> list[TimeIndex[Access]]:
         return [self.lanes[zone.lane], *map(self.zones.__getitem__, zone.filed_under)]
 
 

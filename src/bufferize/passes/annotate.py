@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
-from bufferize.analysis.classes import AliasClass
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.inplace import could_write
 from bufferize.analysis.program import ACCESS, Analysis
-from bufferize.analysis.records import Access
+from bufferize.analysis.records import Access, AliasClass
 from bufferize.ir.attributes import UNIT, Attribute, Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor

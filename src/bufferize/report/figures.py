@@ -9,7 +9,7 @@ from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef, Type, static_bytes
 from bufferize.ops.memref import Allocation, Reallocation, copied_buffers
-from bufferize.report.model import Caveat, Figure, Stats
+from bufferize.report.records import Caveat, Figure, Stats
 
 Caveats = frozenset[Caveat]
 

@@ -15,7 +15,7 @@ from bufferize.ir.numbering import Numbering
 from bufferize.ops.memref import copied_buffers
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.report.figures import total
-from bufferize.report.model import Copy
+from bufferize.report.records import Copy
 
 LARGE_BYTES = 64 << 10
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from bufferize.report import picture, text
 from bufferize.report.listing import Listing
-from bufferize.report.model import Report, listed_depth
+from bufferize.report.records import Findings, listed_depth
 from bufferize.report.sources import Sources, printable
 
 
@@ -37,14 +37,14 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def whole(report: Report, title: str) -> str:
+def whole(report: Findings, title: str) -> str:
     listing = Listing(Sources(report.input))
     return (
         _templates().get_template("page.jinja").render(report=report, title=title, listing=listing)
     )
 
 
-def pictures(report: Report) -> str:
+def pictures(report: Findings) -> str:
     """A fragment with no script and no style sheet, for a notebook."""
     listing = Listing(Sources(report.input))
     return _templates().get_template("notebook.jinja").render(report=report, listing=listing)

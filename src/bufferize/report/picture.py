@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import Request
-from bufferize.report.model import Arena, Buffer, Function, Report, inside, peak_step
+from bufferize.report.records import Arena, Buffer, Findings, Function, inside, peak_step
 from bufferize.report.text import arena_line
 
 _HEADROOM = 1.08
@@ -42,7 +42,7 @@ def short_size(count: float) -> str:
     return f"{count / 1024**power:.4g} {_UNITS[power]}"
 
 
-def pictures_of(report: Report, function: Function) -> list[Picture]:
+def pictures_of(report: Findings, function: Function) -> list[Picture]:
     """One for each arena, and one for the heap, unless they are empty."""
     pictures = [_draw(f"The {arena_line(x)}", x.buffers, x) for x in function.arenas if x.bytes]
     if any(function.live_bytes):
@@ -51,7 +51,7 @@ def pictures_of(report: Report, function: Function) -> list[Picture]:
     return pictures
 
 
-def _stacked(report: Report, function: Function) -> list[Buffer]:
+def _stacked(report: Findings, function: Function) -> list[Buffer]:
     """With an offset each, and with a box for what each call needs inside."""
     buffers = list(function.buffers)
     peaks = {k: max(report.functions[k].live_bytes) for k in {x.callee for x in function.calls}}

@@ -6,11 +6,11 @@ import json
 from typing import Any
 
 from bufferize.ir.errors import Location
-from bufferize.report.model import Figure, Report
+from bufferize.report.records import Figure, Findings
 from bufferize.report.sources import Sources
 
 
-def to_json(report: Report) -> str:
+def to_json(report: Findings) -> str:
     sources = Sources(report.input)
 
     def plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from bufferize.ir.errors import UNNAMED, Location
-from bufferize.report.model import Input
+from bufferize.report.records import Input
 
 # A location is the program's own claim, and a report is made to be passed on: it quotes source
 # code, and no other file that a location may name.

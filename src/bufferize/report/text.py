@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from bufferize.ir.errors import Location
-from bufferize.report.model import Arena, Caveat, Copy, Figure, Function, Report, listed_depth
+from bufferize.report.records import Arena, Caveat, Copy, Figure, Findings, Function, listed_depth
 from bufferize.report.sources import Sources, printable
 
 _SHOWN_AT_PEAK = 10
@@ -33,14 +33,14 @@ def headline(copy: Copy) -> str:
     return f"copy of {copy.type} in @{copy.function} ({size})"
 
 
-def remarks(report: Report) -> str:
+def remarks(report: Findings) -> str:
     named = Sources(report.input).named
     messages = [*report.warnings, *([report.hint] if report.hint else [])]
     placed = (x._replace(location=x.location and named(x.location)) for x in messages)
     return "\n".join(printable(str(message)) for message in placed)
 
 
-def summary(report: Report) -> str:
+def summary(report: Findings) -> str:
     lines = [line for function in report.entries for line in _summary(function)]
     lines = lines or ["no function has a body"]
     if report.stage_seconds:
@@ -61,7 +61,7 @@ def _summary(function: Function) -> Iterator[str]:
     yield from (f"  not exact: {caveat}" for caveat in caveats(function))
 
 
-def explanation(report: Report, color: bool) -> str:
+def explanation(report: Findings, color: bool) -> str:
     writer = _Diagnostics(Sources(report.input), color)
     parts = [writer.copy(copy) for copy in report.copies] or [["no copies remain"]]
     parts += [writer.peak(report, x, listed_depth(k)) for k, x in enumerate(report.entries)]
@@ -80,7 +80,7 @@ class _Diagnostics:
             lines += self._message("note", note.locations, note.text)
         return [*lines, f"{self._paint('help', 'help:')} {copy.remedy}"]
 
-    def peak(self, report: Report, function: Function, depth: int | None) -> list[str]:
+    def peak(self, report: Findings, function: Function, depth: int | None) -> list[str]:
         live = report.live_at_peak(function, depth)
         name, count = printable(function.name), counted(Figure(len(live)), "buffer")
         size = sum(buffer.bytes.value for buffer in live)

@@ -6,6 +6,7 @@ their arguments holds. Changes to signatures of regions wait until the walk is o
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import pairwise
@@ -22,15 +23,13 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.segments import append_operands, append_results
 from bufferize.ops.state import State
 from bufferize.passes.deallocation.joins import Joins
-from bufferize.passes.deallocation.jumps import GraphWalk
-from bufferize.passes.deallocation.loops import LoopWalk
 from bufferize.passes.deallocation.scope import Handed, Ledger, Scope
 
 Leave = Callable[[Op, Collection[Value]], None]
 """Given a terminator that leaves the region, and the bases that end there."""
 
 
-class Flow:
+class Flow(ABC):
     def __init__(
         self, buffers: Buffers, state: State, enter_call: Callable[[Flow, Op, Call], None]
     ) -> None:
@@ -44,6 +43,12 @@ class Flow:
         self.joins = Joins(self.ledger)
         self.lenders: dict[Op, tuple[Value, dict[Value, None]]] = {}
         """For a loop, a stand-in that its values borrow, and all that the stand-in borrows."""
+
+    @abstractmethod
+    def walk_loop(self, op: Op, model: Loop, sole: list[Value]) -> list[Value]: ...
+
+    @abstractmethod
+    def walk_graph(self, region: list[Block], owned: list[Value], leave: Leave) -> None: ...
 
     def before(self, op: Op) -> FlagBuilder:
         return FlagBuilder(op.block, op, op, self.state, self.journal)
@@ -76,7 +81,7 @@ class Flow:
             scope = self.block(region[0], owned)
             leave(region[0].terminator, scope.holders)
         elif region:
-            GraphWalk(self, region, owned).walk(leave)
+            self.walk_graph(region, owned, leave)
 
     def block(self, block: Block, owned: list[Value]) -> Scope:
         """For a block that hands over or frees all that it holds."""
@@ -140,7 +145,7 @@ class Flow:
         if isinstance(model, Branching):
             return self._branching(op, model, sole)
         if isinstance(model, Loop):
-            return LoopWalk(self).walk(op, model, sole)
+            return self.walk_loop(op, model, sole)
         if isinstance(model, Select) and type(op.result.type) is MemRef:
             return self._select(op, sole)
         if isinstance(model, Call):

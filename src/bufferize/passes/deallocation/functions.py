@@ -9,9 +9,9 @@ from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.errors import Message
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1, MemRef
-from bufferize.ops.control import Call, Function
+from bufferize.ops.control import Call, Function, Loop
 from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.registry import Models
 from bufferize.ops.segments import append_results
@@ -19,8 +19,10 @@ from bufferize.ops.state import State, outlives_the_stack
 from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.dead_code import live_program
 from bufferize.passes.deallocation.deferral import build_lists
-from bufferize.passes.deallocation.flow import Flow
+from bufferize.passes.deallocation.flow import Flow, Leave
 from bufferize.passes.deallocation.joins import PATIENCE
+from bufferize.passes.deallocation.jumps import GraphWalk
+from bufferize.passes.deallocation.loops import LoopWalk
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
 from bufferize.passes.deallocation.scope import Handed
 
@@ -56,6 +58,14 @@ def _memref_results(function: Op) -> list[int]:
     ]
 
 
+class _Flow(Flow):
+    def walk_loop(self, op: Op, model: Loop, sole: list[Value]) -> list[Value]:
+        return LoopWalk(self).walk(op, model, sole)
+
+    def walk_graph(self, region: list[Block], owned: list[Value], leave: Leave) -> None:
+        GraphWalk(self, region, owned).walk(leave)
+
+
 class _Deallocation:
     def __init__(self, program: Program, state: State) -> None:
         self.program, self.graph, self.models = program, program.graph, program.models
@@ -77,7 +87,7 @@ class _Deallocation:
     def foreign_function(self, function: Op) -> None:
         """What it returns, and to whom, is not known."""
         if any(isinstance(self.models.of(op), Allocation | Call) for op in function.walk()):
-            flow = Flow(self._note(Buffers(function, self.program)), self.state, self._enter_call)
+            flow = _Flow(self._note(Buffers(function, self.program)), self.state, self._enter_call)
             flow.opaque(function)
             flow.apply_deferred()
 
@@ -174,7 +184,7 @@ class _Deallocation:
         positions = _memref_results(function)
         if not buffers.makers and not positions:
             return None
-        flow = Flow(buffers, self.state, self._enter_call)
+        flow = _Flow(buffers, self.state, self._enter_call)
         for arg in filter(is_tracked, args):
             flow.ledger.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.analysis.buffers.blocks import BlockLiveness
@@ -12,11 +11,9 @@ from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ops.control import Edge, Jump
 from bufferize.ops.flags import FlagBuilder
+from bufferize.passes.deallocation.flow import Flow, Leave
 from bufferize.passes.deallocation.scope import Handed
 from bufferize.passes.deallocation.trail import Trail
-
-if TYPE_CHECKING:
-    from bufferize.passes.deallocation.flow import Flow, Leave
 
 _Route = tuple[FlagBuilder, list[Handed], list[Value]]
 """Of an edge: where its frees are, what goes with its values, and the arguments that take those."""

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
 from bufferize.ops.control import Hop, Loop
 from bufferize.ops.segments import append_operands, append_results
+from bufferize.passes.deallocation.flow import Flow
 from bufferize.passes.deallocation.joins import PATIENCE, Join
 from bufferize.passes.deallocation.scope import Handed
-
-if TYPE_CHECKING:
-    from bufferize.passes.deallocation.flow import Flow
 
 
 class LoopWalk:
