@@ -1,12 +1,15 @@
 """A user's hooks and ops get all that the built-in ones get, through the public API alone."""
 
 import re
+from math import prod
 from pathlib import Path
 
 import numpy as np
 import pytest
 import support
 from command import bufferize as command
+from generator import trial
+from generator.program import Program, Recipe
 from support import CONFLICT
 
 import bufferize
@@ -26,6 +29,7 @@ from bufferize.models import (
     Integer,
     Launch,
     Loop,
+    MemRef,
     Reader,
     Return,
     Strided,
@@ -51,7 +55,10 @@ class Pooled(Allocation):
 
 
 def take(builder, type_, sizes):
-    attrs = {"operandSegmentSizes": segments(len(sizes), 0), "alignment": Integer(builder.alignment)}
+    attrs = {
+        "operandSegmentSizes": segments(len(sizes), 0),
+        "alignment": Integer(builder.alignment),
+    }
     return builder.value("pool.alloc", sizes, type_, attrs)
 
 
@@ -140,6 +147,33 @@ def test_a_twin_of_memref_alloc_gives_the_same_program(name, options):
     assert str(renamed(pooled, "pool", "memref")) == str(plain)
 
 
+class InPool(trial.Options):
+    def apply(self, module):
+        pooled, _ = bufferized(module, args=self.args, **self.more, hooks=HOOKS, models=POOL)
+        return renamed(pooled, "pool", "memref")
+
+
+def by_column(tensor):
+    if len(tensor.shape) < 2 or not all(tensor.shape):
+        return None
+    return Strided(tuple(prod(tensor.shape[:k]) for k in range(len(tensor.shape))), 0)
+
+
+class ByColumn(trial.Options):
+    def apply(self, module):
+        def dense(tensor, space, function):
+            return MemRef(tensor.shape, tensor.element, None, space)
+
+        hooks = Hooks(layout=by_column, argument_type=dense)
+        return bufferized(module, args=self.args, **self.more, hooks=hooks)[0]
+
+
+@pytest.mark.parametrize("way", [ByColumn])
+def test_generated_programs_run_right_under_hooks(way):
+    for seed in range(20):
+        trial.verify(Program(Recipe.from_seed(seed)), way("preserve", {"out_params": seed % 2}))
+
+
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("leading", [0, 1])
 def test_functions_and_calls_of_the_user_give_the_same_program(leading, options):
@@ -167,7 +201,9 @@ def test_the_passes_on_buffers_use_the_hooks_too():
     }"""
     for first in ("", "buffer-results-to-out-params,"):
         module = support.parse(program)
-        run_pipeline(module, first + "ownership-based-buffer-deallocation", hooks=HOOKS, models=POOL)
+        run_pipeline(
+            module, first + "ownership-based-buffer-deallocation", hooks=HOOKS, models=POOL
+        )
         assert (support.count(module, "pool.alloc"), support.count(module, "pool.copy")) == (1, 1)
         [result] = support.execute_buffers(renamed(module, "pool", "memref"), np.float32(range(4)))
         assert result.tolist() == [0, 1, 2, 3]
@@ -393,7 +429,9 @@ def test_a_launch_takes_and_gives_tensors(options):
         text = re.sub(r"\}\) : \(.*?\) ->", "}) : () ->", text).replace(arg, given)
         return support.parse(text.replace("my.end", "scf.yield"))
 
-    result = check_result(run_once(program), run_once(str(module)), args=options.get("args", "preserve"))
+    result = check_result(
+        run_once(program), run_once(str(module)), args=options.get("args", "preserve")
+    )
     assert result.ok, str(result)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Type, is_reference, is_static, may_be_handle
+from bufferize.ir.types import Type, is_reference, may_be_handle
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.kinds import misfit
+from bufferize.ops.kinds import Sizes, allocate_results, misfit
 from bufferize.ops.model import (
     ASYNCHRONOUS,
     PARALLEL,
@@ -95,7 +95,18 @@ class Launch(Start):
 
     The tensor arguments of its region are its tensor operands, in order. Its tensor results are
     the tensors that the region's terminator takes, which all runs must agree on.
+
+    sizes: the dynamic sizes of all those results, in order. They are needed before the region runs.
     """
+
+    def __init__(
+        self,
+        on: int | str | None = None,
+        *,
+        sizes: Sizes = lambda op, rewriter: (),
+    ) -> None:
+        super().__init__(on)
+        self.sizes = sizes
 
     def starts(self, op: Op) -> Sequence[Event]:
         return self._events(op, [result for result in op.results if is_reference(result.type)])
@@ -123,22 +134,15 @@ class Launch(Start):
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """What a run makes ends with it, so the results are buffers from outside."""
-        results = _tensors(op.results)
-        for result in results:
-            if not is_static(result.tensor.shape):
-                raise op.error(
-                    f"the result {result.type} of '{op.name}' needs its buffer before the region"
-                    " runs; give it a static shape, or write to a memref instead"
-                )
-            rewriter.bind(result, rewriter.empty(result.tensor))
-        for end in _ends(op) if results else ():
+        buffers = allocate_results(op, rewriter, self.sizes, "Launch")
+        if not buffers:
+            return
+        for end in _ends(op):
             rewriter.move_before(end)
-            positions = rewriter.yielded[end]
-            for position, result in zip(positions, results):
-                rewriter.copy(end.operands[position], rewriter.buffers[result], _LEAVES)
-            drop_operands(end, set(positions))
-        if results:
-            drop_results(op, set(tensor_positions(op.results)))
+            for position, buffer in zip(rewriter.yielded[end], buffers):
+                rewriter.copy(end.operands[position], buffer, _LEAVES)
+            drop_operands(end, set(rewriter.yielded[end]))
+        drop_results(op, set(tensor_positions(op.results)))
 
 
 def _tensors(values: Sequence[Value]) -> list[Value]:

@@ -24,6 +24,7 @@ from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_results, insert_segment
 
 Rewrite = Callable[[Op, Rewriter], None]
+Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
 
 
 def misfit(op: Op, kind: str, problem: str) -> Exception:
@@ -294,6 +295,23 @@ class SubsetInsertion(OpModel):
         rewriter.replace(op, rewriter.insert(source, into, part))
 
 
+def allocate_results(op: Op, rewriter: Rewriter, sizes_of: Sizes, kind: str) -> list[Value]:
+    """Bind each tensor result to a new buffer."""
+    results = [op.results[k] for k in tensor_positions(op.results)]
+    if any(result.tensor.shape is None for result in results):
+        raise misfit(op, kind, "a result is unranked")
+    sizes = list(sizes_of(op, rewriter))
+    counts = [result.shape.count(None) for result in results]
+    if len(sizes) != sum(counts):
+        raise misfit(op, kind, f"`sizes` gave {len(sizes)} for {sum(counts)} `?`")
+    buffers = []
+    for result, count in zip(results, counts):
+        buffers.append(rewriter.empty(result.tensor, sizes[:count]))
+        rewriter.bind(result, buffers[-1])
+        del sizes[:count]
+    return buffers
+
+
 class Allocating(_Computing):
     """Reads its tensors, and returns new ones. On memrefs it is given their buffers to fill.
 
@@ -305,7 +323,7 @@ class Allocating(_Computing):
 
     def __init__(
         self,
-        sizes: Callable[[Op, Rewriter], Sequence[Extent]] | None = None,
+        sizes: Sizes | None = None,
         *,
         at: int | None = None,
         pure: bool = False,
@@ -329,18 +347,7 @@ class Allocating(_Computing):
         return sizes
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        results = [op.results[k] for k in tensor_positions(op.results)]
-        if any(result.tensor.shape is None for result in results):
-            raise misfit(op, "Allocating", "a result is unranked")
-        sizes = list((self.sizes or self._default_sizes)(op, rewriter))
-        counts = [result.shape.count(None) for result in results]
-        if len(sizes) != sum(counts):
-            raise misfit(op, "Allocating", f"`sizes` gave {len(sizes)} for {sum(counts)} `?`")
-        buffers = []
-        for result, count in zip(results, counts):
-            buffers.append(rewriter.empty(result.tensor, sizes[:count]))
-            rewriter.bind(result, buffers[-1])
-            del sizes[:count]
+        buffers = allocate_results(op, rewriter, self.sizes or self._default_sizes, "Allocating")
         insert_segment(op, len(op.operands[: self.at]), buffers)
         super().rewrite(op, rewriter)
 

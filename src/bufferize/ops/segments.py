@@ -60,6 +60,13 @@ def insert_segment(op: Op, position: int, values: Sequence[Value]) -> None:
     op.set_operands([*op.operands[:position], *values, *op.operands[position:]])
 
 
+def count_like(op: Op, sample: Op) -> None:
+    """Give a new op the segments of a sample, with all its operands and results in the last."""
+    for attribute, values in ((OPERANDS, op.operands), (RESULTS, op.results)):
+        if sizes := sample.ints(attribute):
+            op.set_attr(attribute, segments(*[0] * len(sizes[1:]), len(values)))
+
+
 def _shrink(op: Op, attribute: str, positions: Collection[int]) -> None:
     if sizes := list(op.ints(attribute)):
         ends = list(accumulate(sizes))

@@ -96,5 +96,8 @@ def _outline(function: Op, graph: CallGraph, job: Job) -> Symbol:
     function.regions, function.handle = (), None
     inside = Builder.ahead_of(function).region(function, inputs)
     call = inside.op(call_name, inside.block.args, results, {attribute: symbol})
-    inside.op(exits[0].name if exits else "func.return", call.results)
+    end = inside.op(exits[0].name if exits else "func.return", call.results)
+    for op, samples in ((call, graph.callers[function]), (end, exits)):
+        if sample := next((x for x in samples if x.name == op.name), None):
+            segments.count_like(op, sample)
     return symbol
