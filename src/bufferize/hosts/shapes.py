@@ -14,3 +14,7 @@ def shape_from(sizes: Iterable[int]) -> Shape:
 
 def sizes_from(shape: Shape) -> list[int]:
     return [DYNAMIC if size is None else size for size in shape]
+
+
+def lanes_from(sizes: Iterable[int], scalable: Iterable[bool]) -> Shape:
+    return tuple([None if is_scalable else size for size, is_scalable in zip(sizes, scalable)])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any, ClassVar, Final, TypeAlias
 
+from bufferize.ir.affine import Expression, Operator
+from bufferize.ir.forms import NO_MNEMONIC, Mnemonic, read_mnemonic
 from bufferize.ir.types import I64, Strided, Type
 
 
@@ -77,13 +79,21 @@ class Spelled(Record):
 class Opaque(Record):
     """The host's own attribute, passed through untouched."""
 
-    __slots__ = ("handle",)
+    __slots__ = ("handle", "mnemonic")
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, mnemonic: Mnemonic = NO_MNEMONIC) -> None:
         self.handle = handle
+        self.mnemonic = mnemonic
 
     def __str__(self) -> str:
         return str(self.handle)
+
+
+def mnemonic_of(attribute: Attribute | None) -> Mnemonic:
+    """Which attribute of which dialect it is, be it the host's or a spelled one."""
+    if isinstance(attribute, Spelled):
+        return read_mnemonic(attribute.text)
+    return attribute.mnemonic if isinstance(attribute, Opaque) else NO_MNEMONIC
 
 
 class Elements(Record):
@@ -105,13 +115,44 @@ COMPUTED: Final = -2
 class AffineMap(Record):
     """Each result is the position of a dimension, ZERO or COMPUTED."""
 
-    __slots__ = ("dims", "handle", "results")
+    __slots__ = ("_expressions", "dims", "handle", "results")
 
     def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
         self.dims = dims
         self.results = results
         self.handle = handle
         """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
+        self._expressions: tuple[Expression, ...] = ()
+
+    @staticmethod
+    def decoded(dims: int, symbols: int, results: Sequence[Expression], host: Any) -> AffineMap:
+        brief = tuple(
+            x.number if x.operator is Operator.DIM else ZERO if x.constant == 0 else COMPUTED
+            for x in results
+        )
+        map_ = AffineMap(dims, brief, host if symbols or COMPUTED in brief else None)
+        map_._expressions = tuple(results)
+        return map_
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        """The results in full."""
+        return self._expressions or tuple(
+            Expression(Operator.CONSTANT) if dim == ZERO else Expression(Operator.DIM, dim)
+            for dim in self.results
+        )
+
+    @property
+    def constant(self) -> int | None:
+        """Its only result, if that is a number."""
+        return self.expressions[0].constant if len(self.results) == 1 else None
+
+    def __str__(self) -> str:
+        if self.handle is not None:
+            return str(self.handle)
+        dims = ", ".join(f"d{dim}" for dim in range(self.dims))
+        results = ", ".join("0" if dim == ZERO else f"d{dim}" for dim in self.results)
+        return f"affine_map<({dims}) -> ({results})>"
 
     def _key(self) -> object:
         # The bindings' objects refuse to be compared with None.

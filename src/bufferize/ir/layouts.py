@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
 
-from bufferize.ir.attributes import Opaque
+from bufferize.ir.affine import Expression, Operator
+from bufferize.ir.attributes import AffineMap, Attribute, Opaque
 from bufferize.ir.types import MemRef, Shape, Shaped, Strided, element_bytes
 
 Groups = Sequence[Sequence[int]]
@@ -35,6 +35,14 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(strides[::-1])
 
 
+def as_layout(attribute: Attribute | None) -> Strided | AffineMap | Opaque | None:
+    """The layout that an attribute states. None is the identity."""
+    if isinstance(attribute, AffineMap) and attribute == AffineMap.identity(attribute.dims):
+        return None
+    assert attribute is None or isinstance(attribute, (Strided, AffineMap, Opaque)), attribute
+    return attribute
+
+
 def strided(type_: MemRef) -> Strided:
     """The strides and offset of a ranked memref, as far as its type tells them."""
     assert type_.shape is not None
@@ -46,19 +54,29 @@ def strided(type_: MemRef) -> Strided:
 def as_strided(type_: MemRef) -> Strided | None:
     """A layout other than the identity, if it is strided. So is a map that is one linear sum."""
     layout = type_.layout
-    if not isinstance(layout, Opaque):
-        return layout
+    if isinstance(layout, AffineMap):
+        return _linear(layout.expressions[0], layout.dims) if len(layout.results) == 1 else None
+    return layout if isinstance(layout, Strided) else None
+
+
+def _linear(address: Expression, rank: int) -> Strided | None:
     strides: dict[int, int | None] = {}
     offset: int | None = 0
-    for term in str(layout).partition("-> (")[2].removesuffix(")>").split(" + "):
-        if scaled := re.fullmatch(r"d(\d+)(?: \* (?:(\d+)|(s\d+)))?", term):
-            strides[int(scaled[1])] = None if scaled[3] else int(scaled[2] or 1)
-        elif re.fullmatch(r"s?\d+", term):
-            offset = offset + int(term) if offset is not None and term.isdigit() else None
-        else:
+    for term in address.terms:
+        factors = term.operands if term.operator is Operator.MUL else (term,)
+        dims = [x.number for x in factors if x.operator is Operator.DIM]
+        if any(x.operands or x.number < 0 for x in factors) or len(dims) > 1:
             return None
-    is_whole = len(strides) == len(type_.shape or ())
-    return Strided(tuple(strides[dim] for dim in sorted(strides)), offset) if is_whole else None
+        numbers = [x.constant for x in factors if x.operator is not Operator.DIM]
+        scale = reduce(times, numbers) if numbers else 1
+        if not dims:
+            offset = None if offset is None or scale is None else offset + scale
+        elif dims[0] in strides:
+            return None
+        else:
+            strides[dims[0]] = scale
+    is_whole = len(strides) == rank
+    return Strided(tuple(strides[dim] for dim in range(rank)), offset) if is_whole else None
 
 
 def has_strides(type_: MemRef) -> bool:
@@ -90,8 +108,9 @@ def overlaps_itself(type_: MemRef) -> bool:
         return False
     layout = as_strided(type_)
     if layout is None:
-        named = re.findall(r"d(\d+)", str(type_.layout).partition("->")[2])
-        return any(size != 1 and str(dim) not in named for dim, size in enumerate(type_.shape))
+        results = type_.layout.expressions if isinstance(type_.layout, AffineMap) else ()
+        named = {dim for result in results for dim in result.dims()}
+        return any(size != 1 and dim not in named for dim, size in enumerate(type_.shape))
     # From the innermost on, each stride has to step over all that the smaller ones reach.
     known = [(abs(x), n or 2) for x, n in zip(layout.strides, type_.shape) if x is not None]
     reach = 0

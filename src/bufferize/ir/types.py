@@ -1,23 +1,41 @@
-"""Types. Tensors and memrefs are taken apart; every other type is known by its spelling."""
+"""Types. Tensors and memrefs are taken apart; every other type has a spelling and a form."""
 
 from __future__ import annotations
 
-import re
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from bufferize.ir.forms import OTHER_FORM, Family, Form, read_form
+
 if TYPE_CHECKING:
-    from bufferize.ir.attributes import Attribute, Opaque
+    from bufferize.ir.attributes import AffineMap, Attribute, Opaque
 
 Shape: TypeAlias = tuple[int | None, ...]
 """None stands for a size that is known only at run time."""
 
 
-class Scalar(NamedTuple):
-    """Any type that is neither a tensor nor a memref, vectors included."""
-
+class _Spelling(NamedTuple):
     text: str
+
+
+class Scalar(_Spelling):
+    """Any type that is neither a tensor nor a memref, vectors included.
+
+    Equal spellings are one type, whether a host has decoded it or somebody has written it down.
+    """
+
+    @staticmethod
+    def decoded(text: str, form: Form | None) -> Scalar:
+        """For hosts. Without a form, the type is one that they cannot take apart."""
+        type_ = Scalar(text)
+        if form is not None:
+            type_.form = form
+        return type_
+
+    @cached_property
+    def form(self) -> Form:
+        return read_form(self.text)
 
     def __str__(self) -> str:
         return self.text
@@ -46,7 +64,7 @@ class MemRef(NamedTuple):
     shape: Shape | None
     """None if unranked."""
     element: Type
-    layout: Strided | Opaque | None = None
+    layout: Strided | AffineMap | Opaque | None = None
     """None is the identity layout."""
     space: Attribute | None = None
 
@@ -84,51 +102,51 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
 
 
+def form_of(type_: Type) -> Form:
+    return type_.form if type(type_) is Scalar else OTHER_FORM
+
+
 @cache
 def is_reference(type_: Type) -> bool:
     """Whether it is a dialect's own type that may refer to memory, such as a pointer or a token."""
-    text = type_.text if type(type_) is Scalar else ""
-    return "ptr" in text if text.startswith("!llvm.") else "!" in text
+    return form_of(type_).innermost.family is Family.REFERENCE
 
 
 @cache
 def may_be_handle(type_: Type) -> bool:
     """Whether it is a reference, or an integer that is wide enough for an address or a ticket."""
-    text = type_.text if type(type_) is Scalar else ""
-    number = re.search(r"(?:^|[<x])(?:index|[su]?i(\d+))>?$", text)
-    return is_reference(type_) or (number is not None and int(number[1] or 64) >= 32)
+    form = form_of(type_).innermost
+    return is_reference(type_) or (form.family is not Family.FLOAT and form.bits >= 32)
 
 
 def vector_shape(type_: Type) -> Shape | None:
     """The shape of a vector type, with None for a scalable size. None for any other type."""
-    match = re.match(r"vector<((?:\[?\d+\]?x)*)", str(type_))
-    if match is None:
-        return None
-    return tuple(int(size) if size.isdigit() else None for size in match[1].split("x")[:-1])
+    form = form_of(type_)
+    return form.lanes if form.family is Family.VECTOR else None
 
 
 def signless(element: Type) -> Type:
     """`i8` for `ui8` and `si8`. Any other type is its own."""
-    integer = re.fullmatch(r"[su](i\d+)", str(element))
-    return Scalar(integer[1]) if integer else element
+    form = form_of(element)
+    return Scalar(f"i{form.bits}") if form.has_sign else element
 
 
 @cache
 def element_bytes(element: Type) -> int | None:
     """What one element takes in memory on a 64-bit target, or None if that is not known."""
-    text = str(element)
-    if text == "index":
-        return 8
-    if number := re.fullmatch(r"(?:[su]?i|[bt]?f)(\d+)\w*", text):
-        return _power_of_two((int(number[1]) + 7) // 8)
-    if pair := re.fullmatch(r"complex<(\w+)>", text):
-        part = element_bytes(Scalar(pair[1]))
+    return _bytes(form_of(element))
+
+
+def _bytes(form: Form) -> int | None:
+    if form.family in (Family.REFERENCE, Family.OTHER) or None in form.lanes:
+        return None
+    if form.element is None:
+        return _power_of_two((form.bits + 7) // 8)
+    part = _bytes(form.element)
+    if form.family is Family.COMPLEX:
         return part and 2 * part
-    if vector := re.fullmatch(r"vector<((?:\d+x)*)(\w+)>", text):
-        *outer, lanes = map(int, vector[1].split("x")[:-1] or ["1"])
-        lane = element_bytes(Scalar(vector[2]))
-        return lane and prod(outer) * _power_of_two(lanes * lane)
-    return None
+    *outer, lanes = [size or 0 for size in form.lanes] or [1]
+    return part and prod(outer) * _power_of_two(lanes * part)
 
 
 def element_alignment(element: Type) -> int:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import Elements
+from bufferize.ir.attributes import Elements, mnemonic_of
 from bufferize.ir.builder import Builder
+from bufferize.ir.forms import Family
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, Type, is_static, signless
+from bufferize.ir.types import MemRef, Tensor, Type, form_of, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
 from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.model import UNKNOWN, OpModel, Use
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
-
-_DIVISION = re.compile(r"(div|rem)[su]i?$")
-_BY_SYMBOL = re.compile(r"(div|mod) \D")
 
 
 class Constant(OpModel):
@@ -46,7 +43,17 @@ class Constant(OpModel):
 
 def _is_arithmetic(element: Type) -> bool:
     """Whether `arith.constant` can make such a scalar."""
-    return signless(element) == element and "<" not in str(element)
+    form = form_of(element)
+    return form.bits > 0 and not form.has_sign
+
+
+def rounds_alone(op: Op) -> bool:
+    """Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding."""
+    if not op.results:
+        return True
+    flags, number = op.attr("fastmath"), form_of(op.result.type).innermost
+    is_exact = flags is None or mnemonic_of(flags).keyword == "none"
+    return is_exact and not (number.family is Family.FLOAT and number.bits < 32)
 
 
 class Scalar(OpModel):
@@ -55,9 +62,7 @@ class Scalar(OpModel):
     pure = True
 
     def may_trap(self, op: Op) -> bool:
-        if op.name.startswith("affine."):
-            return _BY_SYMBOL.search(str(op.attr("map").handle)) is not None
-        return _DIVISION.search(op.name) is not None and (op.operands[-1].constant or 0) <= 0
+        return False
 
     def derives(self, op: Op) -> Sequence[Value]:
         return op.results
@@ -123,7 +128,19 @@ class Sum(Scalar):
     """Of two integers."""
 
 
-class Remainder(Scalar):
+class Affine(Scalar):
+    def may_trap(self, op: Op) -> bool:
+        return any(result.may_trap() for result in op.attr("map").expressions)
+
+
+class Division(Scalar):
+    """Of integers."""
+
+    def may_trap(self, op: Op) -> bool:
+        return (op.operands[-1].constant or 0) <= 0
+
+
+class Remainder(Division):
     """The remainder of an address is no address."""
 
     def derives(self, op: Op) -> Sequence[Value]:
@@ -138,6 +155,10 @@ class Mask(Scalar):
         return () if is_low else op.results
 
 
+_DIVISIONS = (
+    *("arith.divsi", "arith.divui", "arith.ceildivsi", "arith.ceildivui", "arith.floordivsi"),
+    *("index.divs", "index.divu", "index.ceildivs", "index.ceildivu", "index.floordivs"),
+)
 SCALAR = Scalar()
 REMAINDER = Remainder()
 SCALAR_DIALECTS = ("arith.", "math.", "complex.", "index.")
@@ -147,5 +168,7 @@ MODELS: dict[str, OpModel] = {
     "arith.addi": Sum(),
     **dict.fromkeys(("arith.remui", "arith.remsi", "index.remu", "index.rems"), REMAINDER),
     **dict.fromkeys(("arith.andi", "index.and"), Mask()),
-    **dict.fromkeys(("affine.apply", "affine.min", "affine.max", "linalg.index"), SCALAR),
+    **dict.fromkeys(_DIVISIONS, Division()),
+    **dict.fromkeys(("affine.apply", "affine.min", "affine.max"), Affine()),
+    "linalg.index": SCALAR,
 }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir.attributes import Attribute
+from bufferize.ir.attributes import Attribute, mnemonic_of
 from bufferize.ir.builder import Builder
+from bufferize.ir.forms import Mnemonic
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Scalar, is_reference
 from bufferize.ops.asynchrony import Launch, Start, Wait
@@ -13,12 +14,12 @@ from bufferize.ops.memref import ACCESS, LOAD, Cell, Free
 from bufferize.ops.model import Event, OpModel, Tag
 
 _TOKEN = Scalar("!gpu.async.token")
-_LOCAL_SPACES = ("#gpu.address_space<workgroup>", "#gpu.address_space<private>")
+_LOCAL_SPACES = [Mnemonic("gpu", "address_space", name) for name in ("workgroup", "private")]
 
 
 def is_kernel_memory(space: Attribute | None) -> bool:
     """Whether the memory space exists only inside a block or a thread of a kernel."""
-    return space is not None and str(space) in _LOCAL_SPACES
+    return mnemonic_of(space) in _LOCAL_SPACES
 
 
 def _tokens(values: Sequence[Value]) -> list[Value]:

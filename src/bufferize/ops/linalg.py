@@ -8,7 +8,7 @@ from functools import lru_cache
 from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Spelled
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import MemRef, Tensor, is_static
+from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel, Use
@@ -225,11 +225,11 @@ def _apply(*names: str) -> Body:
     return body
 
 
-_LOWEST = {
-    "f16": "0xFBFF",
-    "bf16": "0xFF7F",
-    "f32": "0xFF7FFFFF",
-    "f64": "0xFFEFFFFFFFFFFFFF",
+_LOWEST: dict[Type, str] = {
+    Scalar("f16"): "0xFBFF",
+    Scalar("bf16"): "0xFF7F",
+    Scalar("f32"): "0xFF7FFFFF",
+    Scalar("f64"): "0xFFEFFFFFFFFFFFFF",
 }
 
 
@@ -238,7 +238,7 @@ class Softmax(DestinationStyle):
         """No stock pass lowers it. These are the steps, and the roundings, that define it."""
         source, out = op.operands
         element, axis = source.tensor.element, op.attr("dimension").value
-        if str(element) not in _LOWEST:
+        if element not in _LOWEST:
             return
         builder = TensorBuilder.ahead_of(op)
         kept = [dim for dim in range(len(source.shape)) if dim != axis]
@@ -253,7 +253,7 @@ class Softmax(DestinationStyle):
             init = builder.fill(scalar, builder.empty_of(row_type, row_sizes))
             return builder.generic([values], init, [full, rows], _apply(name))
 
-        largest = reduce(source, _LOWEST[str(element)], "arith.maxnumf")
+        largest = reduce(source, _LOWEST[element], "arith.maxnumf")
         maps = [full, rows, full]
         powers = builder.generic([source, largest], out, maps, _apply("arith.subf", "math.exp"))
         total = reduce(powers, "0.0", "arith.addf")

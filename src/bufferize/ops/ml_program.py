@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol
+from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol, mnemonic_of
+from bufferize.ir.forms import Mnemonic
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import MemRef, Tensor, is_static
@@ -26,7 +27,7 @@ class Global(OpModel):
         if not is_addressable(tensor):
             raise op.error(too_large(tensor))
         value = op.attr("value")
-        is_external = isinstance(value, Opaque) and str(value).startswith("#ml_program.extern")
+        is_external = mnemonic_of(value) == Mnemonic("ml_program", "extern")
         contents = value if isinstance(value, (Elements, Opaque)) else UNIT
         attrs = {
             "type": rewriter.dense_type(tensor),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from bufferize.ir.attributes import UNIT, ZERO, AffineMap, segments
+from bufferize.ir.attributes import UNIT, segments
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import mixed
@@ -28,15 +28,8 @@ def _for_trips(op: Op) -> int | None:
     return _steps(low, high, step)
 
 
-def _affine_bound(bound: AffineMap) -> int | None:
-    if bound.results == (ZERO,):
-        return 0
-    text = str(bound.handle).partition("-> (")[2].removesuffix(")>")
-    return int(text) if text.removeprefix("-").isdigit() else None
-
-
 def _affine_trips(op: Op) -> int | None:
-    low, high = (_affine_bound(op.attr(name)) for name in ("lowerBoundMap", "upperBoundMap"))
+    low, high = (op.attr(name).constant for name in ("lowerBoundMap", "upperBoundMap"))
     return _steps(low, high, op.attr("step").value)
 
 

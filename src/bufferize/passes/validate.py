@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from bufferize.ir.attributes import mnemonic_of
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
@@ -24,7 +25,7 @@ _LOWER_FIRST = {
 def refuse_unsupported(op: Op, type_: Type) -> None:
     if isinstance(type_, (Tensor, MemRef)) and not is_addressable(type_):
         raise op.error(too_large(type_))
-    if type(type_) is Tensor and str(type_.encoding).startswith("#sparse"):
+    if type(type_) is Tensor and mnemonic_of(type_.encoding).dialect == "sparse_tensor":
         raise op.error(
             "sparse tensors are not supported; lower them first with MLIR's sparsifier"
             " (mlir-opt --sparsifier, or --sparsification-and-bufferization)"

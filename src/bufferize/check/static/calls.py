@@ -10,7 +10,7 @@ from bufferize.check.static.machine import Edge, Machine, can_point, pointing_at
 from bufferize.check.static.memory import Buffer, Kind, Pointer, Target
 from bufferize.check.static.states import Fresh, Name, State, Symbolic
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef
+from bufferize.ir.types import I64, INDEX, MemRef
 
 OWNED = "bufferize.owned"
 
@@ -103,7 +103,7 @@ def call(machine: Machine, op: Op, summary: Summary) -> None:
 
 
 def _may_be_address(value: Value) -> bool:
-    return can_point(value) or str(value.type) in ("index", "i64")
+    return can_point(value) or value.type in (INDEX, I64)
 
 
 def _free_argument(

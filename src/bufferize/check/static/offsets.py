@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from math import prod
 from typing import NamedTuple
 
-from bufferize.ir.attributes import DYNAMIC, ZERO, AffineMap
+from bufferize.ir.attributes import DYNAMIC
+from bufferize.ir.forms import Family
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Type, element_bytes, vector_shape
+from bufferize.ir.types import Type, element_bytes, form_of, vector_shape
 
 _DEEPEST_EXPRESSION = 12
 
@@ -31,11 +31,7 @@ def scf_trips(loop: Op) -> int | None:
 
 
 def affine_trips(loop: Op) -> int | None:
-    def constant(bound: AffineMap) -> int | None:
-        match = re.search(r"-> \((-?\d+)\)", str(bound.handle))
-        return int(match[1]) if match else 0 if bound.results == (ZERO,) else None
-
-    start, stop = constant(loop.attr("lowerBoundMap")), constant(loop.attr("upperBoundMap"))
+    start, stop = loop.attr("lowerBoundMap").constant, loop.attr("upperBoundMap").constant
     return _count(_range(start, stop, loop.attr("step").value))
 
 
@@ -111,6 +107,6 @@ def view_bytes(view: Op) -> int | None:
 def natural_alignment(element: Type) -> int:
     """What a load or store of it assumes. A vector of several dimensions is an array of rows."""
     size = element_bytes(element) or 1
-    if str(element).startswith("complex<"):
+    if form_of(element).family is Family.COMPLEX:
         return max(size // 2, 1)
     return size // prod(rows or 1 for rows in (vector_shape(element) or ())[:-1]) or 1

@@ -9,9 +9,9 @@ from typing import Any
 
 from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import load, package_of, source_locations
-from bufferize.hosts.shapes import shape_from, sizes_from
+from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
+from bufferize.ir.affine import Expression, Operator
 from bufferize.ir.attributes import (
-    COMPUTED,
     UNIT,
     ZERO,
     AffineMap,
@@ -25,8 +25,22 @@ from bufferize.ir.attributes import (
     Unit,
 )
 from bufferize.ir.errors import Location
+from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
 from bufferize.ir.graph import Op
-from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor, Type
+from bufferize.ir.layouts import as_layout
+from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor, Type, form_of
+
+_SIDES = attrgetter("lhs", "rhs")
+_EXPRESSIONS: tuple[tuple[str, Operator, Callable[[Any], Any]], ...] = (
+    ("AffineDimExpr", Operator.DIM, attrgetter("position")),
+    ("AffineConstantExpr", Operator.CONSTANT, attrgetter("value")),
+    ("AffineAddExpr", Operator.ADD, _SIDES),
+    ("AffineMulExpr", Operator.MUL, _SIDES),
+    ("AffineSymbolExpr", Operator.SYMBOL, attrgetter("position")),
+    ("AffineFloorDivExpr", Operator.FLOOR_DIV, _SIDES),
+    ("AffineModExpr", Operator.MOD, _SIDES),
+    ("AffineCeilDivExpr", Operator.CEIL_DIV, _SIDES),
+)
 
 
 class Codec:
@@ -111,18 +125,30 @@ class Codec:
             space = None if host.memory_space is None else self.decode(host.memory_space)
             if not host.has_rank:
                 return MemRef(None, element, None, space)
-            return MemRef(shape_from(host.shape), element, self._layout(host), space)
+            return MemRef(
+                shape_from(host.shape), element, as_layout(self.decode(host.layout)), space
+            )
         if isinstance(host, ir.FunctionType):
             inputs, results = (tuple(map(self.decode_type, x)) for x in (host.inputs, host.results))
             return FunctionType(inputs, results)
-        return Scalar(str(host))
+        return Scalar.decoded(str(host), self._form(host))
 
-    def _layout(self, memref: Any) -> Strided | Opaque | None:
-        layout = memref.layout
-        decoded = self.decode(layout)
-        if isinstance(decoded, Strided):
-            return decoded
-        return None if decoded == AffineMap.identity(memref.rank) else Opaque(layout)
+    def _form(self, host: Any) -> Form | None:
+        ir = self.ir
+        if isinstance(host, ir.IndexType):
+            return INDEX_FORM
+        if isinstance(host, ir.IntegerType):
+            return Form(Family.INTEGER, host.width, has_sign=not host.is_signless)
+        if isinstance(host, ir.FloatType):
+            return Form(Family.FLOAT, host.width)
+        if not isinstance(host, (ir.ComplexType, ir.VectorType)):
+            return None
+        element = form_of(self.decode_type(host.element_type))
+        if isinstance(host, ir.ComplexType):
+            return Form(Family.COMPLEX, element=element)
+        return Form(
+            Family.VECTOR, element=element, lanes=lanes_from(host.shape, host.scalable_dims)
+        )
 
     def decode(self, host: Any) -> Attribute:
         attribute = self._attributes.get(host)
@@ -156,21 +182,23 @@ class Codec:
                 entries = [host[k] for k in range(len(host))]
                 return {entry.name: self.decode(entry.attr) for entry in entries}
             case "AffineMapAttr":
-                results = tuple(map(self._map_result, host.value.results))
-                is_plain = COMPUTED not in results and not host.value.n_symbols
-                return AffineMap(host.value.n_dims, results, None if is_plain else host)
+                map_ = host.value
+                results = [Expression.decoded(result, self._split) for result in map_.results]
+                return AffineMap.decoded(map_.n_dims, map_.n_symbols, results, host)
+            case "FloatAttr" | "DenseResourceElementsAttr":
+                return Opaque(host)
             case "DenseElementsAttr" | "DenseIntElementsAttr" | "DenseFPElementsAttr":
                 is_number = type(host).__name__ != "DenseElementsAttr"
                 splat = self.decode(host.get_splat_value()) if host.is_splat and is_number else None
                 return Elements(host, splat)
-        return Opaque(host)
+        return Opaque(host, read_mnemonic(str(host)))
 
-    @staticmethod
-    def _map_result(expression: Any) -> int:
-        text = str(expression)
-        if text == "0":
-            return ZERO
-        return int(text[1:]) if text[0] == "d" and text[1:].isdigit() else COMPUTED
+    def _split(self, expression: Any) -> tuple[Operator, int | tuple[Any, Any]]:
+        """Not every build gives an expression its own class, but all can cast it."""
+        for kind, operator, parts in _EXPRESSIONS:
+            with suppress(ValueError):
+                return operator, parts(getattr(self.ir, kind)(expression))
+        raise AssertionError(expression)
 
     def encode_type(self, type_: Type) -> Any:
         host = self._host_types.get(type_)
@@ -232,8 +260,6 @@ class Codec:
             case Strided():
                 offset, *strides = sizes_from((attribute.offset, *attribute.strides))
                 return ir.StridedLayoutAttr.get(offset, strides)
-            case Opaque(handle=AffineMap()):
-                return self.encode(attribute.handle)
             case AffineMap(handle=None):
                 results = [
                     ir.AffineExpr.get_constant(0) if dim == ZERO else ir.AffineExpr.get_dim(dim)

@@ -12,10 +12,10 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from bufferize.hosts.limits import MAX_LOCATIONS
-from bufferize.hosts.shapes import shape_from, sizes_from
+from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
+from bufferize.ir.affine import Expression, Operator
 from bufferize.ir.attributes import (
-    COMPUTED,
     UNIT,
     ZERO,
     AffineMap,
@@ -29,8 +29,10 @@ from bufferize.ir.attributes import (
     Unit,
 )
 from bufferize.ir.errors import BufferizeError, Location
+from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
 from bufferize.ir.graph import Op
-from bufferize.ir.types import I1, FunctionType, MemRef, Scalar, Strided, Tensor, Type
+from bufferize.ir.layouts import as_layout
+from bufferize.ir.types import I1, FunctionType, MemRef, Scalar, Strided, Tensor, Type, form_of
 
 _NONE = builtin.NoneAttr()
 _RENAMED = {"global": "global_attr"}
@@ -104,20 +106,31 @@ class Codec:
             return Tensor(None, self.decode_type(host.element_type))
         if isinstance(host, builtin.MemRefType):
             element, space = self.decode_type(host.element_type), self._optional(host.memory_space)
-            return MemRef(shape_from(host.get_shape()), element, self._layout(host), space)
+            layout = as_layout(self._optional(host.layout))
+            return MemRef(shape_from(host.get_shape()), element, layout, space)
         if isinstance(host, builtin.UnrankedMemRefType):
             space = self._optional(host.memory_space)
             return MemRef(None, self.decode_type(host.element_type), None, space)
-        return Scalar(str(host))
+        return Scalar.decoded(str(host), self._form(host))
+
+    def _form(self, host: Any) -> Form | None:
+        if isinstance(host, builtin.IndexType):
+            return INDEX_FORM
+        if isinstance(host, builtin.IntegerType):
+            has_sign = host.signedness.data is not builtin.Signedness.SIGNLESS
+            return Form(Family.INTEGER, host.bitwidth, has_sign)
+        if isinstance(host, builtin.AnyFloat):
+            return Form(Family.FLOAT, host.bitwidth)
+        if not isinstance(host, (builtin.ComplexType, builtin.VectorType)):
+            return None
+        element = form_of(self.decode_type(host.element_type))
+        if isinstance(host, builtin.ComplexType):
+            return Form(Family.COMPLEX, element=element)
+        lanes = lanes_from(host.get_shape(), host.get_scalable_dims())
+        return Form(Family.VECTOR, element=element, lanes=lanes)
 
     def _optional(self, host: Any) -> Attribute | None:
         return None if isinstance(host, builtin.NoneAttr) else self.decode(host)
-
-    def _layout(self, memref: Any) -> Strided | Opaque | None:
-        layout = self._optional(memref.layout)
-        if layout is None or isinstance(layout, Strided):
-            return layout
-        return None if layout == AffineMap.identity(len(memref.shape)) else Opaque(memref.layout)
 
     def decode(self, host: Any) -> Attribute:
         known = self._attributes.get(id(host))
@@ -145,12 +158,16 @@ class Codec:
             case "DictionaryAttr":
                 return {name: self.decode(item) for name, item in host.data.items()}
             case "AffineMapAttr":
-                results = tuple(map(_map_result, host.data.results))
-                is_plain = COMPUTED not in results and not host.data.num_symbols
-                return AffineMap(host.data.num_dims, results, None if is_plain else host)
+                map_ = host.data
+                results = [Expression.decoded(result, _split) for result in map_.results]
+                return AffineMap.decoded(map_.num_dims, map_.num_symbols, results, host)
+            case "FloatAttr" | "DenseResourceAttr":
+                return Opaque(host)
             case "DenseIntOrFPElementsAttr":
                 return Elements(host, self._splat(host))
-        return self.decode_type(host) if isinstance(host, TypeAttribute) else Opaque(host)
+        if isinstance(host, TypeAttribute):
+            return self.decode_type(host)
+        return Opaque(host, read_mnemonic(str(host)))
 
     def _splat(self, dense: Any) -> Attribute | None:
         """Compares bytes, since `is_splat` unpacks every element, and takes -0.0 for 0.0."""
@@ -194,8 +211,7 @@ class Codec:
             items: tuple[Any, ...] = attribute
             return builtin.ArrayAttr([self.encode(item) for item in items])
         if isinstance(attribute, (Opaque, Elements)):
-            handle = attribute.handle
-            return self.encode(handle) if isinstance(handle, AffineMap) else handle
+            return attribute.handle
         host = self._host_attributes.get(attribute)
         if host is None:
             host = self._host_attributes[attribute] = self._new_host_attribute(attribute)
@@ -244,10 +260,14 @@ def _walk(root: Operation) -> list[Any]:
     return found
 
 
-def _map_result(expression: affine.AffineExpr) -> int:
+def _split(expression: Any) -> tuple[Operator, int | tuple[Any, Any]]:
     if isinstance(expression, affine.AffineDimExpr):
-        return expression.position
-    return ZERO if expression == affine.AffineConstantExpr(0) else COMPUTED
+        return Operator.DIM, expression.position
+    if isinstance(expression, affine.AffineSymExpr):
+        return Operator.SYMBOL, expression.position
+    if isinstance(expression, affine.AffineConstantExpr):
+        return Operator.CONSTANT, expression.value
+    return Operator(expression.kind.get_token()), (expression.lhs, expression.rhs)
 
 
 def _parse(text: str) -> Any:

@@ -6,9 +6,10 @@ from bufferize.analysis.program import WRITABLE, Analysis
 from bufferize.analysis.records import Node
 from bufferize.analysis.residence import Residence
 from bufferize.ir import layouts
-from bufferize.ir.attributes import AffineMap, Attribute, Opaque
+from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op
-from bufferize.ir.types import FunctionType, MemRef, Strided, Tensor, Type
+from bufferize.ir.layouts import as_layout
+from bufferize.ir.types import FunctionType, MemRef, Tensor, Type
 from bufferize.ops.control import Call, Function
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import tensor_positions
@@ -101,7 +102,7 @@ class Signatures:
         for position, attrs in enumerate(annotations):
             type_, layout = inputs[position], attrs.pop(_BUFFER_LAYOUT, None)
             if layout is not None and isinstance(type_, MemRef):
-                inputs[position] = type_._replace(layout=_as_layout(layout))
+                inputs[position] = type_._replace(layout=as_layout(layout))
             if not self.options.policy.chooses_signatures:
                 attrs.pop(WRITABLE, None)
         Function.annotate(function, "arg_attrs", annotations)
@@ -213,11 +214,3 @@ class Signatures:
         if callee in self._dropped:
             drop_results(op, self._dropped[callee])
             op.set_attr("res_attrs", None)
-
-
-def _as_layout(attribute: Attribute) -> Strided | Opaque | None:
-    if isinstance(attribute, AffineMap):
-        is_identity = attribute.results == tuple(range(attribute.dims))
-        return None if is_identity else Opaque(attribute.handle or attribute)
-    assert isinstance(attribute, (Strided, Opaque)), attribute
-    return attribute

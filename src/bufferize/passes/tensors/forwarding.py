@@ -7,14 +7,13 @@ could round differently once the two bodies are one, and where attributes would 
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Attribute, segments
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Tensor
-from bufferize.ops import linalg
+from bufferize.ops import arith, linalg
 from bufferize.ops.control import Exit
 from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
@@ -26,8 +25,6 @@ _MAX_GAP = 16
 _USUAL_ATTRS = frozenset(
     {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
 )
-_NARROW_FLOAT = re.compile(r"f16|tf32|f[468]E")
-"""Found in the spelling of such a scalar, and of a vector or a complex number of them."""
 
 
 def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
@@ -137,7 +134,7 @@ class _Forwarder:
                 op.source.open_body(op)
                 self.opened.append(op)
                 inner = op.body.ops
-                self._sizes[op] = len(inner) * all(map(_rounds_alike, inner))
+                self._sizes[op] = len(inner) * all(map(arith.rounds_alone, inner))
         return self._sizes[op]
 
 
@@ -161,14 +158,6 @@ def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> boo
         return True
     trips = linalg.trip_counts(reader, maps)
     return all(count == 1 or dim in read.results for dim, count in enumerate(trips))
-
-
-def _rounds_alike(op: Op) -> bool:
-    """Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding."""
-    if not op.results:
-        return True
-    is_exact = str(op.attr("fastmath") or "<none>").endswith("<none>")
-    return is_exact and not _NARROW_FLOAT.search(str(op.results[0].type))
 
 
 def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
