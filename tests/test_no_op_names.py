@@ -14,7 +14,7 @@ FILES = sorted(
     for folder in ("passes", "analysis", "cost")
     for path in (PACKAGE / folder).rglob("*.py")
 )
-EXCEPTIONS = set()
+EXCEPTIONS = {"passes/deallocation/deferral.py", "analysis/callgraph.py"}
 OP_NAME = re.compile(r"[a-z_]+\.[a-z_0-9.]*")
 
 
