@@ -34,6 +34,8 @@ ON_BUFFERS = (
     *("func.func(promote-buffers-to-stack)", "ownership-based-buffer-deallocation"),
     *("buffer-deallocation-pipeline", "func.func(optimize-allocation-liveness)"),
 )
+# MLIR's `canonicalize` is quadratic on the wide shapes.
+OURS_ON_BUFFERS = ",".join(ON_BUFFERS).replace("-pipeline", "-pipeline{canonicalize=false}")
 
 
 def seconds(cost: Cost | None) -> str:
@@ -133,7 +135,7 @@ class Benchmarks:
                 "bufferize", file, "--explain", "--report", page
             ),
             "tensor passes": lambda file: opt(file, ",".join(ON_TENSORS[::-1])),
-            "buffer passes": lambda file: opt(self.on_buffers(file), ",".join(ON_BUFFERS)),
+            "buffer passes": lambda file: opt(self.on_buffers(file), OURS_ON_BUFFERS),
             "transform": lambda file: opt(self.scripted(file), "transform-interpreter"),
         }
         # xDSL's parser and LLVM's compiler are slow enough to need smaller inputs.

@@ -255,6 +255,16 @@ def test_a_subclass_gives_its_meaning_as_a_method():
     assert checked(program, Forgetful(), args="update").verdict == "failed"
 
 
+def test_ops_that_differ_in_a_property_alone():
+    program = """
+    func.func @main(%x: tensor<4xf32>) {
+      "acme.op"(%x) <{k = 1}> : (tensor<4xf32>) -> () loc(unknown)
+      "acme.op"(%x) <{k = 2}> : (tensor<4xf32>) -> () loc(unknown)
+      return
+    }"""
+    assert checked(program, Reader(meaning=lambda op, x: x * op.attr("k").value)).ok
+
+
 def test_results_of_dynamic_size():
     program = """
     func.func @main(%x: tensor<?xcomplex<f32>>) -> tensor<?xcomplex<f32>> {

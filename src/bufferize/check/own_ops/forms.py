@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 
 from bufferize import api, hosts
 from bufferize.check.own_ops.sites import Site
+from bufferize.hosts.mlir import unregistered
 from bufferize.hosts.mlir.tree import copy_module
 from bufferize.ir.attributes import Integer
+from bufferize.ir.errors import Location
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.memref import uncast
@@ -38,6 +40,14 @@ class Form(NamedTuple):
     """For each scalar result and each view, its position among the results."""
 
 
+class _Example(NamedTuple):
+    """What tells apart ops of one spelling. The op itself dies with the scratch copy."""
+
+    form: Form
+    place: Location | None
+    shapes: list[object]
+
+
 class Forms:
     def __init__(self, original: Any, sites: Mapping[int, Site], models: Models) -> None:
         """`sites` are keyed by their positions in a walk of `original`."""
@@ -54,12 +64,15 @@ class Forms:
                     self._note(number, op, op.operands, op.results)
         watched = {name: self._watched(model) for name, model in models.declared.items()}
         api.make_reference(scratch, models=watched, allow_unknown_ops=True)
-        self._alike: dict[Hashable, list[tuple[Op, Form]]] = defaultdict(list)
+        self._alike: dict[Hashable, list[_Example]] = defaultdict(list)
+        self._names: set[str] = set()
         for op in hosts.lift(scratch).root.walk():
             mark = op.attr(_SITE)
             if mark is not None and mark.value in self._forms:
-                self._alike[_spelling(op)].append((op, self._forms[mark.value]))
-        self._names = {op.name for group in self._alike.values() for op, _ in group}
+                self._alike[_spelling(op)].append(
+                    _Example(self._forms[mark.value], op.location, _shapes(op))
+                )
+                self._names.add(op.name)
 
     def of(self, op: Op) -> Form | None:
         """For an op of the candidate."""
@@ -67,7 +80,7 @@ class Forms:
         if not alike:
             return None
         shapes, place = _shapes(op), op.location
-        return max(alike, key=lambda x: (x[0].location == place, _shapes(x[0]) == shapes))[1]
+        return max(alike, key=lambda x: (x.place == place, x.shapes == shapes)).form
 
     def _watched(self, model: OpModel) -> OpModel:
         def rewrite(op: Op, rewriter: Rewriter) -> None:
@@ -128,7 +141,7 @@ class Forms:
 
 def _spelling(op: Op) -> Hashable:
     """All that an op on buffers says, but for the sizes and layouts that a pass may choose."""
-    names = sorted(set(op.source.attribute_names(op.origin)) - {_SITE})
+    names = sorted(unregistered.attribute_names(op.origin) - {_SITE})
     types = [
         (type_.element, len(type_.shape or ())) if type(type_) is MemRef else type_
         for type_ in (value.type for value in (*op.operands, *op.results))

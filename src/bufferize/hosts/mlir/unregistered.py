@@ -5,8 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from bufferize.hosts.mlir.bindings import ir_of
+
 _START = re.compile(r'"(?:[^"\\]|\\.)*"\([^)]*\)(?:\[[^]]*\])? <(?={)')
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}]')
+
+
+def attribute_names(op: Any) -> set[str]:
+    """Those of any op's attributes and properties."""
+    names = set(op.attributes.keys())
+    if not op.context.is_registered_operation(op.name):
+        with op.context:
+            names |= properties(ir_of(op), op).keys()
+    return names
 
 
 def properties(ir: Any, op: Any) -> dict[str, Any]:
