@@ -72,7 +72,8 @@ def bufferized(program, **options):
 
 
 def renamed(module, old, new):
-    return support.parse(str(module).replace(f'"{old}.', f'"{new}.'))
+    text = module if isinstance(module, str) else module.operation.get_asm(enable_debug_info=True)
+    return support.parse(text.replace(f'"{old}.', f'"{new}.'))
 
 
 def generic(program):
@@ -168,9 +169,9 @@ class ByColumn(trial.Options):
         return bufferized(module, args=self.args, **self.more, hooks=hooks)[0]
 
 
-@pytest.mark.parametrize("way", [ByColumn])
+@pytest.mark.parametrize("way", [InPool, ByColumn])
 def test_generated_programs_run_right_under_hooks(way):
-    for seed in range(20):
+    for seed in range(10):
         trial.verify(Program(Recipe.from_seed(seed)), way("preserve", {"out_params": seed % 2}))
 
 
@@ -223,6 +224,15 @@ def test_a_clone_is_of_the_kind_of_the_buffer_that_it_meets(made, hooks):
     }}""")
     run_pass(module, "ownership-based-buffer-deallocation", hooks=hooks, models=POOL)
     assert support.count(module, f"{made}.alloc") == 2
+
+
+def test_a_guarantee_covers_the_clone_of_a_result():
+    program = """
+    func.func @main(%t: tensor<4xf32>) -> tensor<4xf32> attributes {bufferize.no_copies} {
+      return %t : tensor<4xf32>
+    }"""
+    with pytest.raises(BufferizeError, match="must not copy"):
+        bufferized(program)
 
 
 def test_a_file_gives_hooks_to_both_commands(tmp_path):

@@ -30,7 +30,7 @@ from bufferize.report.model import Report
 
 Path: TypeAlias = str | os.PathLike[str]
 GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
-ArenaLimit: TypeAlias = int | Mapping[int, int] | Mapping[str, int] | Mapping[int | str, int] | None
+ArenaLimit: TypeAlias = int | Mapping[int | str, int] | None
 Convention: TypeAlias = Literal["preserve", "update", "donate"]
 Stages: TypeAlias = Literal["all"] | StageName | Iterable[StageName]
 OptionalStages: TypeAlias = Literal["all"] | OptionalStage | Iterable[OptionalStage]

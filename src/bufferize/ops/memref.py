@@ -55,10 +55,10 @@ class ByteView(BufferView):
 
 class AlignedView(BufferView):
     def assumed_alignment(self, op: Op) -> int:
-        return _stated_alignment(op)
+        return stated_alignment(op)
 
 
-def _stated_alignment(op: Op) -> int:
+def stated_alignment(op: Op) -> int:
     stated = op.attr("alignment")
     return stated.value if isinstance(stated, Integer) else 1
 
@@ -67,7 +67,7 @@ class Access(OpModel):
     """It may read and write its buffers, and is done with them when it is over."""
 
     def assumed_alignment(self, op: Op) -> int:
-        return _stated_alignment(op)
+        return stated_alignment(op)
 
 
 class Load(BufferOp, Access):

@@ -28,6 +28,8 @@ def enforce(job: Job) -> None:
     graph = job.graph
     for demand, breaks in ((NO_COPIES, _copies), (NO_ALLOCATIONS, _allocates)):
         demanding = [x for x in graph.functions if x.attr(demand) not in (None, False)]
+        if demanding:  # Deallocation has added clones and lists since it made its graph.
+            graph = CallGraph(job.root, job.models)
         cleared: set[Op] = set()
         for function in demanding:
             if found := _find(function, graph, cleared, partial(breaks, graph, job.models)):

@@ -10,6 +10,7 @@ of its owner. Buffers that the program frees itself, or lets escape, are left al
     joins       what is known of a value at which control flow merges
     flow        the walk over a function; `loops` and `jumps` are its two fixed points
     deferral    the frees that wait for a pointer, a token or another holder further out
+    adoption    the program's own buffers, where they may meet those of a hook
     returns     what a function hands to its callers
     functions   the order of the functions, and what callers learn
 """

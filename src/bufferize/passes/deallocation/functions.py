@@ -18,6 +18,7 @@ from bufferize.ops.segments import append_results
 from bufferize.ops.state import State, outlives_the_stack
 from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.dead_code import live_program
+from bufferize.passes.deallocation.adoption import adopt_allocations
 from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow, Leave
 from bufferize.passes.deallocation.joins import PATIENCE
@@ -38,6 +39,8 @@ def deallocate(
 ) -> CallGraph:
     """By default every result is fresh, as is assumed of callees that are not in sight."""
     program, state = live_program(root, models), state or models.new_state()
+    if state.frees and state.options.allocate and adopt_allocations(program, state):
+        program = live_program(root, models)
     settle_holders(program, state)
     graph, run = program.graph, _Deallocation(program, state)
     for group in graph.bottom_up():
