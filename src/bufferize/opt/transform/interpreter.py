@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bufferize.hosts.mlir import diagnostics, passes, text
+from bufferize.hosts.mlir import diagnostics, host, passes, text
 from bufferize.hosts.mlir.transform import detours, staging
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.opt.execution import INTERPRETER, PRELOAD, PassRunner
@@ -17,6 +17,7 @@ from bufferize.opt.pipeline import Step
 from bufferize.opt.transform import ops
 
 _PATHS = Option("transform-library-paths", (), "")
+_BROKEN = "the transform script has made this; correct the script"
 
 
 def run(step: Step, root: Any, runner: PassRunner) -> None:
@@ -24,14 +25,17 @@ def run(step: Step, root: Any, runner: PassRunner) -> None:
         if step.name == PRELOAD:
             _preload(step, root, runner)
         else:
-            _interpret(step, root, root, runner)
+            _interpret(step, root, root)
+    if runner.verify_each:
+        host.verify(root, _BROKEN)
 
 
 def apply(schedule: Any, entry_point: str, payload: Any, runner: PassRunner) -> None:
     """Run a sequence of the module `schedule` on the op `payload`. Both are valid."""
     if schedule.name != "builtin.module":
         raise UsageError(f"the schedule is a {schedule.name}; give its module, and an entry point")
-    if staging.outermost(payload).name != "builtin.module":
+    home = staging.outermost(payload)
+    if home.name != "builtin.module":
         raise UsageError(f"the payload, a {payload.name}, lies in no module; put it in one")
     defined = staging.sequences(schedule)
     if not defined:
@@ -47,7 +51,8 @@ def apply(schedule: Any, entry_point: str, payload: Any, runner: PassRunner) -> 
         staging.staged(payload, schedule) as stage,
         _serving(stage.root, runner),
     ):
-        _interpret(Step(INTERPRETER, options), stage.root, stage.schedule, runner)
+        _interpret(Step(INTERPRETER, options), stage.root, stage.schedule)
+    host.verify(home, _BROKEN)
 
 
 @contextmanager
@@ -83,10 +88,13 @@ def _explained(message: Message, failures: list[ops.Silenceable]) -> list[Messag
     return [*failures[-1].causes, message._replace(text=failures[-1].summary)]
 
 
-def _interpret(step: Step, root: Any, script: Any, runner: PassRunner) -> None:
+def _interpret(step: Step, root: Any, script: Any) -> None:
+    """The caller verifies, once our ops are gone again. MLIR warns of them, from threads that
+    would wait for ever to enter our handler of diagnostics.
+    """
     try:
         detours.install(script, ops.OPS, ops.effect_of)
-        passes.run(f"{root.name}({step})", root, runner.verify_each)
+        passes.run(f"{root.name}({step})", root, verify_each=False)
     finally:
         detours.remove(root)
 
