@@ -1,6 +1,7 @@
 """A user's hooks and ops get all that the built-in ones get, through the public API alone."""
 
 import re
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from bufferize import BufferizeError, Hooks
 from bufferize.check import check, check_result
 from bufferize.models import (
     DECLINE,
+    INDEX,
     Allocating,
     Allocation,
     Branching,
@@ -384,6 +386,24 @@ def test_an_allocation_is_hoisted_in_the_ways_that_it_allows(way):
     assert (place("in_branch") < place("scf.if")) == (way in (Hoisting.BLOCK, True))
 
 
+TABLES = TensorLike(
+    {"!kv.table": "!kv.storage"}.get,
+    lambda builder, type_: builder.value("kv.alloc", [], type_),
+    lambda builder, *pair: builder.op("kv.copy", pair),
+    lambda builder, buffer: builder.op("kv.dealloc", [buffer]),
+)
+KV = {"kv.put": DestinationStyle(), "kv.count": Reader(), "kv.invert": Allocating()}
+
+
+def on_memrefs(module):
+    """A table is one number, which no op changes."""
+    text = re.sub(r'.*"kv.put".*', "", str(module)).replace("!kv.storage", "memref<f32>")
+    twins = {"invert": "copy", "count": "load", "address": "extract_aligned_pointer_as_index"}
+    for name, twin in twins.items():
+        text = text.replace(f'"kv.{name}', f'"kv.{twin}')
+    return renamed(text, "kv", "memref")
+
+
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_buffers_of_a_tensor_like_type_are_made_copied_and_freed(options):
     program = """
@@ -401,20 +421,35 @@ def test_buffers_of_a_tensor_like_type_are_made_copied_and_freed(options):
       %b = "kv.count"(%t) : (!kv.table) -> f32
       return %a, %b : f32, f32
     }"""
-    like = TensorLike(
-        {"!kv.table": "!kv.storage"}.get,
-        lambda builder, type_: builder.value("kv.alloc", [], type_),
-        lambda builder, *pair: builder.op("kv.copy", pair),
-        lambda builder, buffer: builder.op("kv.dealloc", [buffer]),
-    )
-    models = {"kv.put": DestinationStyle(), "kv.count": Reader(), "kv.invert": Allocating()}
-    module, _ = bufferized(program, hooks=Hooks(tensor_like=like), models=models, **options)
+    module, _ = bufferized(program, hooks=Hooks(tensor_like=TABLES), models=KV, **options)
     assert [support.count(module, f"kv.{x}") for x in ("alloc", "copy", "dealloc")] == [2, 1, 2]
-    text = re.sub(r'.*"kv.put".*', "", str(module)).replace('"kv.invert', '"kv.copy')
-    text = text.replace("!kv.storage", "memref<f32>").replace('"kv.count', '"kv.load')
     if "arena" not in str(options):
-        results = support.execute_buffers(renamed(text, "kv", "memref"), np.float32(5), 1)
+        results = support.execute_buffers(on_memrefs(module), np.float32(5), 1)
         assert results == [5, 5]
+
+
+def test_buffers_of_a_tensor_like_type_are_told_apart_by_address():
+    program = """
+    !t = !kv.table
+    func.func @main(%t: !t, %n: index) -> (!t, f32) {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %first = "kv.invert"(%t) : (!t) -> !t
+      %last = scf.for %i = %zero to %n step %one iter_args(%x = %t) -> !t {
+        %y = "kv.invert"(%x) : (!t) -> !t
+        scf.yield %y : !t
+      }
+      %c = arith.cmpi eq, %n, %one : index
+      %either = scf.if %c -> !t { scf.yield %first : !t } else { scf.yield %last : !t }
+      %count = "kv.count"(%first) : (!t) -> f32
+      return %either, %count : !t, f32
+    }"""
+    with pytest.raises(BufferizeError, match="give its TensorLike an `address`"):
+        bufferized(program, hooks=Hooks(tensor_like=TABLES), models=KV)
+    like = replace(TABLES, address=lambda builder, x: builder.value("kv.address", [x], INDEX))
+    module, _ = bufferized(program, hooks=Hooks(tensor_like=like), models=KV)
+    for trips in range(3):
+        assert support.execute_buffers(on_memrefs(module), np.float32(5), trips) == [5, 5]
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)

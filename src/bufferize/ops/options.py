@@ -51,6 +51,8 @@ class TensorLike:
     copy: Callable[[BufferBuilder, Value, Value], Op]
     free: Callable[[BufferBuilder, Value], object] | None = None
     """`bufferize.run` needs it. It may build nothing, if such buffers need no free."""
+    address: Callable[[BufferBuilder, Value], Value] | None = None
+    """An `index` that tells buffers apart, for where only a run can show who owns one."""
 
 
 DISGUISED = Spelled("tensor-like")

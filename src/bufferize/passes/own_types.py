@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 from bufferize.ir.graph import Op
 from bufferize.ir.types import FunctionType, Scalar, Tensor, Type
-from bufferize.ops.memref import Address, BufferView
-from bufferize.ops.model import SAME
+from bufferize.ops.memref import Address, BufferView, Free
 from bufferize.ops.options import DISGUISED, TensorLike, is_disguised, undisguised
 from bufferize.ops.state import State
-from bufferize.ops.tensor_like import FREE, MODELS, OWN
+from bufferize.ops.tensor_like import OWN
 
 
 @contextmanager
@@ -34,23 +33,27 @@ def as_tensors(root: Op, state: State) -> Iterator[None]:
 
 def _spell_out(op: Op, like: TensorLike, state: State) -> None:
     """Replace one of our own ops on such a buffer, or one that only a memref can have."""
-    model = state.model_of(op)
+    model, at = state.model_of(op), state.ahead_of(op)
     if model is OWN:
-        op.result.replace_with(like.allocate(state.ahead_of(op), op.result.memref))
-    elif model is MODELS[FREE] and like.free:
-        like.free(state.ahead_of(op), op.operands[0])
-    elif (
-        op.inherits
-        or not isinstance(model, (BufferView, Address))
-        or not is_disguised(op.operands[0].type)
-    ):
+        op.result.replace_with(like.allocate(at, op.result.memref))
+        op.erase()
         return
-    elif isinstance(model, BufferView) and model.relation is SAME:
-        op.result.replace_with(op.operands[0])
+    if op.inherits or not isinstance(model, (Free, BufferView, Address)):
+        return
+    buffer = op.operands[0]
+    if not is_disguised(buffer.type):
+        return
+    if isinstance(model, Free):
+        if like.free:
+            like.free(at, buffer)
+    elif isinstance(model, BufferView):
+        op.result.replace_with(buffer)  # With rank 0, every view is the whole.
+    elif like.address:
+        op.result.replace_with(like.address(at, buffer))
     else:
         raise op.error(
-            f"who owns this {undisguised(op.operands[0].type)} is known only at run time, and it"
-            " has no address to compare; have each branch or iteration yield a value of its own"
+            f"only a run can show who owns this {undisguised(buffer.type)}; give its TensorLike an"
+            " `address`"
         )
     op.erase()
 
