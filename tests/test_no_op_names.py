@@ -14,7 +14,6 @@ FILES = sorted(
     for folder in ("passes", "analysis", "cost")
     for path in (PACKAGE / folder).rglob("*.py")
 )
-EXCEPTIONS = {"passes/deallocation/deferral.py", "analysis/callgraph.py"}
 OP_NAME = re.compile(r"[a-z_]+\.[a-z_0-9.]*")
 
 
@@ -49,7 +48,6 @@ def test_no_pass_compares_the_name_of_an_op():
     found = [
         f"{file}:{line}"
         for file in FILES
-        if file not in EXCEPTIONS
         for line in comparisons_of_names((PACKAGE / file).read_text())
     ]
     assert FILES and not found

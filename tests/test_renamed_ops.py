@@ -102,6 +102,18 @@ def test_renamed_ops_give_the_same_program(path, args):
     assert outcome(renamed(text), args=args, models=MODELS) == outcome(parse(text), args=args)
 
 
+def test_a_size_keeps_no_renamed_op_alive():
+    text = """
+    func.func @main(%x: tensor<?xi32>, %n: index, %i: i32) -> tensor<?xi32> {
+      %e = tensor.empty(%n) : tensor<?xi32>
+      %f = linalg.fill ins(%i : i32) outs(%e : tensor<?xi32>) -> tensor<?xi32>
+      %r = linalg.add ins(%x, %x : tensor<?xi32>, tensor<?xi32>)
+          outs(%f : tensor<?xi32>) -> tensor<?xi32>
+      return %r : tensor<?xi32>
+    }"""
+    assert outcome(renamed(text), models=MODELS) == outcome(parse(text))
+
+
 def test_renamed_ops_give_the_right_values():
     result = check(renamed(MIXED), args="update", models=MODELS)
     assert result.ok, str(result)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.symbols import is_table
 from bufferize.ir.types import FunctionType
 from bufferize.ops.control import Call, Function, FunctionAddress
 from bufferize.ops.registry import Models
@@ -51,7 +51,7 @@ class CallGraph:
         for owner in owners:
             for block in owner.blocks():
                 for op in block.ops:
-                    if op.regions and (op.name in TABLE_OPS or self.is_function(op)):
+                    if op.regions and (is_table(op) or self.is_function(op)):
                         pending.append(op)
                         continue
                     ops.append(op)

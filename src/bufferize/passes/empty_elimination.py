@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access, Node
-from bufferize.analysis.sizes import Sizes
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
@@ -120,7 +119,7 @@ def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Valu
     assert roles is not None, f"{insertion.name} is no insertion"
     source, destination, part = insertion.operands[roles[0]], insertion.operands[roles[1]], roles[2]
     placement = Placement.around(user, models)
-    if _is_observable(placement, insertion, destination, part, empty, user):
+    if not placement.may_write_early(destination, part, empty.result, user, insertion):
         return None
     if type(destination.type) is MemRef:
         return _view_of_memref(placement, insertion, empty, user)
@@ -132,21 +131,9 @@ def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Valu
     return TensorBuilder(point.block, point, empty).extract(destination, part, source.tensor)
 
 
-def _is_observable(
-    placement: Placement, insertion: Op, into: Value, part: Slice | None, empty: Op, user: Op
-) -> bool:
-    """Whether an op in between could tell that `user` writes the destination, or is its check."""
-    if not placement.has_effects_between(user, insertion, inclusive=True):
-        return False
-    if type(into.type) is MemRef or into in placement.residence.visible:
-        return True
-    is_in_bounds = Sizes(placement.models).holds(into, part, empty.result)
-    return not is_in_bounds and placement.has_effects_between(user, insertion)
-
-
 def _view_of_memref(placement: Placement, insertion: Op, empty: Op, user: Op) -> Value | None:
     """Only if the program says `restrict`, and leaves the memref alone until the insertion."""
-    source, memref = insertion.operands
+    source, memref = insertion.operands[:2]
     point = placement.insertion_point(empty, user, [memref])
     if point is None or insertion.attr("restrict") is None:
         return None

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 
-from bufferize.analysis.effects import Effects
 from bufferize.analysis.residence import Residence
 from bufferize.ir import order
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
+from bufferize.ir.types import MemRef
 from bufferize.ops.registry import Models
+from bufferize.passes.code_motion import CodeMotion, ancestor_in
 
 _MOST_MOVED = 64
 """Per use of an empty tensor, so that the whole stays linear."""
@@ -26,19 +27,22 @@ def insertion_point(empty: Op, user: Op, needed: Sequence[Value]) -> Op | None:
     return Placement.around(user, Models()).insertion_point(empty, user, needed)
 
 
-class Placement:
-    """The order of the ops under a root. It stays true while ops are added, or moved from here."""
+class Placement(CodeMotion):
+    """The order of the ops under a root. It stays true while ops are added, or moved from here.
+
+    An op that is newer than the numbering has no `end`, and gets the `start` of the next.
+    """
 
     def __init__(self, root: Op, models: Models) -> None:
+        super().__init__(Numbering(root), models)
         self.root = root
-        self.models = models
-        self.points = Numbering(root)
-        """An op that is newer than these has no `end`, and gets the `start` of the next."""
-        self.effects = Effects(self.points, models)
 
     @cached_property
-    def residence(self) -> Residence:
+    def _residence(self) -> Residence:
         return Residence(self.root, self.models)
+
+    def is_visible(self, place: Value) -> bool:
+        return type(place.type) is MemRef or place in self._residence.visible
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -58,40 +62,25 @@ class Placement:
         return Placement(op, models)
 
     def insertion_point(self, empty: Op, user: Op, needed: Sequence[Value]) -> Op | None:
-        if not all(self._sees(user, value) for value in needed):
+        if not all(self.sees(user, value) for value in needed):
             return None
         after = [value.op.next if value.op else value.block.first for value in needed]
         for point in filter(None, (empty, *after)):
-            if all(self._sees(point, value) for value in needed):
+            if all(self.sees(point, value) for value in needed):
                 return point
         return None
 
     def bring_forward(self, user: Op, needed: Sequence[Value]) -> None:
         """Move the pure ops that make `needed` before `user`, if that is possible for all."""
-        targets: dict[Op, Op] = {}
-        pending = list(needed)
-        for value in pending:
-            maker = value.op
-            if maker in targets or self._sees(user, value):
-                continue
-            target = _ancestor_in(value.block.region, user)
-            if maker is None or target is None or len(targets) == _MOST_MOVED:
-                return
-            if not self._may_move(maker, target):
-                return
-            targets[maker] = target
-            pending += maker.inputs()
-        for op in order.post_order(
-            targets, lambda op: [x.op for x in op.inputs() if x.op in targets]
-        ):
-            op.block.insert(op, targets[op])
-            self.points.forget(op)
+        moves = self.moves_for(needed, user, _MOST_MOVED) or {}
+        for op in order.post_order(moves, lambda op: [x.op for x in op.inputs() if x.op in moves]):
+            self.move(op, moves[op])
 
     def has_effects_between(self, first: Op, last: Op, inclusive: bool = False) -> bool:
         self.position(last)
         is_new = first not in self.points.end
         self.position(first)
-        return self.effects.between(first, last, inclusive or is_new)
+        return super().has_effects_between(first, last, inclusive or is_new)
 
     def position(self, op: Op) -> int:
         start, newer = self.points.start, []
@@ -101,18 +90,9 @@ class Placement:
         start.update(dict.fromkeys(newer, start[op]))
         return start[op]
 
-    def _may_move(self, op: Op, target: Op) -> bool:
-        if op is target or op.block is not target.block or op.regions:
-            return False
-        model = self.models.of(op)
-        if not model.is_pure(op):
-            return False
-        is_bound = model.has_effects(op) or model.may_trap(op)
-        return not (is_bound and self.has_effects_between(target, op, model.has_effects(op)))
-
-    def _sees(self, user: Op, value: Value) -> bool:
+    def sees(self, user: Op, value: Value) -> bool:
         block, maker, numbered = value.block, value.op, self.points.end
-        op = _ancestor_in(block.region, user)
+        op = ancestor_in(block.region, user)
         if op is None:
             return not block.region  # It comes from outside the root.
         if op.parent is not block:
@@ -127,9 +107,3 @@ class Placement:
 
 
 _IN_USE: ContextVar[Placement | None] = ContextVar("placement", default=None)
-
-
-def _ancestor_in(region: list[Block], op: Op) -> Op | None:
-    while op.parent is not None and op.parent.region is not region:
-        op = op.parent.owner
-    return None if op.parent is None else op

@@ -62,7 +62,7 @@ class _Lists:
         self._local: dict[tuple[Deferral, MemRef], Value] = {}
         for function in escapes:
             for op in function.walk():
-                if op.name == _PLACEHOLDER:
+                if isinstance(op.note, Deferred):
                     entry = _entry_type(op.operands[0])
                     self._kinds[entry] = same_kind(self._kinds.get(entry), op.note.kind, op)
 
@@ -70,7 +70,7 @@ class _Lists:
         """The ops that need a list, in order. With no deferral, the program frees the entries."""
         escapes = self._escapes[function]
         for op in function.walk():
-            if op.name == _PLACEHOLDER:
+            if isinstance(op.note, Deferred):
                 yield op, _entry_type(op.operands[0]), op.note.deferral
             elif op in self._graph.callee:
                 temporaries = escapes.temporaries.get(op)
@@ -100,7 +100,7 @@ class _Lists:
                 free_list.destroy(self._state.behind(op), list_, None)
             else:
                 list_ = self._list_for(op, entry, deferral, arguments)
-            if op.name == _PLACEHOLDER:
+            if isinstance(op.note, Deferred):
                 at, buffer = self._state.ahead_of(op), op.operands[0]
                 view = buffer if buffer.type == entry else at.reinterpret(buffer, 0, (), (), True)
                 free_list.append(at, list_, view)

@@ -1,15 +1,13 @@
-"""Moves cheap, pure ops up within their block, and says whether a write may move up."""
+"""Moves cheap ops up within their block, and keeps the survey true."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.analysis.effects import Effects
-from bufferize.analysis.sizes import Sizes
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef
 from bufferize.ops.model import Use
+from bufferize.passes.code_motion import CodeMotion
 from bufferize.passes.tensors.survey import Kind, Survey
 
 _MAX_MOVES = 12
@@ -17,23 +15,29 @@ _ROOM = 1024
 """The free points that a move wants above its anchor, for the ops that come with it."""
 
 
-class Motion:
+class Motion(CodeMotion):
     def __init__(self, survey: Survey) -> None:
+        super().__init__(survey.points, survey.models)
         self.survey = survey
-        self.points = survey.points
-        self.effects = Effects(survey.points, survey.models)
-        self.sizes = Sizes(survey.models)
 
-    def may_write_early(
-        self, place: Value, part: Slice | None, like: Value, anchor: Op, writer: Op
-    ) -> bool:
-        """Whether `anchor` may put a tensor `like` where the program has `writer` put it."""
-        survey = self.survey
-        if place in survey.residence.visible:
-            return not self.effects.between(anchor, writer, inclusive=True)
-        if not self.effects.between(anchor, writer):
-            return True
-        return self.sizes.holds(place, part, like)
+    def sees(self, user: Op, value: Value) -> bool:
+        """Of a value that is visible further down in the block of `user`."""
+        op, start = value.op, self.points.start
+        return op is None or op.parent is not user.parent or start.get(op, 0) < start[user]
+
+    def is_visible(self, place: Value) -> bool:
+        return place in self.survey.residence.visible
+
+    def may_move(self, op: Op, anchor: Op) -> bool:
+        """Only what reads no contents, so that no last read changes."""
+        if op.sealed and not self.models.of(op).is_fill(op):
+            return False
+        if any(type(x.type) is MemRef for x in op.operands) or not super().may_move(op, anchor):
+            return False
+        return not any(
+            use.reads or (use.writes and self.survey.content[use.value].kind is not Kind.EMPTY)
+            for use in self.models.uses(op)
+        )
 
     def hoist(self, values: Sequence[Value], anchor: Op) -> bool:
         """Make the values available before `anchor`, if that can be done."""
@@ -43,39 +47,15 @@ class Motion:
         return moves is not None
 
     def plan(self, values: Sequence[Value], anchor: Op) -> list[Op] | None:
-        """The ops that have to move for that. The values are visible further down in its block."""
-        start = self.points.start
-        moves: dict[Op, None] = {}
-        pending = list(values)
-        while pending:
-            op = pending.pop().op
-            if op is None or op.parent is not anchor.parent or start.get(op, 0) < start[anchor]:
-                continue
-            if op is anchor or len(moves) == _MAX_MOVES or not self._may_move(op, anchor):
-                return None
-            if op not in moves:
-                moves[op] = None
-                pending += op.inputs()
-        has_room = self.points.room_above(anchor) > _ROOM
-        return sorted(moves, key=start.__getitem__) if has_room else None
-
-    def _may_move(self, op: Op, anchor: Op) -> bool:
-        survey = self.survey
-        if (op.regions or op.sealed) and not survey.models.of(op).is_fill(op):
-            return False
-        if not survey.models.is_pure(op) or any(type(x.type) is MemRef for x in op.operands):
-            return False
-        if survey.models.of(op).may_trap(op) and self.effects.between(anchor, op):
-            return False
-        return not any(
-            use.reads or (use.writes and survey.content[use.value].kind is not Kind.EMPTY)
-            for use in survey.models.uses(op)
-        )
+        """The ops that have to move for that, in order."""
+        moves = self.moves_for(values, anchor, _MAX_MOVES)
+        if moves is None or self.points.room_above(anchor) <= _ROOM:
+            return None
+        return sorted(moves, key=self.points.start.__getitem__)
 
     def apply(self, moves: list[Op], anchor: Op) -> None:
         for op in moves:
-            anchor.block.insert(op, anchor)
-            self.points.forget(op)
+            self.move(op, anchor)
         self.points.number_above(anchor)
 
     def pull_up(self, insertion: Use, source: Value) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache, partial
 
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
+from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.strides import is_updated
 
 
@@ -25,8 +25,7 @@ def refill(ops: list[Op], models: Models) -> list[Op]:
         heir = None if is_private else _puts_slices_back(value, models)
         for user, index in () if is_private else uses:
             if index in updated(user) and user is not heir:
-                outer = models.outside_closed(user)
-                again = model.recompute(op, TensorBuilder(outer.block, outer, op))
+                again = model.recompute(op, PassBuilder(models, user, op))
                 user.set_operand(index, again)
                 made += [again.op] if again.op and again.op.regions and again is not value else []
         if not value.uses:

@@ -7,9 +7,9 @@ which would keep its buffer alive throughout.
 from __future__ import annotations
 
 from bufferize.ir.graph import Op, Value
-from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.model import Use
 from bufferize.ops.tensor import Empty
+from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.survey import Content, Kind, Survey
 
 
@@ -38,17 +38,13 @@ def own_empty(survey: Survey, use: Use) -> Op:
     """Make the use's operand a `tensor.empty` that nothing else uses, and return that op."""
     maker = use.value.op
     if maker is None or len(use.value.uses) > 1 or not isinstance(survey.models.of(maker), Empty):
-        use.redirect(_builder(survey, use.op).empty_like(use.value))
+        use.redirect(PassBuilder(survey.models, use.op).empty_like(use.value))
     assert use.value.op is not None
     return use.value.op
 
 
 def _give_own_buffer(survey: Survey, use: Use) -> None:
     if use.value.tensor.shape is not None:
-        empty, builder = own_empty(survey, use), _builder(survey, use.op)
+        empty, builder = own_empty(survey, use), PassBuilder(survey.models, use.op)
         if empty.next is not builder.before:
             builder.block.insert(empty, builder.before)
-
-
-def _builder(survey: Survey, user: Op) -> TensorBuilder:
-    return TensorBuilder.ahead_of(survey.models.outside_closed(user))

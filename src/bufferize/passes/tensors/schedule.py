@@ -85,20 +85,10 @@ def _tasks(ops: list[Op], survey: Survey) -> tuple[list[Task], dict[Content, lis
 
 
 def _heirlooms(op: Op, made: Content, survey: Survey) -> list[Content]:
-    uses = survey.uses[op]
-    for use in uses[-8:]:
+    for use in survey.uses[op][-8:]:
         if use.writes and made.value in use.targets:
-            if use.reads:
-                return [survey.content[use.value]]
-            return [
-                survey.content[other.value]
-                for other in uses
-                if use.lockstep
-                and other.lockstep
-                and other.reads
-                and other.value.type == use.value.type
-                and other.value not in survey.partial
-            ]
+            values = [use.value] if use.reads else survey.candidates(use)
+            return [survey.content[value] for value in values]
     return []
 
 

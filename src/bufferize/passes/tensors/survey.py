@@ -112,23 +112,28 @@ class Survey:
                 last = content.reads[bisect_right(content.reads, end[arm.terminator]) - 1]
         return last
 
+    def candidates(self, use: Use) -> list[Value]:
+        """For an unread destination, the inputs that could take its place if they died there."""
+        return [
+            other.value
+            for other in (self.uses[use.op] if use.lockstep else ())
+            if other.lockstep
+            and other.reads
+            and not other.writes
+            and other.value.type == use.value.type
+            and other.value not in self.partial
+            and other.value not in self.residence.spaces
+        ]
+
     def choices(self, use: Use) -> list[Value]:
-        """For an unread destination, the inputs that die at its op and could take its place."""
-        found = []
-        for other in self.uses[use.op] if use.lockstep else ():
-            if other.lockstep and other.reads and not other.writes:
-                value = other.value
-                content = self.content[value]
-                if (
-                    content.kind is Kind.FREE
-                    and self.last_read(content, use.op) == self.points.start[use.op]
-                    and value.type == use.value.type
-                    and value not in self.partial
-                    and content not in self.confined
-                    and value not in self.residence.spaces
-                ):
-                    found.append(value)
-        return found
+        """Those of the candidates that do die there, and whose buffers are ours."""
+        return [
+            value
+            for value in self.candidates(use)
+            if (content := self.content[value]).kind is Kind.FREE
+            and self.last_read(content, use.op) == self.points.start[use.op]
+            and content not in self.confined
+        ]
 
     def _add(self, value: Value, kind: Kind) -> None:
         self.content[value] = Content(value, kind, len(self._loops))

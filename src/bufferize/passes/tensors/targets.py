@@ -16,6 +16,7 @@ from bufferize.ops.control import Branching, Loop
 from bufferize.ops.model import Use
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.budget import Budget
+from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.chains import Chains, Cut
 from bufferize.passes.tensors.motion import Motion
 from bufferize.passes.tensors.survey import Content, Kind, Survey
@@ -123,7 +124,7 @@ class _Targets:
         if moves is None or not self.budget.allows(cut.contents, anchor, cut.is_root, use):
             return False
         self.motion.apply(moves, anchor)
-        builder = TensorBuilder.ahead_of(anchor)
+        builder = PassBuilder(self.models, anchor)
         if is_fresh:
             base = self._private_base(use, base, builder)
         if use.part is not None:
