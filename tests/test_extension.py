@@ -34,6 +34,7 @@ from bufferize.models import (
     MemRef,
     Reader,
     Return,
+    Scalar,
     Strided,
     TensorLike,
     segments,
@@ -148,6 +149,17 @@ def test_a_twin_of_memref_alloc_gives_the_same_program(name, options):
     assert not re.search(r"memref\.(alloc|dealloc|copy)\b", str(pooled))
     assert report.stats == expected.stats
     assert str(renamed(pooled, "pool", "memref")) == str(plain)
+
+
+@pytest.mark.parametrize("name", ["heat2d", "rnn", "mlp"])
+def test_an_allocation_moves_with_the_handle_that_the_hook_made_for_it(name):
+    def allocate(builder, type_, sizes):
+        handle = builder.value("pool.handle", [], Scalar("i7"))
+        return builder.value("pool.alloc", [handle, *sizes], type_)
+
+    models = POOL | {"pool.handle": Reader(pure=True)}
+    _, report = bufferized(PROGRAMS[name], hooks=Hooks(allocate=allocate), models=models)
+    assert report.stats == bufferized(PROGRAMS[name])[1].stats
 
 
 class InPool(trial.Options):

@@ -10,10 +10,11 @@ from bisect import bisect_left
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import is_static
 from bufferize.ops.control import OWNED
 from bufferize.ops.memref import Allocation, Free, Hoisting
 from bufferize.ops.registry import Models
-from bufferize.passes.dead_code import live_program
+from bufferize.passes.dead_code import live_program, remove_unused
 
 
 def hoist_buffers(root: Op, models: Models) -> None:
@@ -38,20 +39,48 @@ def is_our_allocation(op: Op, models: Models) -> bool:
     return is_plain and not op.inherits
 
 
-def is_invariant(op: Op) -> bool:
-    """Whether its operands are known before the op that holds it."""
-    return all(value.block.owner is not op.block.owner for value in op.operands)
+def companions(allocation: Op, models: Models) -> dict[Value, Op]:
+    """The operands that a hook has made for it out of nothing, such as a constant or a handle."""
+    if allocation.inherits or not allocation.operands or not is_static(allocation.result.shape):
+        return {}
+    makers = {value: value.op for value in allocation.operands if value.op is not None}
+    return {
+        value: op
+        for value, op in makers.items()
+        if not (op.inherits or op.operands or op.regions) and models.is_pure(op)
+    }
+
+
+def is_invariant(allocation: Op, models: Models) -> bool:
+    """Whether its operands are known before the op that holds it, or can be made there."""
+    portable, owner = companions(allocation, models), allocation.block.owner
+    return all(x in portable or x.block.owner is not owner for x in allocation.operands)
+
+
+def move_out(allocation: Op, models: Models) -> None:
+    """Put an invariant allocation ahead of the op that holds it."""
+    owner, portable = allocation.block.owner, companions(allocation, models)
+    for position, value in enumerate(allocation.operands):
+        if value in portable:
+            owner.block.insert(twin := portable[value].clone(), owner)
+            allocation.set_operand(position, twin.results[value.position])
+    owner.block.insert(allocation, owner)
+    remove_unused(list(portable.values()), models, lambda op: True)
 
 
 def may_leave_loop(allocation: Op, aliases: Aliases) -> bool:
     """For one that no iteration hands to another."""
     may_move = aliases.allocations[allocation.result].may_hoist(Hoisting.LOOP)
-    return may_move and aliases.is_loop_body(allocation.block) and is_invariant(allocation)
+    return (
+        may_move
+        and aliases.is_loop_body(allocation.block)
+        and is_invariant(allocation, aliases.models)
+    )
 
 
-def leave_loop(allocation: Op, frees: list[Op]) -> None:
+def leave_loop(allocation: Op, frees: list[Op], models: Models) -> None:
     loop = allocation.block.owner
-    loop.block.insert(allocation, loop)
+    move_out(allocation, models)
     for free in frees:
         free.set_operand(0, allocation.result)
         loop.block.insert(free, loop.next)
@@ -65,7 +94,7 @@ def _hoist_from_loops(buffer: Value, analysis: Buffers) -> None:
     if analysis.outermost[buffer] < analysis.tree.nesting[block]:
         return
     while may_leave_loop(op, analysis):
-        leave_loop(op, frees)
+        leave_loop(op, frees, analysis.models)
 
 
 def _hoist_to_dominators(analysis: Buffers) -> None:

@@ -15,7 +15,12 @@ from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import is_static
 from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.hoisting import is_our_allocation, leave_loop, may_leave_loop
+from bufferize.passes.buffers.hoisting import (
+    companions,
+    is_our_allocation,
+    leave_loop,
+    may_leave_loop,
+)
 
 _HOISTING_SLACK = 1.005
 """An allocation in every iteration is worth a few bytes of peak."""
@@ -37,7 +42,7 @@ def _has_a_chance(function: Op, graph: CallGraph, models: Models) -> bool:
 
 class _Recycler:
     def __init__(self, timeline: Timeline, models: Models) -> None:
-        self.timeline = timeline
+        self.timeline, self.models = timeline, models
         self.start, self.end = dict(timeline.numbering.start), timeline.numbering.end
         self.profile = Profile(list(timeline.live))
         self.made: dict[Op, Buffer] = {}
@@ -63,8 +68,8 @@ class _Recycler:
         idle: dict[Hashable, list[Buffer]] = {}
         for op in block.ops:
             if op in self.freed:
-                idle.setdefault(_kind(self.freed[op]), []).append(self.freed[op])
-            elif op in self.made and (spare := idle.get(_kind(self.made[op]))):
+                idle.setdefault(self._kind(self.freed[op]), []).append(self.freed[op])
+            elif op in self.made and (spare := idle.get(self._kind(self.made[op]))):
                 self._reuse(spare, self.made[op])
 
     def _reuse(self, spare: list[Buffer], new: Buffer) -> None:
@@ -101,11 +106,16 @@ class _Recycler:
             if peak <= self.timeline.peak * _HOISTING_SLACK and free.operands == [buffer.value]:
                 for gap in gaps:
                     self.profile.add(*gap, buffer.size)
-                leave_loop(buffer.op, [free])
+                leave_loop(buffer.op, [free], self.models)
                 buffer.first = self.start[buffer.op] = self.start[loop]
                 buffer.last = self.end[loop]
 
+    def _kind(self, buffer: Buffer) -> Hashable:
+        """Equal for allocations that can stand in for each other."""
+        op, made = buffer.op, companions(buffer.op, self.models)
+        operands = [_spelling(made[x]) if x in made else x for x in op.operands]
+        return _spelling(op), buffer.value.type, *operands
 
-def _kind(buffer: Buffer) -> Hashable:
-    op = buffer.op
-    return op.name, op.attr("alignment"), buffer.value.type, *op.operands
+
+def _spelling(op: Op) -> Hashable:
+    return op.name, *map(str, op.attrs.values())

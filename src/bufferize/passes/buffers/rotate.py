@@ -9,7 +9,7 @@ from bufferize.ops.control import Loop
 from bufferize.ops.memref import Allocation, Hoisting
 from bufferize.ops.registry import Models
 from bufferize.ops.segments import append_operands, append_results
-from bufferize.passes.buffers.hoisting import is_invariant, is_our_allocation
+from bufferize.passes.buffers.hoisting import is_invariant, is_our_allocation, move_out
 from bufferize.passes.dead_code import live_program
 
 
@@ -61,7 +61,7 @@ def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
             spares.append((position, maker, old[arg]))
     if spares:
         inits = op.operands[first:]
-        _carry(op, model, [(maker, given) for _, maker, given in spares])
+        _carry(op, model, [(maker, given) for _, maker, given in spares], models)
         trips = model.trip_count(op)
         for position, maker, _ in spares if trips is not None else ():
             op.results[position].replace_with(
@@ -73,10 +73,10 @@ def _may_leave(op: Op, models: Models) -> bool:
     """With a dynamic size, the old buffer might not fit the next value."""
     model = models.unrestricted(op)
     may_move = isinstance(model, Allocation) and model.may_hoist(Hoisting.LOOP)
-    return may_move and is_static(op.result.memref.shape) and is_invariant(op)
+    return may_move and is_static(op.result.memref.shape) and is_invariant(op, models)
 
 
-def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:
+def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]], models: Models) -> None:
     """Make each allocation before the loop, and hand the next iteration the old buffer for it."""
     hops, first = model.hops(op), model.first_init(op)
     blocks = [hop.terminator.block for hop in hops]
@@ -85,7 +85,7 @@ def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]]) -> None:
         append_operands(hop.terminator, given)
     for (maker, _), arg in zip(spares, args[-1]):
         maker.result.replace_with(arg)
-        op.block.insert(maker, op)
+        move_out(maker, models)
     end = hops[-1].terminator
     append_operands(end, [old for _, old in spares])
     model.set_inits(op, op.operands[first:] + [maker.result for maker, _ in spares], first)

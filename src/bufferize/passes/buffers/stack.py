@@ -9,7 +9,7 @@ from bufferize.ops.control import Branching, StackScope
 from bufferize.ops.memref import Rank
 from bufferize.ops.model import ASYNCHRONOUS
 from bufferize.ops.registry import Models
-from bufferize.passes.buffers.hoisting import is_invariant
+from bufferize.passes.buffers.hoisting import is_invariant, move_out
 from bufferize.passes.dead_code import live_program
 
 
@@ -59,12 +59,12 @@ def _stays_in_scope(op: Op, analysis: Buffers) -> bool:
 def _leave_loops(op: Op, analysis: Buffers) -> None:
     """The stock lowering gives nothing back at the end of an iteration, so the stack would grow."""
     home, following, outermost = op.block, op.next, None
-    while is_invariant(op) and (
+    while is_invariant(op, analysis.models) and (
         analysis.is_loop_body(op.block) or _is_transparent(op.block, analysis)
     ):
         owner = op.block.owner
         outermost = owner if analysis.is_loop_body(op.block) else outermost
-        owner.block.insert(op, owner)
+        move_out(op, analysis.models)
     if outermost is None:
         home.insert(op, following)
     else:
