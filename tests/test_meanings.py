@@ -16,6 +16,7 @@ from bufferize.models import (
     Allocating,
     Composite,
     DestinationStyle,
+    Integer,
     OpModel,
     Reader,
     Slice,
@@ -253,6 +254,11 @@ def test_a_subclass_gives_its_meaning_as_a_method():
 
     assert checked(program, Shift()).ok
     assert checked(program, Forgetful(), args="update").verdict == "failed"
+
+
+def test_hooks_may_place_the_buffers():
+    hooks = bufferize.Hooks(memory_space=lambda tensor: Integer(1), alignment=16)
+    assert checked(UPDATE, Allocating(meaning=axpy), hooks=hooks).ok
 
 
 def test_ops_that_differ_in_a_property_alone():

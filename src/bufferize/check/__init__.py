@@ -83,7 +83,7 @@ def check_result(
     hooks: Hooks | None = None,
 ) -> CheckResult:
     """Check `candidate`, which was bufferized from `original`."""
-    known = api.known_models(models)
+    known = api.known_models(models, hooks)
     reference, runnable, kernels = make_runnable(original, candidate, known)
     assert_on_tensors(reference.operation)
     api.make_reference(reference, models=models, hooks=hooks, allow_unknown_ops=allow_unknown_ops)

@@ -63,7 +63,7 @@ class Forms:
                 if not touches_tensors(op):
                     self._note(number, op, op.operands, op.results)
         watched = {name: self._watched(model) for name, model in models.declared.items()}
-        api.make_reference(scratch, models=watched, allow_unknown_ops=True)
+        api.make_reference(scratch, models=watched, hooks=models.hooks, allow_unknown_ops=True)
         self._alike: dict[Hashable, list[_Example]] = defaultdict(list)
         self._names: set[str] = set()
         for op in hosts.lift(scratch).root.walk():
