@@ -103,6 +103,10 @@ def test_maps(decode, result, constant, may_trap):
     assert (map_.constant, map_.expressions[0].may_trap()) == (constant, may_trap)
 
 
+def test_an_identity_with_unused_symbols_states_no_layout():
+    assert layouts.stated_layout(by_mlir("affine_map<(i)[s0, s1] -> (i)>")) is None
+
+
 def test_a_symbolic_stride():
     type_ = by_mlir("memref<4x4xf32, affine_map<(d0, d1)[s0] -> (d0 * s0 + d1)>>")
     assert layouts.as_strided(type_) == Strided((None, 1), 0)

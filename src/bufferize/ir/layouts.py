@@ -36,11 +36,18 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 def as_layout(attribute: Attribute | None) -> Strided | AffineMap | Opaque | None:
-    """The layout that an attribute states. None is the identity."""
+    """The layout of a host's type, given its attribute. None is the identity."""
     if isinstance(attribute, AffineMap) and attribute == AffineMap.identity(attribute.dims):
         return None
     assert attribute is None or isinstance(attribute, (Strided, AffineMap, Opaque)), attribute
     return attribute
+
+
+def stated_layout(attribute: Attribute) -> Strided | AffineMap | Opaque | None:
+    """For a type that is yet to be made, an identity with unused symbols is the identity too."""
+    if isinstance(attribute, AffineMap) and attribute.results == tuple(range(attribute.dims)):
+        return None
+    return as_layout(attribute)
 
 
 def strided(type_: MemRef) -> Strided:

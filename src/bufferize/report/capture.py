@@ -7,9 +7,7 @@ from functools import cache
 from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op, Value
-from bufferize.ops import linalg
 from bufferize.ops.control import Exit
-from bufferize.ops.kinds import Fill
 from bufferize.ops.memref import BufferOp, BufferView, Free, copied_buffers
 from bufferize.ops.reasons import Reason
 from bufferize.passes.job import ArenaPlan, Job
@@ -124,7 +122,7 @@ class _Capture:
             model = self._job.models.unrestricted(use[0])
             if isinstance(model, BufferView):
                 pending.append(iter(use[0].result.uses))
-            elif isinstance(model, (Fill, linalg.Fill)):
+            elif model.is_fill(use[0]):
                 fill = fill or use
             elif not isinstance(model, (BufferOp, Free, Exit)):
                 return use

@@ -8,7 +8,7 @@ from bufferize.analysis.residence import Residence
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op
-from bufferize.ir.layouts import as_layout
+from bufferize.ir.layouts import stated_layout
 from bufferize.ir.types import FunctionType, MemRef, Tensor, Type
 from bufferize.ops.control import Call, Function
 from bufferize.ops.kinds import misfit
@@ -102,7 +102,7 @@ class Signatures:
         for position, attrs in enumerate(annotations):
             type_, layout = inputs[position], attrs.pop(_BUFFER_LAYOUT, None)
             if layout is not None and isinstance(type_, MemRef):
-                inputs[position] = type_._replace(layout=as_layout(layout))
+                inputs[position] = type_._replace(layout=stated_layout(layout))
             if not self.options.policy.chooses_signatures:
                 attrs.pop(WRITABLE, None)
         Function.annotate(function, "arg_attrs", annotations)
