@@ -37,7 +37,7 @@ def dense_strides(shape: Shape) -> Shape:
 
 def as_layout(attribute: Attribute | None) -> Strided | AffineMap | Opaque | None:
     """The layout of a host's type, given its attribute. None is the identity."""
-    if isinstance(attribute, AffineMap) and attribute.results == tuple(range(attribute.dims)):
+    if isinstance(attribute, AffineMap) and attribute == AffineMap.identity(attribute.dims):
         return None
     assert attribute is None or isinstance(attribute, (Strided, AffineMap, Opaque)), attribute
     return attribute
