@@ -109,6 +109,24 @@ PROGRAMS = {
               return %b : index }""",
         ),
     ),
+    "value of a task out of a recursion": (
+        9,
+        main(
+            """%later = call @make(%x, %n) : (!t, index) -> !async.value<!m>
+            OTHER(%other)
+            %m = async.await %later : !async.value<!m>
+            %r = memref.load %m[%c2] : !m""",
+            """func.func private @make(%x: !t, %n: index) -> !async.value<!m> { CONSTANTS
+              %stop = arith.cmpi eq, %n, %c0 : index
+              %later = scf.if %stop -> !async.value<!m> {
+                %done, %value = async.execute -> !async.value<!m> { TEMP(%m) async.yield %m : !m }
+                scf.yield %value : !async.value<!m> } else {
+                %less = arith.subi %n, %c1 : index
+                %deeper = func.call @make(%x, %less) : (!t, index) -> !async.value<!m>
+                scf.yield %deeper : !async.value<!m> }
+              return %later : !async.value<!m> }""",
+        ),
+    ),
     "address out of a branch": (
         9,
         main("""%a = scf.if %yes -> index { TEMP(%m) ADDRESS(%b, %m) scf.yield %b : index }

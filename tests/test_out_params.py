@@ -129,3 +129,15 @@ def test_a_public_function_may_call_itself_and_have_its_address_taken():
       }
       return %r : !t"""
     assert_gives(main(body, size="?"), True, X + 3 * Y)
+
+
+def test_a_buffer_that_is_reshaped_into_its_own_type_keeps_its_sizes():
+    program = """
+    func.func @main(%x: tensor<?x?xf32>, %sizes: tensor<2xindex>) -> tensor<?x?xf32> {
+      %sum = arith.addf %x, %x : tensor<?x?xf32>
+      %r = tensor.reshape %sum(%sizes) : (tensor<?x?xf32>, tensor<2xindex>) -> tensor<?x?xf32>
+      return %r : tensor<?x?xf32>
+    }"""
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    (found,) = execute(program, x, np.array([3, 2]), out_params=True, out_shapes=[(3, 2)])
+    assert found.tolist() == (2 * x).reshape(3, 2).tolist()

@@ -7,7 +7,7 @@ free is *deferred*: to an op of a block further out, or to the callers.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
@@ -36,14 +36,16 @@ class _Extent(NamedTuple):
 
 
 class HeldEscapes(Escapes):
-    """`is_internal` says that the function's callers can free what it leaves in use."""
+    """is_internal: the function's callers can free what it leaves in use.
+    recurses: whether a call may lead back to the function.
+    """
 
-    def __init__(self, aliases: Aliases, is_internal: bool, is_recursive: bool) -> None:
+    def __init__(self, aliases: Aliases, is_internal: bool, recurses: Callable[[Op], bool]) -> None:
         super().__init__(aliases)
         self.aliases = aliases
         self.homes: dict[Value, Block] = {}
         """For a base that its holders outlive, the nearest block that they do not leave."""
-        self._is_internal, self._is_recursive = is_internal, is_recursive
+        self._is_internal, self._recurses = is_internal, recurses
         self._numbering = Numbering(aliases.function)
         self._ops_of: dict[Block, list[Op]] = {}
         self.holders = holders = Holders(aliases)
@@ -206,7 +208,8 @@ class HeldEscapes(Escapes):
             self._strand(base, "it is still in use when the parallel region that makes it ends")
         elif block is None:
             # Each task wraps its list in another, which a recursion would do without end.
-            if self._is_internal and not (tasks and self._is_recursive):
+            call = self.holders.temporaries.get(base)
+            if self._is_internal and not (tasks and call and self._recurses(call)):
                 self.deferred[base] = Deferral(None, None, tasks)
             else:
                 self._strand(base, "it is still in use when the function returns")

@@ -22,8 +22,11 @@ class Buffers(Aliases):
 
     def __init__(self, function: Op, program: Program) -> None:
         super().__init__(function, program.models, program.summary, program.has_holders)
+        graph, recursion = program.graph, program.recursions.get(function, ())
         self.escapes = (
-            HeldEscapes(self, program.graph.is_internal(function), function in program.recursive)
+            HeldEscapes(
+                self, graph.is_internal(function), lambda x: graph.callee.get(x) in recursion
+            )
             if program.has_holders
             else Escapes(self)
         )
@@ -42,7 +45,8 @@ class Program:
     def __init__(self, graph: CallGraph, models: Models) -> None:
         self.graph = graph
         self.models = models
-        self.recursive: set[Op] = set()
+        self.recursions: dict[Op, frozenset[Op]] = {}
+        """For a recursive function, those that call it and that it calls."""
         self._summaries: dict[Op | None, Summary] = {}
         unresolved = (x for calls in graph.calls.values() for x in calls if x not in graph.callee)
         self.has_holders = any(map(self.summary, unresolved)) or has_holders(graph, models)
@@ -89,7 +93,7 @@ class Program:
 
     def solve(self, group: list[Op]) -> None:
         """Summarise a recursion. Its results may be anything, and it is not known to wait."""
-        self.recursive.update(group)
+        self.recursions.update(dict.fromkeys(group, frozenset(group)))
         self._summaries.update(dict.fromkeys(group, Summary()))
         self.graph.settle(group, self._widen)
 

@@ -50,7 +50,7 @@ def plan(job: Job) -> list[ArenaPlan]:
             entries[function] = _plan_entry(function, planner.slots(), options)
         elif function in program.graph.address_taken:
             planner.give_up("its address is taken")
-        elif function in program.recursive:
+        elif function in program.recursions:
             planner.give_up("it is recursive")
         elif program.graph.callers[function]:
             planner.ask_callers()

@@ -152,6 +152,15 @@ class ResultBuffers:
                     cut.add(base)
         return cut
 
+    def _may_be_reshaped(self, buffer: Value) -> bool:
+        """Into other sizes of the same type, which takes two dynamic ones."""
+        return buffer.shape.count(None) > 1 and self._reshapes
+
+    @cached_property
+    def _reshapes(self) -> bool:
+        models = (x.op and self.analysis.models.unrestricted(x.op) for x in self.analysis.views)
+        return any(isinstance(x, BufferView) and x.relation is RESHAPED for x in models)
+
     def deliver(self, position: int, claim: Claim, out: Value) -> None:
         """Make `out` hold the result whenever the function returns."""
         claimed = set(claim.buffers)
@@ -162,7 +171,8 @@ class ResultBuffers:
                 _copy_out(FlagBuilder.at(self.state.ahead_of(end)), result, out, may_be_there)
         for buffer in claim.buffers:
             assert buffer.op is not None
-            buffer.replace_with(_shaped_like(buffer.op, out, self.state))
+            has_its_sizes = buffer.type == out.type and not self._may_be_reshaped(buffer)
+            buffer.replace_with(out if has_its_sizes else _shaped_like(buffer.op, out, self.state))
             buffer.op.erase()
 
 
@@ -188,8 +198,6 @@ def _copy_out(at: FlagBuilder, result: Value, out: Value, may_be_there: bool) ->
 
 
 def _shaped_like(allocation: Op, out: Value, state: State) -> Value:
-    if allocation.result.type == out.type:
-        return out
     at = state.ahead_of(allocation)
     sizes = at.sizes(allocation.result)
     strides: list[Extent] = [1] * len(sizes)
