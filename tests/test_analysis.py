@@ -91,7 +91,7 @@ def pairwise_conflicts(decisions, options):
                 for r in ranges
             ),
         )
-        if access.reason is None or (access.use.pinned and not access.writes):
+        if access.reason is None or (access.use.must_be_in_place and not access.writes):
             accepted.append(access)
             unite([access.node, *access.targets])
 
@@ -138,7 +138,7 @@ def test_decisions_agree_with_a_pairwise_checker(options):
         for decisions, chosen in analyses(text, **options):
             for access, conflicts in pairwise_conflicts(decisions, chosen):
                 cause = access.reason and access.reason.cause
-                if cause in (None, Cause.CONFLICT) and not access.use.pinned:
+                if cause in (None, Cause.CONFLICT) and not access.use.must_be_in_place:
                     assert conflicts == (cause is Cause.CONFLICT), text
                     refused += conflicts
     assert refused > 200

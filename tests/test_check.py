@@ -6,8 +6,9 @@ from support import count, parse
 
 from bufferize.api import make_reference
 from bufferize.check import check, compare
-from bufferize.ops.model import OpModel, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.registry import BUILT_IN
+from bufferize.ops.use import Use
 
 INSERT = """func.func @main(%t: tensor<4xf32>, %i: index) -> tensor<4xf32> {
   %x = arith.constant 7.0 : f32

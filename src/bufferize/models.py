@@ -1,6 +1,7 @@
 """All that is needed to teach an op. See docs/teaching-an-op.md."""
 
-from bufferize.ir.attributes import UNIT, AffineMap, Integer, Ints, Spelled, Symbol, segments
+from bufferize.ir.affine import AffineMap
+from bufferize.ir.attributes import UNIT, Integer, Ints, Spelled, Symbol, segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice
@@ -20,11 +21,12 @@ from bufferize.ops.kinds import (
 )
 from bufferize.ops.library_call import library_call
 from bufferize.ops.memref import Allocation, BufferView, Copy, Free, Hoisting
-from bufferize.ops.model import OpModel, Relation, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.options import DECLINE, Hooks, TensorLike
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.tensor import Empty
+from bufferize.ops.use import Relation, Use
 from bufferize.plugins import register
 
 __all__ = [

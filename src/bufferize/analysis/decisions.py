@@ -11,7 +11,7 @@ from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only
-from bufferize.analysis.records import Access, AliasClass, Node, Result, Slot, Summary
+from bufferize.analysis.records import Access, AliasClass, LoopSlot, Node, Result, TensorSummary
 from bufferize.analysis.scan import Scan
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.partition import Partition
@@ -26,11 +26,11 @@ CopyRule = Callable[[Access], Reason | None]
 """Decides without looking for conflicts."""
 
 _ON_REQUEST = Reason(Cause.REQUESTED, "the analysis is turned off")
-_FLEETING = Reason(Cause.RESULT, "the result would be a view of memory that may change")
+_MAY_CHANGE = Reason(Cause.RESULT, "the result would be a view of memory that may change")
 
 
 def copy_before_write(access: Access) -> Reason | None:
-    return _ON_REQUEST if access.writes and not access.use.pinned else None
+    return _ON_REQUEST if access.writes and not access.use.must_be_in_place else None
 
 
 class Decisions:
@@ -39,7 +39,7 @@ class Decisions:
         scope: Op,
         models: Models,
         options: Options,
-        summary_of: Callable[[Op], Summary | None],
+        summary_of: Callable[[Op], TensorSummary | None],
         *,
         read_only_args: Collection[int],
         has_loads: bool,
@@ -58,7 +58,7 @@ class Decisions:
         if has_loads:
             self.memory.collect(overlaps)
         propagate_reads(facts)
-        self.thawed = settle_read_only(facts)
+        self.copied_at_definition = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
         self.in_flight = InFlight(facts, overlaps)
         # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
@@ -75,10 +75,10 @@ class Decisions:
                 self._storage.join(nodes[0].aliases.root(), node.aliases.root())
         if facts.slots:
             self._separate_iterations()
-        for entry, loaded in self.memory.fleeting.items():
+        for entry, loaded in self.memory.mutable_views.items():
             self._detach_results(entry.region, loaded)
         self._find_homes()
-        self.promises = Promises(facts, self.thawed)
+        self.promises = Promises(facts, self.copied_at_definition)
 
     def storage(self, node: Node) -> AliasClass:
         """Equal for any two values that may share a buffer."""
@@ -89,7 +89,7 @@ class Decisions:
         if self.memory.loads and self.memory.writers:
             return True
         return any(
-            access.use.pinned and access.writes and (access.targets or access.source)
+            access.use.must_be_in_place and access.writes and (access.targets or access.source)
             for accesses in self.facts.accesses.values()
             for access in accesses
         )
@@ -112,10 +112,10 @@ class Decisions:
             storage = self.storage(node)
             if node.point < oldest.get(storage, storage.oldest).point:
                 oldest[storage] = node
-        for op, hops in self.facts.hops.items():
-            for hop in hops:
+        for op, edges in self.facts.edges.items():
+            for edge in edges:
                 taken: dict[AliasClass, Node] = {}
-                for access in self.facts.accesses.get(hop.terminator, ()):
+                for access in self.facts.accesses.get(edge.terminator, ()):
                     if access.targets or access.reason:
                         continue
                     storage = self.storage(access.node)
@@ -131,11 +131,13 @@ class Decisions:
     def _detach_results(self, region: list[Block], loaded: list[Node]) -> None:
         """What leaves the region is no view of these values."""
         loads = self.memory.loads
-        fleeting = {self.storage(x) for x in loaded if x.value.op and not loads[x.value.op].reason}
+        mutable_views = {
+            self.storage(x) for x in loaded if x.value.op and not loads[x.value.op].reason
+        }
         for end in (block.terminator for block in region if block.last):
             for access in () if end.successors or end.results else self.facts.accesses.get(end, ()):
-                if self.storage(access.node) in fleeting:
-                    access.reason = _FLEETING
+                if self.storage(access.node) in mutable_views:
+                    access.reason = _MAY_CHANGE
 
     def _find_homes(self) -> None:
         for node in self.facts.nodes.values():
@@ -153,7 +155,7 @@ class Decisions:
             for slot in slots:
                 slot.stable = slot.stable or _stays(slot)
 
-    def summary(self, changes_memory: bool) -> Summary:
+    def summary(self, changes_memory: bool) -> TensorSummary:
         """Only for a scope that is a function."""
         facts = self.facts
         args = {
@@ -172,7 +174,7 @@ class Decisions:
         for position, node in args.items():
             if node.is_read:
                 reads.append(position)
-            if node.value not in self.thawed:
+            if node.value not in self.copied_at_definition:
                 storage = self.storage(node)
                 held_by.setdefault(storage, []).append(position)
                 if node.read_only is None and (storage.writes or storage in written):
@@ -181,7 +183,7 @@ class Decisions:
         holds = frozenset([k for storage in in_flight for k in held_by.get(storage, ())])
         promised = self.promises.made_to
         promises = tuple([(k, promised[node]) for k, node in args.items() if node in promised])
-        return Summary(
+        return TensorSummary(
             frozenset(reads), frozenset(writes), results, changes_memory, holds, promises
         )
 
@@ -195,7 +197,9 @@ class Decisions:
     ) -> tuple[Result, ...]:
         scope = self.facts.scope
         position_of: dict[object, int] = {
-            node: position for position, node in args.items() if node.value not in self.thawed
+            node: position
+            for position, node in args.items()
+            if node.value not in self.copied_at_definition
         }
         results: dict[int, Result] = {}
         for end in self.facts.models.returns(scope):
@@ -209,7 +213,7 @@ class Decisions:
                         frozenset({first_in.setdefault(storage, position)} - {position}),
                         storage in frozen,
                         equals
-                        if equals is not None and node.place.same(args[equals].place)
+                        if equals is not None and node.subset.same(args[equals].subset)
                         else None,
                     )
                 results[position] = join_results(results.get(position, result), result)
@@ -217,7 +221,7 @@ class Decisions:
         return tuple([results.get(position, Result()) for position in range(count)])
 
 
-def _stays(slot: Slot) -> bool:
+def _stays(slot: LoopSlot) -> bool:
     for _, _, access, given in slot.steps:
         if access.reason is not None or access.node.home is not given:
             return False

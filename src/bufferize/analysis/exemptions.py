@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from bufferize.analysis.records import CARRIED, HELD, LOOK_AHEAD, READ, Access, Range
-from bufferize.ir.slices import Place
+from bufferize.ir.slices import Subset
 
 
 def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
@@ -14,42 +14,44 @@ def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
     if read is write:
         return kind != CARRIED
     if kind == READ and (
-        _in_lockstep(read, write)
+        _is_elementwise(read, write)
         or _puts_back(read, write, precise)
         or _is_overwritten_anyway(read, write, precise)
     ):
         return True
     touched = exposed(protected)
-    return precise and touched is not None and touched.avoids(write.place)
+    return precise and touched is not None and touched.avoids(write.subset)
 
 
-def exposed(protected: Range) -> Place | None:
-    """The place outside which a write does no harm, if there is one."""
+def exposed(protected: Range) -> Subset | None:
+    """The subset outside which a write does no harm, if there is one."""
     _, _, read, kind = protected
     if kind in (CARRIED, HELD):
         return None
-    # The destination of an insertion is read everywhere but in its `place`.
-    return read.node.place if read.ignores and kind == READ else read.place
+    # The destination of an insertion is read everywhere but in its `subset`.
+    return read.node.subset if read.ignores and kind == READ else read.subset
 
 
-def _in_lockstep(read: Access, write: Access) -> bool:
+def _is_elementwise(read: Access, write: Access) -> bool:
     """Each element is read just before that same element is written."""
     return (
         read.op is write.op
-        and read.use.lockstep
-        and write.use.lockstep
-        and read.node.place.key == write.node.place.key
+        and read.use.elementwise
+        and write.use.elementwise
+        and read.node.subset.key == write.node.subset.key
     )
 
 
 def _puts_back(read: Access, write: Access, precise: bool) -> bool:
     """The write inserts the value that is read at the place where it already is."""
     source = write.source
-    if source is None or write.inserted is None or source.place.key != write.inserted.key:
+    if source is None or write.inserted is None or source.subset.key != write.inserted.key:
         return False
     if read.node is source:
         return True
-    return precise and read.node.content is source.content and source.place.covers(read.node.place)
+    return (
+        precise and read.node.content is source.content and source.subset.covers(read.node.subset)
+    )
 
 
 def _is_overwritten_anyway(read: Access, write: Access, precise: bool) -> bool:
@@ -58,8 +60,8 @@ def _is_overwritten_anyway(read: Access, write: Access, precise: bool) -> bool:
     if not ignored:
         return False
     # Upstream follows the written operand back, and so misses an insertion into the same part.
-    written = write.node.place if write.targets and not precise else write.place
-    if any(place.key in ignored for place in written.ancestry()):
+    written = write.node.subset if write.targets and not precise else write.subset
+    if any(subset.key in ignored for subset in written.ancestry()):
         return True
     return precise and any(
         part.covers(written) for part in islice(ignored.values(), LOOK_AHEAD + 1)

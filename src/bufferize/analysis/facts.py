@@ -7,27 +7,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from bufferize.analysis import kinship
+from bufferize.analysis import loop_groups
 from bufferize.analysis.records import (
     Access,
     AliasClass,
+    LoopSlot,
     Node,
-    Slot,
-    Summary,
+    TensorSummary,
 )
 from bufferize.ir import order
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
-from bufferize.ir.slices import Place, Places
+from bufferize.ir.slices import Subset, Subsets
 from bufferize.ir.symbols import is_table
-from bufferize.ops.control import Function, Hop
-from bufferize.ops.model import (
-    OpModel,
-    Use,
-)
+from bufferize.ops.control import Function, RegionEdge
+from bufferize.ops.model import OpModel
 from bufferize.ops.policy import Policy
 from bufferize.ops.registry import Models
+from bufferize.ops.use import Use
 
 
 class Facts:
@@ -37,7 +35,7 @@ class Facts:
         self,
         scope: Op,
         models: Models,
-        summary_of: Callable[[Op], Summary | None],
+        summary_of: Callable[[Op], TensorSummary | None],
         policy: Policy,
     ) -> None:
         self.scope = scope
@@ -49,8 +47,8 @@ class Facts:
         """For each op that touches a tensor. An op comes after those that it holds."""
         self.model: dict[Op, OpModel] = {}
         """For the same ops."""
-        self.hops: dict[Op, list[Hop]] = {}
-        self.slots: dict[Op, list[Slot]] = {}
+        self.edges: dict[Op, list[RegionEdge]] = {}
+        self.slots: dict[Op, list[LoopSlot]] = {}
         self.cyclic: set[Block] = set()
         self.trees: dict[Block, Tree] = {}
         """For the entry of each region with several blocks. Points follow the tree's order."""
@@ -73,7 +71,7 @@ class Facts:
         self._launch: Op | None = None
         self.points = Numbering(scope, self._width, self._arrange, entry=1)
         self.summary_of = summary_of
-        self.places = Places()
+        self.subsets = Subsets()
 
     def node(self, value: Value) -> Node:
         node = self.nodes.get(value)
@@ -82,8 +80,8 @@ class Facts:
             node.read_only, node.external, node.loop = node, True, None
         return node
 
-    def new_node(self, value: Value, point: int, place: Place | None = None) -> Node:
-        node = self.nodes[value] = Node(value, point, place or Places.root(value), self.loop)
+    def new_node(self, value: Value, point: int, subset: Subset | None = None) -> Node:
+        node = self.nodes[value] = Node(value, point, subset or Subsets.root(value), self.loop)
         node.aliases = AliasClass(node)
         return node
 
@@ -104,7 +102,7 @@ class Facts:
         if not access.writes:
             access.node.views.append(access)
         if targets and targets[0].loop is not None:
-            kinship.link(access)
+            loop_groups.link(access)
 
     def dismantle(self) -> None:
         """Cut the cycles among the records, which frees them without the garbage collector."""

@@ -21,9 +21,9 @@ from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
 from bufferize.analysis.records import FOREVER, Access, AliasClass, Range
+from bufferize.analysis.subset_index import Entry, SubsetIndex
 from bufferize.analysis.time_index import SHORT, TimeIndex
 from bufferize.analysis.visiting import visiting_order
-from bufferize.analysis.zones import Entry, Zones
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
@@ -36,7 +36,7 @@ _RESERVE = 1 << 15
 _EARNED = 8
 """By a merge, for each entry of the smaller class."""
 _CROWD = 16
-"""Once a merge meets this many harmless pairs more than it earns, they are sought by zone."""
+"""Once a merge meets this many harmless pairs more than it earns, they are sought by cell."""
 _GAVE_UP = "assumed, since too many parts of the buffer are in use to compare them all"
 
 
@@ -144,7 +144,7 @@ class Decider:
         for protected, write in _new_pairs(access, first, second, self._near):
             is_harmful = not is_harmless(protected, write, precise)
             if not is_harmful and self._budget == crowded:
-                self._near = self._zones().near
+                self._near = self._subset_index().near
                 return self._conflict(access, first, second)
             if not is_harmful and self._budget:
                 self._budget -= 1
@@ -157,13 +157,13 @@ class Decider:
                 return reason
         return None
 
-    def _zones(self) -> Zones:
+    def _subset_index(self) -> SubsetIndex:
         accesses = [access for found in self.facts.accesses.values() for access in found]
         classes = dict.fromkeys(node.aliases.root() for node in self.facts.nodes.values())
         ranges = [protected for aliases in classes for protected in aliases.ranges]
         ranges += [access.span for access in accesses if access.span is not None]
         writes = (access for access in accesses if access.writes)
-        return Zones(ranges, writes, self.facts.places.outlines())
+        return SubsetIndex(ranges, writes, self.facts.subsets.outlines())
 
 
 def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
@@ -207,7 +207,7 @@ def _within(ranges: list[Range], writer: AliasClass, near: Near) -> Pairs:
 
 def is_forced(access: Access) -> bool:
     """Whether an access has no way to work on a copy."""
-    return access.use.pinned and not (access.writes and access.targets)
+    return access.use.must_be_in_place and not (access.writes and access.targets)
 
 
 def accept(access: Access, first: AliasClass, second: AliasClass) -> None:

@@ -15,10 +15,11 @@ from bufferize.analysis.overlap import Group, Overlap, Overlaps
 from bufferize.analysis.records import Access, AliasClass, Node
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.slices import Place
+from bufferize.ir.slices import Subset
 from bufferize.ir.types import MemRef, is_reference
 from bufferize.ops.control import Call, Routing
-from bufferize.ops.model import UNKNOWN_OP, OpModel, Use
+from bufferize.ops.model import UNKNOWN_OP, OpModel
+from bufferize.ops.use import Use
 
 # Beside the groups of memrefs and the names of globals, these are regions of memory.
 _OUTSIDE = object()
@@ -47,7 +48,7 @@ class Memory:
         self.rivals: dict[Op, list[AliasClass]] = {}
         """For a load, the writes to its memory that are not in the class of its stand-in."""
         self.writers: set[Op] = set()
-        self.fleeting: dict[Block, list[Node]] = defaultdict(list)
+        self.mutable_views: dict[Block, list[Node]] = defaultdict(list)
         """For the entry of a region, the loaded values whose memory may change or go behind it."""
         self._stand_ins: dict[Hashable, Node] = {}
         self._overlap: Overlap | None = None
@@ -104,14 +105,14 @@ class Memory:
     def _add_load(self, op: Op, region: Hashable, rival: Hashable, lasts_for: Block | None) -> None:
         node = self.facts.nodes[op.result]
         if lasts_for is not None:
-            self.fleeting[lasts_for].append(node)
+            self.mutable_views[lasts_for].append(node)
         access = self.loads[op] = self._access(op, self._stand_in(region, node), False)
         access.targets, access.reads = [node], True
         self.rivals[op] = [] if rival is None else [self._stand_in(rival, node).aliases]
 
     def _stand_in(self, region: Hashable, loaded: Node) -> Node:
         if region not in self._stand_ins:
-            node = Node(loaded.value, loaded.point, Place(region, 0), None)
+            node = Node(loaded.value, loaded.point, Subset(region, 0), None)
             self._stand_ins[region], node.aliases = node, AliasClass(node)
         return self._stand_ins[region]
 
@@ -166,12 +167,12 @@ class Memory:
     def _note_write_back(self, write: Access, changed: list[Hashable]) -> None:
         """Storing a tensor to the memory that it is already in changes nothing."""
         accesses = self.facts.accesses.get(write.op, ())
-        if len(accesses) == len(changed) == 1 and accesses[0].use.lockstep:
+        if len(accesses) == len(changed) == 1 and accesses[0].use.elementwise:
             source = accesses[0].node
-            root = source.place.key
+            root = source.subset.key
             load = root.op if isinstance(root, Value) else None
             if load is not None and self.facts.models.of(load).loads(load) == changed[0]:
-                write.source, write.inserted = source, source.place
+                write.source, write.inserted = source, source.subset
 
     def _access(self, op: Op, stand_in: Node, writes: bool) -> Access:
         use = Use.implicit(op, stand_in.value, writes)

@@ -6,7 +6,7 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write, join_results
 from bufferize.analysis.memory import writes_unseen
 from bufferize.analysis.overlap import Overlaps
-from bufferize.analysis.records import Result, Summary
+from bufferize.analysis.records import Result, TensorSummary
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function
 from bufferize.ops.model import OpModel, tensor_positions
@@ -37,7 +37,7 @@ class Analysis:
         self.graph = CallGraph(root, models)
         self.decisions: dict[Op, Decisions] = {}
         """For each scope that has a body."""
-        self.summaries: dict[Op, Summary] = {}
+        self.summaries: dict[Op, TensorSummary] = {}
         self._copy_rule = copy_rule
         self._overlaps = Overlaps(self.graph, models)
         self._has_loads = any(
@@ -63,7 +63,7 @@ class Analysis:
         """Whether the function's signature is bufferized too."""
         return isinstance(self.models.of(function), Function)
 
-    def summary_of(self, call: Op) -> Summary | None:
+    def summary_of(self, call: Op) -> TensorSummary | None:
         callee = self.graph.callee.get(call)
         return None if callee is None else self.summaries[callee]
 
@@ -91,7 +91,7 @@ class Analysis:
         )
         return decisions
 
-    def _summarise(self, function: Op) -> Summary:
+    def _summarise(self, function: Op) -> TensorSummary:
         if Function.is_declaration(function):
             return _declared(function)
         decisions = self._decide(function)
@@ -121,12 +121,12 @@ class Analysis:
         return new != old
 
 
-def _nothing(function: Op) -> Summary:
+def _nothing(function: Op) -> TensorSummary:
     results = (Result(),) * len(Function.signature(function).results)
-    return Summary(frozenset(), frozenset(), results, False)
+    return TensorSummary(frozenset(), frozenset(), results, False)
 
 
-def _declared(function: Op) -> Summary:
+def _declared(function: Op) -> TensorSummary:
     count = len(Function.signature(function).inputs)
     given = Function.annotations(function, "arg_attrs", count)
     access = [str(attrs.get(ACCESS, "read-write")) for attrs in given]
@@ -136,12 +136,12 @@ def _declared(function: Op) -> Summary:
     return _nothing(function)._replace(reads=reads, writes=writes, changes_memory=True)
 
 
-def _join(one: Summary, other: Summary) -> Summary:
-    return Summary(
+def _join(one: TensorSummary, other: TensorSummary) -> TensorSummary:
+    return TensorSummary(
         one.reads | other.reads,
         one.writes | other.writes,
         tuple(map(join_results, one.results, other.results)),
         one.changes_memory or other.changes_memory,
-        one.holds | other.holds,
+        one.escapes | other.escapes,
         (*one.promises, *(x for x in other.promises if x[0] not in dict(one.promises))),
     )

@@ -18,7 +18,7 @@ from bufferize.ops.reasons import Reason
 class Promises:
     """Follows each destination back, once all is decided."""
 
-    def __init__(self, facts: Facts, thawed: Mapping[Value, Reason]) -> None:
+    def __init__(self, facts: Facts, copied_at_definition: Mapping[Value, Reason]) -> None:
         self.broken: dict[Op, Reason] = {}
         self.made_to: dict[Node, Op] = {}
         """For each value whose buffer is promised to, one op that does so."""
@@ -31,8 +31,8 @@ class Promises:
             if access.reason is not None:
                 if access.op is not op and _was_meant(access, facts):
                     self.broken.setdefault(op, access.reason)
-            elif node.value in thawed:
-                self.broken.setdefault(op, thawed[node.value])
+            elif node.value in copied_at_definition:
+                self.broken.setdefault(op, copied_at_definition[node.value])
             elif node not in self.made_to:
                 self.made_to[node] = op
                 pending += [(step, op) for step in (*node.inputs, *handed.get(node, ()))]
@@ -48,9 +48,9 @@ def _handed_to_regions(facts: Facts) -> dict[Node, list[Access]]:
                 handed[facts.nodes[arg]].append(access)
         for slot in facts.slots.get(op, ()):
             handed[slot.arg].append(slot.init)
-        for hop in facts.hops.get(op, [])[:-1]:
-            for access in facts.accesses.get(hop.terminator, ()):
-                handed[facts.nodes[hop.args[access.use.index - hop.first]]].append(access)
+        for edge in facts.edges.get(op, [])[:-1]:
+            for access in facts.accesses.get(edge.terminator, ()):
+                handed[facts.nodes[edge.args[access.use.index - edge.first]]].append(access)
     return handed
 
 

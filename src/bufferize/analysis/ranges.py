@@ -139,4 +139,4 @@ class _Graph:
 
 def _touched(read: Access) -> Hashable:
     """Equal for two reads of one value only if the same writes are harmless to both."""
-    return read if read.ignores else read.place
+    return read if read.ignores else read.subset

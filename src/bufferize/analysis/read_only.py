@@ -21,7 +21,7 @@ _ROUNDS = 3
 def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     """Mark all views of read-only values. Returns the values to copy where they are defined."""
     roots = [node for node in facts.nodes.values() if node.read_only]
-    thawed: dict[Value, Reason] = {}
+    copied_at_definition: dict[Value, Reason] = {}
     for remaining in reversed(range(_ROUNDS)):
         marked = _mark_views(roots)
         costly = (
@@ -36,9 +36,11 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
         for root, write in costly.items():
             root.read_only, root.external = None, False
             site = Site.of(write.op, write.use.index)
-            thawed[root.value] = Reason(Cause.READ_ONLY, "", Site.defining(root.value), site)
+            copied_at_definition[root.value] = Reason(
+                Cause.READ_ONLY, "", Site.defining(root.value), site
+            )
         roots = [root for root in roots if root.read_only]
-    return thawed
+    return copied_at_definition
 
 
 def _mark_views(roots: list[Node]) -> list[Node]:

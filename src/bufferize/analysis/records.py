@@ -7,28 +7,28 @@ from typing import Final, NamedTuple, TypeAlias
 
 from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Place
-from bufferize.ops.control import Hop
-from bufferize.ops.model import Use
+from bufferize.ir.slices import Subset
+from bufferize.ops.control import RegionEdge
 from bufferize.ops.reasons import Reason
+from bufferize.ops.use import Use
 
-_NO_PLACES: Final[Mapping[Hashable, Place]] = {}
+_NO_SUBSETS: Final[Mapping[Hashable, Subset]] = {}
 
 
 class Node:
     """A tensor value."""
 
     __slots__ = (
-        *("value", "point", "place", "definition", "content", "inputs", "follows", "slot"),
+        *("value", "point", "subset", "definition", "content", "inputs", "follows", "slot"),
         *("is_read", "read_only", "external", "loop", "aliases", "home"),
-        *("views", "kin", "disturbed"),
+        *("views", "group_parent", "clobbered"),
     )
     aliases: AliasClass
 
-    def __init__(self, value: Value, point: int, place: Place, loop: Op | None) -> None:
+    def __init__(self, value: Value, point: int, subset: Subset, loop: Op | None) -> None:
         self.value = value
         self.point = point
-        self.place = place
+        self.subset = subset
         """Where it is if nothing is copied. A copy can only move it to a buffer of its own."""
         self.definition: Node | None = self
         """The oldest value whose contents it may show. None if those are arbitrary."""
@@ -38,12 +38,12 @@ class Node:
         """The uses that may hand it their buffer."""
         self.views: list[Access] = []
         """Its uses that may pass its buffer on without writing it."""
-        self.kin: Node | None = None
-        self.disturbed = False
-        """These two are for `kinship`."""
+        self.group_parent: Node | None = None
+        self.clobbered = False
+        """These two are for `loop_groups`."""
         self.follows = False
-        """Whether its place derives from that of its inputs."""
-        self.slot: Slot | None = None
+        """Whether its subset derives from that of its inputs."""
+        self.slot: LoopSlot | None = None
         """For the result of a loop, what the loop carries to it."""
         self.is_read = False
         self.read_only: Node | None = None
@@ -59,7 +59,7 @@ class Access:
     """A use of a tensor value, and the decision about it."""
 
     __slots__ = (
-        *("use", "op", "node", "targets", "reads", "writes", "point", "place", "inserted"),
+        *("use", "op", "node", "targets", "reads", "writes", "point", "subset", "inserted"),
         *("source", "ignores", "fence", "span", "reason"),
     )
 
@@ -73,12 +73,12 @@ class Access:
         self.writes = use.writes
         self.point = start + 1
         """When it writes. Reads come one point earlier."""
-        self.place = node.place
+        self.subset = node.subset
         """The elements that it may touch."""
-        self.inserted: Place | None = None
+        self.inserted: Subset | None = None
         self.source: Node | None = None
         """For an insertion, the value that goes to `inserted`."""
-        self.ignores: Mapping[Hashable, Place] = _NO_PLACES
+        self.ignores: Mapping[Hashable, Subset] = _NO_SUBSETS
         """By key, the parts that it does not read, because they are about to be overwritten."""
         self.fence = fence
         """A buffer that it writes must not come from before this point."""
@@ -177,7 +177,7 @@ class AliasClass(TimeIndex[Access]):
         return large
 
 
-class Slot:
+class LoopSlot:
     """A buffer that a loop carries, from one initial value."""
 
     __slots__ = ("arg", "exclusive", "init", "stable", "steps")
@@ -185,9 +185,9 @@ class Slot:
     def __init__(self, init: Access, arg: Node) -> None:
         self.init = init
         self.arg = arg
-        self.steps: list[tuple[Hop, int, Access, Node]] = []
-        """If it can stay in one buffer: each hop, its position there, the use, and the argument
-        that the hop's value must equal."""
+        self.steps: list[tuple[RegionEdge, int, Access, Node]] = []
+        """If it can stay in one buffer: each edge, its position there, the use, and the argument
+        that the edge's value must equal."""
         self.exclusive = True
         """Whether the loop may write the buffer."""
         self.stable = False
@@ -206,7 +206,7 @@ class Result(NamedTuple):
     """The argument that it certainly is."""
 
 
-class Summary(NamedTuple):
+class TensorSummary(NamedTuple):
     """What callers know of a function. Sets hold positions of arguments."""
 
     reads: frozenset[int]
@@ -214,7 +214,7 @@ class Summary(NamedTuple):
     results: tuple[Result, ...]
     changes_memory: bool
     """Whether it may write a global or a memref."""
-    holds: frozenset[int] = frozenset()
+    escapes: frozenset[int] = frozenset()
     """Those that work which it starts may read after it has returned."""
     promises: tuple[tuple[int, Op], ...] = ()
     """Those in whose very buffer an op promises to work, each with such an op."""

@@ -12,9 +12,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Attribute, Tensor
 from bufferize.ops.bufferization import AllocTensor
 from bufferize.ops.control import Call, Function, Passing, Routing, SharedOutputs
 from bufferize.ops.model import OpModel, touches_tensors

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from bufferize.analysis import kinship
+from bufferize.analysis import loop_groups
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.loops import link_loop
 from bufferize.analysis.records import (
@@ -14,23 +14,15 @@ from bufferize.analysis.records import (
     OCCUPIED,
     Access,
     Node,
-    Summary,
+    TensorSummary,
 )
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.slices import Place, Places, Slice
+from bufferize.ir.slices import Slice, Subset, Subsets
 from bufferize.ir.types import MemRef, Tensor, is_reference
 from bufferize.ops.control import Branching, Call, Jump, Loop, SharedOutputs
-from bufferize.ops.model import (
-    ASYNCHRONOUS,
-    PART,
-    RESHAPED,
-    SAME,
-    UNKNOWN,
-    UNKNOWN_OP,
-    OpModel,
-    Use,
-)
+from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel
 from bufferize.ops.tensor import is_size_of
+from bufferize.ops.use import PART, RESHAPED, SAME, UNKNOWN, Use
 
 
 class Scan(Facts):
@@ -128,11 +120,11 @@ class Scan(Facts):
                 self._note_insertion(access)
             if use.targets:
                 self._derive(access, end)
-                if use.pinned and use.writes:
+                if use.must_be_in_place and use.writes:
                     self.promises.append((access, op))
             elif use.writes and self.loop is not None:
-                kinship.disturb(access.node)
-            if use.holds:
+                loop_groups.clobber(access.node)
+            if use.escapes:
                 access.span = (access.point, FOREVER, access, HELD)
                 self.lent += [(access, x) for x in op.results if type(x.type) is MemRef]
         if writers > 1 or (writers and op.regions):
@@ -158,7 +150,7 @@ class Scan(Facts):
         for value in use.targets:
             target = self.nodes.get(value)
             if target is None:
-                target = self.new_node(value, end, self._place_of(value, access))
+                target = self.new_node(value, end, self._subset_of(value, access))
                 target.follows = use.relation is not UNKNOWN
                 if not use.writes:
                     target.definition = source.definition
@@ -179,22 +171,22 @@ class Scan(Facts):
             for step in part.steps()
         )
 
-    def _place_of(self, result: Value, access: Access) -> Place | None:
-        use, source = access.use, access.node.place
+    def _subset_of(self, result: Value, access: Access) -> Subset | None:
+        use, source = access.use, access.node.subset
         if use.relation is SAME:
             return source
         if use.relation is RESHAPED:
-            return Places.reshaped(source, result)
+            return Subsets.reshaped(source, result)
         if use.relation is PART and use.part is not None:
-            access.place = self.places.sliced(source, use.part, result.shape)
-            return access.place
+            access.subset = self.subsets.sliced(source, use.part, result.shape)
+            return access.subset
         return None
 
-    def _inserted(self, use: Use, whole: Place) -> Place:
+    def _inserted(self, use: Use, whole: Subset) -> Subset:
         assert use.source is not None
         if use.part is None or self._spans_all(use.part, use.value):
             return whole
-        return self.places.sliced(whole, use.part, use.op.operands[use.source].shape)
+        return self.subsets.sliced(whole, use.part, use.op.operands[use.source].shape)
 
     def _spans_all(self, part: Slice, whole: Value) -> bool:
         """Whether each size of a slice is asked of the dynamic tensor that it is taken from."""
@@ -210,12 +202,12 @@ class Scan(Facts):
         )
 
     def _note_insertion(self, access: Access) -> None:
-        use, whole = access.use, access.node.place
+        use, whole = access.use, access.node.subset
         assert use.source is not None
         access.source = self.node(use.op.operands[use.source])
         access.inserted = self._inserted(use, whole)
         if use.reads:
-            access.place = access.inserted
+            access.subset = access.inserted
             later = self._later_insertions(use)
             parts = [access.inserted, *(self._inserted(next_, whole) for next_ in later)]
             access.ignores = {part.key: part for part in parts}
@@ -241,10 +233,10 @@ class Scan(Facts):
             found.append(use := following)
         return found
 
-    def _note_call(self, op: Op, summary: Summary) -> None:
-        if summary.holds or summary.promises:
+    def _note_call(self, op: Op, summary: TensorSummary) -> None:
+        if summary.escapes or summary.promises:
             at = {access.use.index: access for access in self.accesses[op]}
-            self.launched += [(at[position], op) for position in sorted(summary.holds)]
+            self.launched += [(at[position], op) for position in sorted(summary.escapes)]
             self.promises += [(at[position], maker) for position, maker in summary.promises]
         for value, result in zip(op.results, summary.results):
             if type(value.type) is Tensor:
@@ -255,7 +247,7 @@ class Scan(Facts):
                 for position in result.siblings:
                     sibling = self.nodes[op.results[position]]
                     node.aliases.root().merge(sibling.aliases.root())
-                    kinship.join(node, sibling)
+                    loop_groups.join(node, sibling)
 
     def _visit_branching(self, op: Op, model: Branching) -> None:
         self.accesses[op] = []
@@ -265,8 +257,8 @@ class Scan(Facts):
         for position, result in enumerate(results):
             incoming = [accesses[position] for accesses in exits if accesses]
             sources = [access.node for access in incoming]
-            follows = bool(sources) and all(x.place.same(sources[0].place) for x in sources)
-            node = self.new_node(result, end, sources[0].place if follows else None)
+            follows = bool(sources) and all(x.subset.same(sources[0].subset) for x in sources)
+            node = self.new_node(result, end, sources[0].subset if follows else None)
             node.follows = follows
             definitions = [source.definition for source in sources if source.definition]
             if all(definition.point < start for definition in definitions):
@@ -281,7 +273,7 @@ def _older(one: Node | None, other: Node | None) -> Node | None:
     return one if one.point <= other.point else other
 
 
-def _shifted(summary: Summary, leading: int) -> Summary:
+def _shifted(summary: TensorSummary, leading: int) -> TensorSummary:
     """In positions of the call's operands, of which the `leading` ones are only read."""
 
     def shift(positions: Iterable[int]) -> frozenset[int]:
@@ -297,12 +289,12 @@ def _shifted(summary: Summary, leading: int) -> Summary:
         reads=shift(summary.reads) | frozenset(range(leading)),
         writes=shift(summary.writes),
         results=tuple(results),
-        holds=shift(summary.holds),
+        escapes=shift(summary.escapes),
         promises=tuple([(position + leading, maker) for position, maker in summary.promises]),
     )
 
 
-def _call_uses(op: Op, summary: Summary) -> list[Use]:
+def _call_uses(op: Op, summary: TensorSummary) -> list[Use]:
     shared: dict[int, list[int]] = {}
     for position, result in enumerate(summary.results):
         for index in result.aliases:

@@ -10,9 +10,9 @@ from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Value
 from bufferize.ir.slices import Slice
 from bufferize.ops import arith
-from bufferize.ops.model import PART, SAME
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Dim, Empty
+from bufferize.ops.use import PART, SAME
 
 Sum: TypeAlias = Counter[Hashable]
 """The factor of each unknown, and that of 1."""

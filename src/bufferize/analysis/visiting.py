@@ -10,7 +10,7 @@ from bufferize.ops.options import Heuristic, Options
 
 def visiting_order(facts: Facts, options: Options) -> list[Access]:
     """The accesses that there is something to decide about."""
-    pinned: list[Access] = []
+    fixed: list[Access] = []
     promised: list[Access] = []
     costly: list[Access] = []
     cheap: list[Access] = []
@@ -18,14 +18,14 @@ def visiting_order(facts: Facts, options: Options) -> list[Access]:
         for access in facts.accesses[op]:
             if not (access.targets or access.writes or access.span):
                 continue
-            if access.use.pinned:
-                (promised if access.writes and access.targets else pinned).append(access)
+            if access.use.must_be_in_place:
+                (promised if access.writes and access.targets else fixed).append(access)
             elif facts.policy.copies_decide_first and not (access.reads and access.node.definition):
                 # Refusing these takes a buffer but no copy, so they yield to all others.
                 cheap.append(access)
             else:
                 costly.append(access)
-    return pinned + promised + costly + cheap
+    return fixed + promised + costly + cheap
 
 
 def _ops(facts: Facts, options: Options) -> list[Op]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Slot
+from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Parameter
 
 GivenInputs = Mapping[Any, Any] | str | os.PathLike[str] | None
 Sizes = int | Sequence[int] | None
@@ -25,7 +25,9 @@ _MOST_PROBES = 64
 
 
 class Inputs:
-    def __init__(self, slots: Sequence[Slot], given: GivenInputs, sizes: Sizes, seed: int) -> None:
+    def __init__(
+        self, slots: Sequence[Parameter], given: GivenInputs, sizes: Sizes, seed: int
+    ) -> None:
         self._slots = slots
         self._seed = seed % 2**64
         self._given = _by_position(slots, given)
@@ -113,7 +115,7 @@ def _each_size(sizes: Sizes, count: int) -> list[int] | None:
     return each * count if len(each) == 1 else each
 
 
-def _by_position(slots: Sequence[Slot], given: GivenInputs) -> dict[int, Array]:
+def _by_position(slots: Sequence[Parameter], given: GivenInputs) -> dict[int, Array]:
     named = _read_npz(given) if isinstance(given, str | os.PathLike) else given or {}
     found = {}
     for key, value in named.items():

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 
 from bufferize.analysis.buffers.aliases import Aliases
-from bufferize.analysis.buffers.summaries import Origins, Summary
+from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import estimated_bytes, live_bytes
 from bufferize.ir import order
@@ -30,7 +30,7 @@ class Buffer:
 
     __slots__ = (
         *("op", "value", "size", "first", "last", "runs"),
-        *("frees", "wanders", "merges", "instances"),
+        *("frees", "is_forwarded", "merges", "instances"),
     )
 
     def __init__(self, op: Op, value: Value, step: int, runs: int | None) -> None:
@@ -42,7 +42,7 @@ class Buffer:
         """How often a run of the function makes it, at most. None if that is not known."""
         self.frees: list[Op] = []
         """The ops that free it by name, or through views."""
-        self.wanders = False
+        self.is_forwarded = False
         """Whether it is returned, or passed through a select, a yield or a branch."""
         self.merges = False
         """Whether it meets other buffers on such a way, so that its lifetime is only a bound."""
@@ -70,7 +70,7 @@ class Timeline:
         self._runs: dict[Block, int | None] = {}
         self._enter(function, 1)
         self._scan(timelines)
-        self._extend_wanderers()
+        self._extend_forwarded()
         self.result_bytes = self._measure_results()
         """By position, the most that a result keeps allocated: it may be a view of more."""
         start = self.numbering.start
@@ -129,7 +129,7 @@ class Timeline:
         if base in self.buffers and is_freed:
             self.buffers[base].frees.append(op)
         elif base in self.buffers:
-            self.buffers[base].wanders = True
+            self.buffers[base].is_forwarded = True
 
     def _scan_call(self, op: Op, runs: int | None, timelines: Timelines) -> None:
         step, callee = self.numbering.start[op], timelines.graph.callee.get(op)
@@ -144,12 +144,12 @@ class Timeline:
                 self.buffers[result] = buffer = Buffer(op, result, step, runs)
                 buffer.size = sizes.get(position) or buffer.size
 
-    def _extend_wanderers(self) -> None:
+    def _extend_forwarded(self) -> None:
         """A buffer lives until the last point at which it may be freed or returned."""
         for sources in self._sources.values():
             for source in sources:
                 if source in self.buffers:
-                    self.buffers[source].wanders = self.buffers[source].merges = True
+                    self.buffers[source].is_forwarded = self.buffers[source].merges = True
         seen: dict[Value, Value] = {}
         for step, base in sorted(self._ends, key=lambda end: -end[0]):
             for buffer in self._reaching(base, seen):
@@ -235,6 +235,8 @@ def _ownership(graph: CallGraph, call: Op) -> dict[int, object]:
     return {k: marks[k].get(OWNED) if marks else True for k in memrefs}
 
 
-def _summary(graph: CallGraph, call: Op) -> Summary:
+def _summary(graph: CallGraph, call: Op) -> BufferSummary:
     """Deallocation has left its findings in the signatures."""
-    return Summary(origins={k: Origins() for k, x in _ownership(graph, call).items() if x is True})
+    return BufferSummary(
+        origins={k: Origins() for k, x in _ownership(graph, call).items() if x is True}
+    )

@@ -1,10 +1,13 @@
-"""The results of affine maps, as trees."""
+"""Affine maps, and their results as trees."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from bufferize.ir.record import Record
 
 
 class Operator(Enum):
@@ -66,3 +69,64 @@ class Expression(NamedTuple):
         yield self
         for operand in self.operands:
             yield from operand._nodes()
+
+
+ZERO: Final = -1
+"""A result of an affine map that is the constant 0."""
+COMPUTED: Final = -2
+"""A result of an affine map that is neither one dimension nor 0."""
+
+
+class AffineMap(Record):
+    """Each result is the position of a dimension, ZERO or COMPUTED."""
+
+    __slots__ = ("_expressions", "dims", "handle", "results")
+
+    def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
+        self.dims = dims
+        self.results = results
+        self.handle = handle
+        """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
+        self._expressions: tuple[Expression, ...] = ()
+
+    @staticmethod
+    def decoded(dims: int, symbols: int, results: Sequence[Expression], host: Any) -> AffineMap:
+        brief = tuple(
+            x.number if x.operator is Operator.DIM else ZERO if x.constant == 0 else COMPUTED
+            for x in results
+        )
+        map_ = AffineMap(dims, brief, host if symbols or COMPUTED in brief else None)
+        map_._expressions = tuple(results)
+        return map_
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        """The results in full."""
+        return self._expressions or tuple(
+            Expression(Operator.CONSTANT) if dim == ZERO else Expression(Operator.DIM, dim)
+            for dim in self.results
+        )
+
+    @property
+    def constant(self) -> int | None:
+        """Its only result, if that is a number."""
+        return self.expressions[0].constant if len(self.results) == 1 else None
+
+    def __str__(self) -> str:
+        if self.handle is not None:
+            return str(self.handle)
+        dims = ", ".join(f"d{dim}" for dim in range(self.dims))
+        results = ", ".join("0" if dim == ZERO else f"d{dim}" for dim in self.results)
+        return f"affine_map<({dims}) -> ({results})>"
+
+    def _key(self) -> object:
+        # The bindings' objects refuse to be compared with None.
+        return self.dims, self.results, self.handle or ()
+
+    def __hash__(self) -> int:
+        return hash(self.results)
+
+    @staticmethod
+    @cache
+    def identity(rank: int) -> AffineMap:
+        return AffineMap(rank, tuple(range(rank)))

@@ -2,36 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import cache
-from operator import attrgetter
-from typing import Any, ClassVar, Final, TypeAlias
+from typing import Any, Final
 
-from bufferize.ir.affine import Expression, Operator
 from bufferize.ir.forms import NO_MNEMONIC, Mnemonic, read_mnemonic
-from bufferize.ir.types import I64, Strided, Type
-
-
-class Record:
-    """Equal and hashable by class and slots. Much quicker to define than a dataclass."""
-
-    __slots__: tuple[str, ...] = ()
-
-    _key: ClassVar[Callable[[Any], Any]]
-
-    def __init_subclass__(cls) -> None:
-        if "_key" not in vars(cls):
-            cls._key = attrgetter("__class__", *cls.__slots__)
-
-    def __eq__(self, other: object) -> bool:
-        kind = type(self)
-        return type(other) is kind and bool(kind._key(self) == kind._key(other))
-
-    def __hash__(self) -> int:
-        return hash(type(self)._key(self))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}{tuple(getattr(self, name) for name in self.__slots__)}"
+from bufferize.ir.record import Opaque, Record
+from bufferize.ir.types import I64, Attribute, Type
 
 
 class Integer(Record):
@@ -76,19 +52,6 @@ class Spelled(Record):
         return self.text
 
 
-class Opaque(Record):
-    """The host's own attribute, passed through untouched."""
-
-    __slots__ = ("handle", "mnemonic")
-
-    def __init__(self, handle: Any, mnemonic: Mnemonic = NO_MNEMONIC) -> None:
-        self.handle = handle
-        self.mnemonic = mnemonic
-
-    def __str__(self) -> str:
-        return str(self.handle)
-
-
 def mnemonic_of(attribute: Attribute | None) -> Mnemonic:
     """Which attribute of which dialect it is, be it the host's or a spelled one."""
     if isinstance(attribute, Spelled):
@@ -106,67 +69,6 @@ class Elements(Record):
         self.splat = splat
 
 
-ZERO: Final = -1
-"""A result of an affine map that is the constant 0."""
-COMPUTED: Final = -2
-"""A result of an affine map that is neither one dimension nor 0."""
-
-
-class AffineMap(Record):
-    """Each result is the position of a dimension, ZERO or COMPUTED."""
-
-    __slots__ = ("_expressions", "dims", "handle", "results")
-
-    def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
-        self.dims = dims
-        self.results = results
-        self.handle = handle
-        """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
-        self._expressions: tuple[Expression, ...] = ()
-
-    @staticmethod
-    def decoded(dims: int, symbols: int, results: Sequence[Expression], host: Any) -> AffineMap:
-        brief = tuple(
-            x.number if x.operator is Operator.DIM else ZERO if x.constant == 0 else COMPUTED
-            for x in results
-        )
-        map_ = AffineMap(dims, brief, host if symbols or COMPUTED in brief else None)
-        map_._expressions = tuple(results)
-        return map_
-
-    @property
-    def expressions(self) -> tuple[Expression, ...]:
-        """The results in full."""
-        return self._expressions or tuple(
-            Expression(Operator.CONSTANT) if dim == ZERO else Expression(Operator.DIM, dim)
-            for dim in self.results
-        )
-
-    @property
-    def constant(self) -> int | None:
-        """Its only result, if that is a number."""
-        return self.expressions[0].constant if len(self.results) == 1 else None
-
-    def __str__(self) -> str:
-        if self.handle is not None:
-            return str(self.handle)
-        dims = ", ".join(f"d{dim}" for dim in range(self.dims))
-        results = ", ".join("0" if dim == ZERO else f"d{dim}" for dim in self.results)
-        return f"affine_map<({dims}) -> ({results})>"
-
-    def _key(self) -> object:
-        # The bindings' objects refuse to be compared with None.
-        return self.dims, self.results, self.handle or ()
-
-    def __hash__(self) -> int:
-        return hash(self.results)
-
-    @staticmethod
-    @cache
-    def identity(rank: int) -> AffineMap:
-        return AffineMap(rank, tuple(range(rank)))
-
-
 class Unit(Record):
     __slots__ = ()
 
@@ -174,11 +76,6 @@ class Unit(Record):
 UNIT: Final = Unit()
 DYNAMIC: Final = -(1 << 63)
 """What MLIR puts in a static list where an operand gives the value."""
-
-Attribute: TypeAlias = (
-    "bool | str | Record | Type | Strided | tuple[Attribute, ...] | dict[str, Attribute]"
-)
-
 
 integer = cache(Integer)
 """`Integer`, for the few numbers that come again and again."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self
 
-from bufferize.ir.attributes import Attribute, Integer
+from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import I1, INDEX, Type
+from bufferize.ir.types import I1, INDEX, Attribute, Type
 
 Extent = int | Value
 """A size, offset or stride: static, or given by a value."""

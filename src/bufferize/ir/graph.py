@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
-from bufferize.ir.attributes import Attribute, Integer, Ints
+from bufferize.ir.attributes import Integer, Ints
 from bufferize.ir.errors import BufferizeError, Location, Message
-from bufferize.ir.types import MemRef, Shape, Tensor, Type
+from bufferize.ir.types import Attribute, MemRef, Shape, Tensor, Type
 
 CAPTURED: Final = -1
 """The operand position of a use inside a sealed body."""

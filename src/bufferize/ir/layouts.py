@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from math import prod
 
-from bufferize.ir.affine import Expression, Operator
-from bufferize.ir.attributes import AffineMap, Attribute, Opaque
-from bufferize.ir.types import MemRef, Shape, Shaped, Strided, element_bytes
+from bufferize.ir.affine import AffineMap, Expression, Operator
+from bufferize.ir.record import Opaque
+from bufferize.ir.types import Attribute, MemRef, Shape, Shaped, Strided, element_bytes
 
 Groups = Sequence[Sequence[int]]
 """For each dimension of the smaller rank, the dimensions of the larger that it stands for."""

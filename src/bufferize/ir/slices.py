@@ -1,4 +1,4 @@
-"""Slices, and places: which elements of which buffer a value names."""
+"""Slices, and subsets: which elements of which buffer a value names."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from bufferize.ir.attributes import DYNAMIC, Attribute, Ints, segments
+from bufferize.ir.attributes import DYNAMIC, Ints, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import kept_dims
-from bufferize.ir.types import MemRef, Shape, Tensor
+from bufferize.ir.types import Attribute, MemRef, Shape, Tensor
 
 
 def mixed(static: Sequence[int], dynamic: Iterator[Value]) -> tuple[Extent, ...]:
@@ -97,53 +97,53 @@ class Span(NamedTuple):
 
 
 Box: TypeAlias = tuple[Span, ...]
-Frame: TypeAlias = tuple[Hashable, ...]
-"""Names the coordinates of a box: the key and the shape of the place that it is a box in."""
+Coordinates: TypeAlias = tuple[Hashable, ...]
+"""Names the coordinates of a box: the key and the shape of the subset that it is a box in."""
 
 
-class Place:
-    """An ordered set of elements. Two places with one `key` are the same elements."""
+class Subset:
+    """An ordered set of elements. Two subsets with one `key` are the same elements."""
 
     __slots__ = ("axes", "box", "frame", "key", "shaped", "within")
 
-    def __init__(self, key: Hashable, shaped: Hashable, within: Place | None = None) -> None:
+    def __init__(self, key: Hashable, shaped: Hashable, within: Subset | None = None) -> None:
         self.key = key
         self.shaped = shaped
-        """Equal between places of one key only if they also have one shape."""
+        """Equal between subsets of one key only if they also have one shape."""
         self.within = within
-        """The place that this one was sliced from."""
-        self.frame: Frame = ()
+        """The subset that this one was sliced from."""
+        self.frame: Coordinates = ()
         self.box: Box = ()
         self.axes: tuple[int, ...] | None = None
         """For each dimension of the value, its span in `box`. None after a reshape."""
 
-    def same(self, other: Place) -> bool:
+    def same(self, other: Subset) -> bool:
         """Same elements, order and shape."""
         return self is other or (self.key == other.key and self.shaped == other.shaped)
 
-    def ancestry(self) -> Iterator[Place]:
-        place: Place | None = self
-        while place is not None:
-            yield place
-            place = place.within
+    def ancestry(self) -> Iterator[Subset]:
+        subset: Subset | None = self
+        while subset is not None:
+            yield subset
+            subset = subset.within
 
-    def covers(self, inner: Place) -> bool:
+    def covers(self, inner: Subset) -> bool:
         return any(
-            place.key == self.key
-            or (self.box and place.frame == self.frame and all(map(_covers, self.box, place.box)))
-            for place in inner.ancestry()
+            subset.key == self.key
+            or (self.box and subset.frame == self.frame and all(map(_covers, self.box, subset.box)))
+            for subset in inner.ancestry()
         )
 
-    def avoids(self, other: Place) -> bool:
+    def avoids(self, other: Subset) -> bool:
         """Whether the two provably have no element in common."""
         if self.within is None or other.within is None:
             return False
         if self.frame == other.frame and any(map(_avoids, self.box, other.box)):
             return True
-        boxes = {place.frame: place.box for place in [*self.ancestry()][::-1] if place.box}
+        boxes = {subset.frame: subset.box for subset in [*self.ancestry()][::-1] if subset.box}
         return any(
-            place.frame in boxes and any(map(_avoids, boxes[place.frame], place.box))
-            for place in other.ancestry()
+            subset.frame in boxes and any(map(_avoids, boxes[subset.frame], subset.box))
+            for subset in other.ancestry()
         )
 
 
@@ -188,38 +188,38 @@ def _shape_token(shape: Shape | None, otherwise: Hashable) -> Hashable:
     return otherwise if shape is None or None in shape else shape
 
 
-class Places:
-    """Makes places, so that equal ones get equal keys however they were reached."""
+class Subsets:
+    """Makes subsets, so that equal ones get equal keys however they were reached."""
 
     def __init__(self) -> None:
-        self._keys: dict[tuple[Frame, Box], int] = {}
-        self._known: dict[tuple[Place, Slice, Shape], Place] = {}
+        self._keys: dict[tuple[Coordinates, Box], int] = {}
+        self._known: dict[tuple[Subset, Slice, Shape], Subset] = {}
 
     @staticmethod
-    def root(value: Value) -> Place:
-        return Place(value, _shape_token(_shape_of(value), value))
+    def root(value: Value) -> Subset:
+        return Subset(value, _shape_token(_shape_of(value), value))
 
     @staticmethod
-    def reshaped(source: Place, result: Value) -> Place:
-        place = Place(source.key, _shape_token(_shape_of(result), result), source.within)
-        place.frame, place.box = source.frame, source.box
-        return place
+    def reshaped(source: Subset, result: Value) -> Subset:
+        subset = Subset(source.key, _shape_token(_shape_of(result), result), source.within)
+        subset.frame, subset.box = source.frame, source.box
+        return subset
 
-    def sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
+    def sliced(self, source: Subset, part: Slice, shape: Shape) -> Subset:
         """The elements that `part` picks from `source`, as a value of the given shape."""
-        place = self._known.get((source, part, shape))
-        if place is None:
-            place = self._known[source, part, shape] = self._sliced(source, part, shape)
-        return place
+        subset = self._known.get((source, part, shape))
+        if subset is None:
+            subset = self._known[source, part, shape] = self._sliced(source, part, shape)
+        return subset
 
-    def outlines(self) -> dict[Hashable, tuple[Frame, Box]]:
+    def outlines(self) -> dict[Hashable, tuple[Coordinates, Box]]:
         """For the key of each slice, the box that holds it in the first tensor that was sliced."""
-        found: dict[Hashable, tuple[Frame, Box]] = {}
+        found: dict[Hashable, tuple[Coordinates, Box]] = {}
         for (frame, box), key in self._keys.items():
             found[key] = found.get(frame[0], (frame, box))
         return found
 
-    def _sliced(self, source: Place, part: Slice, shape: Shape) -> Place:
+    def _sliced(self, source: Subset, part: Slice, shape: Shape) -> Subset:
         spans = []
         for offset, size, step in zip(*part):
             start, size = _folded(offset), _folded(size)
@@ -230,24 +230,24 @@ class Places:
                 spans.append(Span(0, ((start, 1),), size, step))
         sizes = tuple([span.size for span in spans])
         if sizes == source.shaped and all(span.step == 1 for span in spans):
-            whole = Place(source.key, _shape_token(shape, (sizes, shape)), source.within)
+            whole = Subset(source.key, _shape_token(shape, (sizes, shape)), source.within)
             whole.frame, whole.box = source.frame, source.box
             return whole
         axes = kept_dims(part.sizes, shape)
         composed = _compose(source, spans)
-        frame: Frame
+        frame: Coordinates
         if composed is None or source.axes is None:
             frame, box = (source.key, source.shaped), tuple(spans)
         else:
             frame, box = source.frame, composed
             axes = tuple([source.axes[axis] for axis in axes])
         key = self._keys.setdefault((frame, box), len(self._keys))
-        place = Place(key, tuple([box[axis].size for axis in axes]), source)
-        place.frame, place.box, place.axes = frame, box, axes
-        return place
+        subset = Subset(key, tuple([box[axis].size for axis in axes]), source)
+        subset.frame, subset.box, subset.axes = frame, box, axes
+        return subset
 
 
-def _compose(source: Place, spans: list[Span]) -> Box | None:
+def _compose(source: Subset, spans: list[Span]) -> Box | None:
     """A slice of a slice, in the coordinates of the first one's source."""
     if source.axes is None:
         return None

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import cache, cached_property
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.forms import OTHER_FORM, Family, Form, read_form
-
-if TYPE_CHECKING:
-    from bufferize.ir.attributes import AffineMap, Attribute, Opaque
+from bufferize.ir.record import Opaque, Record
 
 Shape: TypeAlias = tuple[int | None, ...]
 """None stands for a size that is known only at run time."""
@@ -82,6 +81,10 @@ class FunctionType(NamedTuple):
 
 Type: TypeAlias = Scalar | Tensor | MemRef | FunctionType
 Shaped: TypeAlias = Tensor | MemRef
+Attribute: TypeAlias = (
+    "bool | str | Record | Type | Strided | tuple[Attribute, ...] | dict[str, Attribute]"
+)
+"""Types hold attributes, and are attributes."""
 
 INDEX = Scalar("index")
 I1 = Scalar("i1")

@@ -12,9 +12,10 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor, Type, form_of, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
 from bufferize.ops.elementwise import is_ranked, map_elements
-from bufferize.ops.model import UNKNOWN, OpModel, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import UNKNOWN, Use
 
 
 class Constant(OpModel):

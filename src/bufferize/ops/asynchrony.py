@@ -16,12 +16,12 @@ from bufferize.ops.model import (
     OpModel,
     RegionKind,
     Tag,
-    Use,
     tensor_positions,
 )
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_operands, drop_results
+from bufferize.ops.use import Use
 
 _LEAVES = Reason(Cause.RESULT, "it leaves the region of a launch")
 
@@ -47,7 +47,7 @@ class _Synchronising(OpModel):
         if tensor_positions([*op.results, *inner]):
             raise misfit(op, type(self).__name__, "it returns a tensor, or a region takes one")
         holds = bool(self.starts(op))
-        return [Use(op, index, True, holds=holds) for index in tensor_positions(op.operands)]
+        return [Use(op, index, True, escapes=holds) for index in tensor_positions(op.operands)]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """It is the same on memrefs."""
@@ -126,7 +126,7 @@ class Launch(Start):
                 raise misfit(
                     op, "Launch", "the tensors that it returns are not those of its region"
                 )
-        return [Use(op, index, True, holds=holds) for index in tensor_positions(op.operands)]
+        return [Use(op, index, True, escapes=holds) for index in tensor_positions(op.operands)]
 
     def enter(self, op: Op, rewriter: Rewriter) -> None:
         for arg, use in zip(_tensor_arguments(op), rewriter.uses):

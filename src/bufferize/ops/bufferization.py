@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from bufferize.ir.attributes import UNIT, Attribute, Integer
+from bufferize.ir.attributes import UNIT, Integer
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import overlaps_itself
-from bufferize.ir.types import MemRef, Tensor
+from bufferize.ir.types import Attribute, MemRef, Tensor
 from bufferize.ops.memref import uncast
-from bufferize.ops.model import OpModel, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import Use
 
 
 class AllocTensor(OpModel):
@@ -44,7 +45,7 @@ class AllocTensor(OpModel):
 
 class DeallocTensor(OpModel):
     def describe(self, op: Op) -> Sequence[Use]:
-        return [Use(op, 0, writes=True, pinned=True, holds=True)]
+        return [Use(op, 0, writes=True, must_be_in_place=True, escapes=True)]
 
     def expand(self, op: Op) -> None:
         """Every buffer is freed after its last use anyway."""
@@ -67,10 +68,13 @@ class Materialize(OpModel):
         return not op.results and op.attr("restrict") != UNIT
 
     def describe(self, op: Op) -> Sequence[Use]:
-        source = Use(op, 0, True, lockstep=True)
+        source = Use(op, 0, True, elementwise=True)
         if not op.results:
             return [source]
-        return [source, Use(op, 1, False, True, op.result, source=0, lockstep=True, pinned=True)]
+        return [
+            source,
+            Use(op, 1, False, True, op.result, source=0, elementwise=True, must_be_in_place=True),
+        ]
 
     def expand(self, op: Op) -> None:
         """An argument that only this op sees can be the destination of what leads up to it."""
@@ -134,7 +138,7 @@ class ToBuffer(OpModel):
     def describe(self, op: Op) -> Sequence[Use]:
         if type(op.operands[0].type) is not Tensor:
             return ()
-        return [Use(op, 0, True, op.attr("read_only") != UNIT, holds=True)]
+        return [Use(op, 0, True, op.attr("read_only") != UNIT, escapes=True)]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         reason = Reason.layout("bufferization.to_buffer asks for another layout")

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import Attribute, integer, segments
+from bufferize.ir.attributes import integer, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import dynamics, statics
 from bufferize.ir.symbols import SymbolTables
-from bufferize.ir.types import INDEX, MemRef, Strided, Type
+from bufferize.ir.types import INDEX, Attribute, MemRef, Strided, Type
 from bufferize.ops.reasons import Reason
 from bufferize.ops.views import ViewBuilder
 

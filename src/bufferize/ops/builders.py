@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from bufferize.ir.attributes import AffineMap, Attribute, Integer, Ints, Spelled, integer, segments
+from bufferize.ir.affine import AffineMap
+from bufferize.ir.attributes import Integer, Ints, Spelled, integer, segments
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.layouts import Groups
 from bufferize.ir.slices import Slice, dynamics, static_list
-from bufferize.ir.types import INDEX, MemRef, Shape, Tensor, Type
+from bufferize.ir.types import INDEX, Attribute, MemRef, Shape, Tensor, Type
 
 PARALLEL = Spelled("#linalg.iterator_type<parallel>")
 REDUCTION = Spelled("#linalg.iterator_type<reduction>")

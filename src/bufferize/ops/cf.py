@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import Attribute, segments
+from bufferize.ir.attributes import segments
+from bufferize.ir.types import Attribute
 from bufferize.ops.control import Jump
 from bufferize.ops.model import OpModel
 

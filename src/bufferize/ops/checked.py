@@ -7,18 +7,20 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from bufferize.ir.attributes import Ints, Record
+from bufferize.ir.attributes import Ints
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.record import Record
 from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
 from bufferize.ops.builders import ShapedBuilder
-from bufferize.ops.control import Branching, Loop, Structured
+from bufferize.ops.control import Branching, Loop, RegionBranch
 from bufferize.ops.kinds import misfit
-from bufferize.ops.model import SAME, OpModel, Use, tensor_positions, touches_tensors
+from bufferize.ops.model import OpModel, tensor_positions, touches_tensors
 from bufferize.ops.options import is_disguised, undisguised
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import OPERANDS, RESULTS
+from bufferize.ops.use import SAME, Use
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TYPES = (Scalar, Tensor, MemRef, FunctionType)
@@ -68,7 +70,7 @@ class _Contract:
             op = next((arg for arg in args if type(arg) is Op), None)
             name = op and op.name
             try:
-                if op is not None and isinstance(self.model, Structured):
+                if op is not None and isinstance(self.model, RegionBranch):
                     self._check_regions(op)
                 return method(*args, **keywords)
             except BufferizeError:
@@ -125,11 +127,11 @@ class _Contract:
         self._match(op, ("its last operands are", op.operands[first:]), ("carries", carried))
         problem = "it takes a tensor that it does not carry"
         self._require(not tensor_positions(op.operands[:first]), op, problem)
-        for k, hop in enumerate(model.hops(op)):
-            taken = (f"'{hop.terminator.name}' takes", hop.values)
-            self._match(op, taken, ("carries", hop.args))
+        for k, edge in enumerate(model.edges(op)):
+            taken = (f"'{edge.terminator.name}' takes", edge.values)
+            self._match(op, taken, ("carries", edge.args))
             if k == 0:
-                self._match(op, taken, ("returns", hop.results))
+                self._match(op, taken, ("returns", edge.results))
 
     def _match(self, op: Op, *sides: tuple[str, Sequence[Value]]) -> None:
         one, other = (f"{verb} ({', '.join(str(x.type) for x in side)})" for verb, side in sides)

@@ -5,20 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from bufferize.ir.attributes import Attribute, Symbol
+from bufferize.ir.attributes import Symbol
 from bufferize.ir.attributes import segments as segment_sizes
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import FunctionType, Tensor
-from bufferize.ops.model import (
-    ONCE,
-    SEQUENTIAL,
-    UNKNOWN,
-    OpModel,
-    RegionKind,
-    Use,
-    tensor_positions,
-)
+from bufferize.ir.types import Attribute, FunctionType, Tensor
+from bufferize.ops.model import ONCE, SEQUENTIAL, OpModel, RegionKind, tensor_positions
 from bufferize.ops.segments import OPERANDS, replace_operands
+from bufferize.ops.use import UNKNOWN, Use
 
 Passing = tuple[Sequence[Value], Sequence[Value]]
 """Values, and those that they may become, position by position."""
@@ -43,7 +36,9 @@ class Exit(OpModel):
     pure = True
 
     def describe(self, op: Op) -> Sequence[Use]:
-        return [Use(op, index, True, pinned=True) for index in tensor_positions(op.operands)]
+        return [
+            Use(op, index, True, must_be_in_place=True) for index in tensor_positions(op.operands)
+        ]
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         return ()
@@ -52,13 +47,13 @@ class Exit(OpModel):
 EXIT = Exit()
 
 
-class Structured(Routing):
+class RegionBranch(Routing):
     """An op whose regions hand values to each other and to its results."""
 
     pure = True
 
 
-class Branching(Structured):
+class Branching(RegionBranch):
     """Runs one of its regions once. What that region's terminator takes are the op's results."""
 
     def __init__(self, closed: bool = False) -> None:
@@ -80,7 +75,7 @@ class StackScope(Branching):
     """What its region puts on the stack ends with that region."""
 
 
-class Hop(NamedTuple):
+class RegionEdge(NamedTuple):
     """A terminator in a loop, whose operands from `first` on become `args`, or else `results`."""
 
     terminator: Op
@@ -93,7 +88,7 @@ class Hop(NamedTuple):
         return self.terminator.operands[self.first :]
 
 
-class Loop(Structured):
+class Loop(RegionBranch):
     """A sequential loop in one region, which carries its last operands and returns them.
 
     leading: how many arguments of the body are not carried, such as the induction variable.
@@ -119,14 +114,14 @@ class Loop(Structured):
     def first_init(self, op: Op) -> int:
         return len(op.operands) - len(self.carried(op))
 
-    def hops(self, op: Op) -> list[Hop]:
+    def edges(self, op: Op) -> list[RegionEdge]:
         """One for each region, in the order in which they run. The last leads back to the first."""
-        return [Hop(op.body.terminator, 0, self.carried(op), op.results)]
+        return [RegionEdge(op.body.terminator, 0, self.carried(op), op.results)]
 
     def flows(self, op: Op) -> list[Passing]:
         found: list[Passing] = [(op.operands[self.first_init(op) :], self.carried(op))]
-        for hop in self.hops(op):
-            found += [(hop.values, hop.args), (hop.args, hop.results)]
+        for edge in self.edges(op):
+            found += [(edge.values, edge.args), (edge.args, edge.results)]
         return found
 
     def may_skip(self, op: Op) -> bool:

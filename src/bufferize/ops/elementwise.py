@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir.attributes import AffineMap
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.builders import Body, ShapedBuilder

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import I1, Type
+from bufferize.ir.types import I1, Attribute, Type
 from bufferize.ops.buffers import Allocator, BufferBuilder
 from bufferize.ops.memref import Allocation
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir.attributes import Attribute, mnemonic_of
+from bufferize.ir.attributes import mnemonic_of
 from bufferize.ir.builder import Builder
 from bufferize.ir.forms import Mnemonic
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Scalar, is_reference
+from bufferize.ir.types import Attribute, Scalar, is_reference
 from bufferize.ops.asynchrony import Launch, Start, Wait
 from bufferize.ops.memref import ACCESS, LOAD, Cell, Free
 from bufferize.ops.model import Event, OpModel, Tag

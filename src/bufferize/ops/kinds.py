@@ -10,18 +10,10 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef, Scalar, Tensor, is_reference, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
-from bufferize.ops.model import (
-    PART,
-    SAME,
-    UNKNOWN,
-    Meaning,
-    OpModel,
-    Relation,
-    Use,
-    tensor_positions,
-)
+from bufferize.ops.model import Meaning, OpModel, tensor_positions
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_results, insert_segment
+from bufferize.ops.use import PART, SAME, UNKNOWN, Relation, Use
 
 Rewrite = Callable[[Op, Rewriter], None]
 Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
@@ -162,7 +154,7 @@ class DestinationStyle(_Computing):
         for index in tensor_positions(op.operands):
             result = destinations.get(index)
             use = uses[index] = Use(op, index, reads or not result, result is not None, result)
-            use.lockstep = self.elementwise
+            use.elementwise = self.elementwise
         if not isinstance(self.overwrites, bool) and destinations:
             for position in self.overwrites:
                 use = uses[_tensor_at(op, position, "DestinationStyle")]
@@ -283,7 +275,7 @@ class SubsetInsertion(OpModel):
         result = op.results[0] if op.results else None
         keeps = part.sizes != op.operands[into].shape or any(step != 1 for step in part.strides)
         insertion = Use(op, into, keeps, True, result, SAME, part=part, source=source)
-        insertion.pinned = result is None
+        insertion.must_be_in_place = result is None
         return [
             insertion if index == into else Use(op, index, True)
             for index in tensor_positions(op.operands)

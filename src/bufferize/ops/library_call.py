@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import UNIT, Attribute, Symbol
+from bufferize.ir.attributes import UNIT, Symbol
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import FunctionType, MemRef
+from bufferize.ir.types import Attribute, FunctionType, MemRef
 from bufferize.ops.kinds import Rewrite
 from bufferize.ops.rewriter import Rewriter
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
-from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Spelled
+from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
+from bufferize.ir.attributes import Spelled
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
-from bufferize.ops.model import OpModel, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.strided_view import REPEATED
+from bufferize.ops.use import Use
 
 _ELEMENTWISE = frozenset(
     f"linalg.{name}"
@@ -119,10 +121,10 @@ class Structured(DestinationStyle):
                 continue
             use = Use(op, index, used[index])
             if maps is not None and once:
-                use.lockstep = _in_step(value, maps[index], operands[-1], maps[-1])
+                use.elementwise = _in_step(value, maps[index], operands[-1], maps[-1])
             if index >= first_out:
                 use.writes, use.targets = True, (op.results[index - first_out],)
-                if not use.reads and not use.lockstep:
+                if not use.reads and not use.elementwise:
                     use.reads = maps is None or not _covers(op, value, maps[index])
             uses.append(use)
         return uses

@@ -9,8 +9,9 @@ from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.model import RESHAPED, SAME, UNKNOWN, OpModel, Relation
+from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
+from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Relation
 
 
 class BufferOp(OpModel):

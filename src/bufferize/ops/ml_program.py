@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from bufferize.ir.attributes import UNIT, Elements, Opaque, Symbol, mnemonic_of
+from bufferize.ir.attributes import UNIT, Elements, Symbol, mnemonic_of
 from bufferize.ir.forms import Mnemonic
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
+from bufferize.ir.record import Opaque
 from bufferize.ir.types import MemRef, Tensor, is_static
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Cause, Reason

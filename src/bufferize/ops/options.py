@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 from enum import Enum, StrEnum, auto
 from typing import Any, Final
 
-from bufferize.ir.attributes import Attribute, Spelled
+from bufferize.ir.attributes import Spelled
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Strided, Tensor, Type
+from bufferize.ir.types import Attribute, MemRef, Strided, Tensor, Type
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.policy import UPSTREAM, Policy
 

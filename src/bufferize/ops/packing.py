@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import AffineMap
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import has_strides

@@ -27,10 +27,11 @@ from bufferize.ops import (
     vector,
 )
 from bufferize.ops.asynchrony import Launch
-from bufferize.ops.control import EXIT, Return, Structured
-from bufferize.ops.model import UNKNOWN_OP, OpModel, Use, touches_tensors, use_at
+from bufferize.ops.control import EXIT, RegionBranch, Return
+from bufferize.ops.model import UNKNOWN_OP, OpModel, touches_tensors
 from bufferize.ops.options import Hooks, Options
 from bufferize.ops.state import State
+from bufferize.ops.use import Use, use_at
 
 _DIALECTS = (
     *(arith, bufferization, cf, func, linalg, memref),
@@ -83,7 +84,7 @@ class Models:
             if op.next is None and block is not None and not op.successors:
                 owner = self.of(block.owner)
                 gives_tensors = isinstance(owner, Launch) and touches_tensors(op)
-                return EXIT if gives_tensors or isinstance(owner, Structured) else model
+                return EXIT if gives_tensors or isinstance(owner, RegionBranch) else model
         elif self._allows is not None and not self._allows(op):
             return UNKNOWN_OP
         return model

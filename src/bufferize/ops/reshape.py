@@ -11,9 +11,10 @@ from bufferize.ir.layouts import Groups
 from bufferize.ir.types import MemRef, is_static
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import View, misfit
-from bufferize.ops.model import RESHAPED, Meaning
+from bufferize.ops.model import Meaning
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import RESHAPED
 
 _APART = Reason.layout("the dimensions to collapse are not known to be contiguous")
 

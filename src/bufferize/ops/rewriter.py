@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import UNIT, Attribute, Integer, Symbol, integer
+from bufferize.ir.attributes import UNIT, Integer, Symbol, integer
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Place, Places, Slice, statics
-from bufferize.ir.types import MemRef, Scalar, Shape, Strided, Tensor, Type
-from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.model import Use
-from bufferize.ops.options import DECLINE, DISGUISED, Layout, is_disguised
+from bufferize.ir.slices import Slice, Subset, Subsets, statics
+from bufferize.ir.types import Attribute, MemRef, Scalar, Shape, Strided, Tensor, Type
+from bufferize.ops.buffers import Allocator, BufferBuilder
+from bufferize.ops.options import DECLINE, DISGUISED, Layout, Options, is_disguised
 from bufferize.ops.reasons import Cause, Reason
-from bufferize.ops.state import State
+from bufferize.ops.use import Use
 
 _INSERTION = Reason(Cause.INSERTION)
 
@@ -29,15 +28,14 @@ def _constant_name(shape: Shape, element: str) -> str:
 class Rewriter(BufferBuilder):
     """Inserts before the op that is being rewritten."""
 
-    state: State
     __slots__ = (
         *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
-        *("folded", "yielded", "_plain_types", "_globals", "_place_maker", "_places"),
+        *("folded", "yielded", "_plain_types", "_globals", "_subsets", "_subset_of_value"),
     )
 
-    def __init__(self, root: Op, state: State) -> None:
+    def __init__(self, root: Op, state: Allocator, options: Options) -> None:
         super().__init__(root.body, None, root, state)
-        self.options = state.options
+        self.options = options
         self.uses: Sequence[Use] = ()
         """What the model said about the op."""
         self.buffers: dict[Value, Value] = {}
@@ -55,8 +53,8 @@ class Rewriter(BufferBuilder):
         self.yielded: dict[Op, list[int]] = {}
         """For the terminators of launches, where they took tensors."""
         self._plain_types: dict[Tensor, MemRef] = {}
-        self._places: dict[Value, Place] = {}
-        self._place_maker = Places()
+        self._subset_of_value: dict[Value, Subset] = {}
+        self._subsets = Subsets()
         self._globals: dict[object, str] = {}
 
     def move_before(self, op: Op) -> None:
@@ -176,7 +174,7 @@ class Rewriter(BufferBuilder):
 
     def copy(self, source: Value, target: Value, reason: Reason) -> None:
         """Nothing is made if the two are the same memory."""
-        if self.place(source).key != self.place(target).key:
+        if self.subset(source).key != self.subset(target).key:
             super().copy(source, target, reason)
 
     def constant(self, type_: MemRef, contents: Attribute) -> Value:
@@ -202,25 +200,25 @@ class Rewriter(BufferBuilder):
 
     def get_global(self, name: str, type_: Type) -> Value:
         buffer = self.value("memref.get_global", (), type_, {"name": Symbol(name)})
-        self._places[buffer] = Place(name, buffer.shape)
+        self._subset_of_value[buffer] = Subset(name, buffer.shape)
         return buffer
 
-    # Views. Their places are kept, so that a copy of a slice onto itself is never made.
+    # Views. Their subsets are kept, so that a copy of a slice onto itself is never made.
 
-    def place(self, buffer: Value) -> Place:
-        place = self._places.get(buffer)
-        if place is None:
-            place = self._places[buffer] = Places.root(buffer)
-        return place
+    def subset(self, buffer: Value) -> Subset:
+        subset = self._subset_of_value.get(buffer)
+        if subset is None:
+            subset = self._subset_of_value[buffer] = Subsets.root(buffer)
+        return subset
 
     def reshaped(self, view: Value, source: Value) -> Value:
         """Note that `view` has the elements of `source`, in order."""
-        self._places[view] = Places.reshaped(self.place(source), view)
+        self._subset_of_value[view] = Subsets.reshaped(self.subset(source), view)
         return view
 
     def cast(self, buffer: Value, type_: MemRef) -> Value:
         view = super().cast(buffer, type_)
-        self._places[view] = self.place(buffer)
+        self._subset_of_value[view] = self.subset(buffer)
         return view
 
     def convert(self, buffer: Value, type_: MemRef, reason: Reason) -> Value:
@@ -248,7 +246,7 @@ class Rewriter(BufferBuilder):
 
     def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
         view = super().subview(buffer, part, shape)
-        self._places[view] = self._place_maker.sliced(self.place(buffer), part, shape)
+        self._subset_of_value[view] = self._subsets.sliced(self.subset(buffer), part, shape)
         return view
 
     def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
@@ -256,8 +254,8 @@ class Rewriter(BufferBuilder):
 
     def insert(self, source: Value, into: Value, part: Slice) -> Value:
         into = self.viewable(into)
-        target = self._place_maker.sliced(self.place(into), part, source.shape)
-        if target.key != self.place(source).key and 0 not in source.shape:
+        target = self._subsets.sliced(self.subset(into), part, source.shape)
+        if target.key != self.subset(source).key and 0 not in source.shape:
             self.copy(source, self.subview(into, part, source.shape), _INSERTION)
         return into
 

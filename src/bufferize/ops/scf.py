@@ -10,7 +10,7 @@ from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import mixed
 from bufferize.ir.types import INDEX
-from bufferize.ops.control import Branching, Hop, Loop, SharedOutputs, StackScope
+from bufferize.ops.control import Branching, Loop, RegionEdge, SharedOutputs, StackScope
 from bufferize.ops.kinds import Reader
 from bufferize.ops.model import ONCE, OpModel, RegionKind
 
@@ -34,11 +34,11 @@ def _affine_trips(op: Op) -> int | None:
 
 
 class While(Loop):
-    def hops(self, op: Op) -> list[Hop]:
+    def edges(self, op: Op) -> list[RegionEdge]:
         before, after = op.blocks()
         return [
-            Hop(before.terminator, 1, after.args, op.results),
-            Hop(after.terminator, 0, before.args, []),
+            RegionEdge(before.terminator, 1, after.args, op.results),
+            RegionEdge(after.terminator, 0, before.args, []),
         ]
 
     def may_skip(self, op: Op) -> bool:

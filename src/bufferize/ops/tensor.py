@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import product
 
-from bufferize.ir.attributes import AffineMap
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, mixed, statics
@@ -20,10 +20,11 @@ from bufferize.ops.builders import (
 )
 from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.kinds import Composite, DestinationStyle, Reader, SubsetInsertion, View
-from bufferize.ops.model import RESHAPED, SAME, OpModel, Use
+from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import RESHAPED, SAME, Use
 
 
 class Empty(OpModel):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import AffineMap
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_contiguous, strided
 from bufferize.ir.types import MemRef, vector_shape

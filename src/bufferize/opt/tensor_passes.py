@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
-from bufferize.ir.types import Tensor, Type
+from bufferize.ir.types import Attribute, Tensor, Type
 from bufferize.ops.arith import Scalar, Select
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.memref import CLONE, Allocation

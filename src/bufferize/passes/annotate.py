@@ -9,9 +9,9 @@ from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.inplace import could_write
 from bufferize.analysis.program import ACCESS, Analysis
 from bufferize.analysis.records import Access, AliasClass
-from bufferize.ir.attributes import UNIT, Attribute, Integer
+from bufferize.ir.attributes import UNIT, Integer
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Attribute, Tensor
 from bufferize.ops.control import Exit, Function
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.reasons import Cause, Site

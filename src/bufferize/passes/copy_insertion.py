@@ -9,14 +9,15 @@ from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access
 from bufferize.analysis.residence import Residence
-from bufferize.ir.attributes import Attribute, segments
+from bufferize.ir.attributes import segments
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import dynamics
 from bufferize.ir.symbols import enclosing_table, is_table
+from bufferize.ir.types import Attribute
 from bufferize.ops.builders import TensorBuilder
-from bufferize.ops.model import PART
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
+from bufferize.ops.use import PART
 from bufferize.passes.one_shot import restrict
 from bufferize.passes.validate import broken_promise, validate
 
@@ -57,7 +58,7 @@ def check_promises(analysis: Analysis) -> None:
     """Refuse if an op that promises to write its very destination cannot."""
     for decisions in analysis.decisions.values():
         for access in _accesses(decisions):
-            if access.reason is not None and access.use.pinned and access.writes:
+            if access.reason is not None and access.use.must_be_in_place and access.writes:
                 broken_promise(access.op, access.reason, analysis.options)
 
 

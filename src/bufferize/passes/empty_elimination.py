@@ -21,9 +21,9 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef
 from bufferize.ops.builders import TensorBuilder
-from bufferize.ops.model import SAME, Use
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
+from bufferize.ops.use import SAME, Use
 from bufferize.passes.empty_placement import Placement
 
 Extractor = Callable[[Op, Op, Op], Value | None]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op
+from bufferize.ir.types import Attribute
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.state import State

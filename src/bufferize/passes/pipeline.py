@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from bufferize.analysis.program import Analysis
 from bufferize.passes import guarantees
+from bufferize.passes.buffers.double_buffering import double_buffer_loops
 from bufferize.passes.buffers.recycle import recycle_buffers
-from bufferize.passes.buffers.rotate import rotate_buffers
 from bufferize.passes.conventions import convention_of
 from bufferize.passes.deallocation import deallocate
 from bufferize.passes.expand import expand
@@ -101,7 +101,7 @@ STAGES = (
     Stage("bufferize", "decide what works in place, and turn tensors into memrefs",
           _bufferize),
     Stage("double-buffer", "let two buffers take turns in a loop",
-          lambda job: rotate_buffers(job.root, job.loops, job.models)),
+          lambda job: double_buffer_loops(job.root, job.loops, job.models)),
     Stage("out-params", "with --out-params, return tensors through arguments",
           _out_params, lambda job: job.out_params),
     Stage("arena", "with --arena, place buffers in the caller's workspace",

@@ -117,7 +117,7 @@ class Figures:
         caveats = _NONE
         for buffer in timeline.buffers.values():
             caveats |= self.size(buffer.value.type).caveats | self._around(buffer.op.block)
-            if buffer.merges or len(buffer.frees) + buffer.wanders > 1:
+            if buffer.merges or len(buffer.frees) + buffer.is_forwarded > 1:
                 caveats |= _PATHS
             for free in buffer.frees:
                 caveats |= self._around(free.block)

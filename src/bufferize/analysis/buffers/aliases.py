@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from bufferize.analysis.buffers.summaries import Origins, Summary
+from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.ir import order
 from bufferize.ir.dominance import BlockTree
 from bufferize.ir.graph import Block, Op, Value
@@ -39,7 +39,7 @@ class Aliases:
         self,
         function: Op,
         models: Models,
-        summary_of: Callable[[Op], Summary | None],
+        summary_of: Callable[[Op], BufferSummary | None],
         separates_placed: bool = False,
     ) -> None:
         self._separates_placed = separates_placed
@@ -231,7 +231,7 @@ class Aliases:
             bases = [value]
 
     def _scan_call(self, op: Op, arguments: list[Value]) -> None:
-        summary = self.summary_of(op) or Summary()
+        summary = self.summary_of(op) or BufferSummary()
         self.freed += self.bases(arguments[k] for k in summary.freed)
         unknown, known = [], []
         for position, result in enumerate(op.results):
@@ -259,8 +259,8 @@ class Aliases:
                 bases = self.sources[result] = list(dict.fromkeys(self.sources.get(result, ())))
                 if len(bases) == 1 and bases[0].block.owner is not op:
                     self.views[result] = bases[0]
-        elif isinstance(model, Loop) and len(hops := model.hops(op)) == 1:
+        elif isinstance(model, Loop) and len(edges := model.edges(op)) == 1:
             inits = op.operands[model.first_init(op) :]
-            for init, value, arg, result in zip(inits, hops[0].values, hops[0].args, op.results):
+            for init, value, arg, result in zip(inits, edges[0].values, edges[0].args, op.results):
                 if is_tracked(arg) and self.base(value) is arg:
                     self.views[result] = self.base(init)

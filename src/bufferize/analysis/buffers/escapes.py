@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases
-from bufferize.analysis.buffers.summaries import Summary
+from bufferize.analysis.buffers.summaries import BufferSummary
 from bufferize.ir.graph import Block, Op, Value
 
 
@@ -51,5 +51,7 @@ class Escapes:
         """Whether it may be in use beyond the blocks of its aliases."""
         return base in self.lost or base in self.deferred or base in self._yielded
 
-    def summarise(self) -> Summary:
-        return Summary(frozenset(x.position for x in self._freed if x.owner is self._arguments))
+    def summarise(self) -> BufferSummary:
+        return BufferSummary(
+            frozenset(x.position for x in self._freed if x.owner is self._arguments)
+        )

@@ -14,7 +14,7 @@ from bufferize.analysis.buffers.aliases import Aliases, is_tracked
 from bufferize.analysis.buffers.escapes import Deferral, Escapes
 from bufferize.analysis.buffers.holders import Holders, Work
 from bufferize.analysis.buffers.ports import Ports
-from bufferize.analysis.buffers.summaries import Summary
+from bufferize.analysis.buffers.summaries import BufferSummary
 from bufferize.analysis.buffers.work import Completion
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -94,7 +94,7 @@ class HeldEscapes(Escapes):
             if all(work.op.block is base.block for work in holding)
         }
 
-    def summarise(self) -> Summary:
+    def summarise(self) -> BufferSummary:
         held = self._ports.summarise(self._lost_nodes, self._is_left)
         return held._replace(freed=super().summarise().freed)
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
-from bufferize.analysis.buffers.summaries import Port, Role, Summary
+from bufferize.analysis.buffers.summaries import BufferSummary, Port, Role
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -340,7 +340,7 @@ class Holders:
         for result in op.results:
             self._point(result, nodes if is_reference(result.type) else ())
 
-    def _apply(self, summary: Summary, op: Op, arguments: list[Value]) -> None:
+    def _apply(self, summary: BufferSummary, op: Op, arguments: list[Value]) -> None:
         shared: dict[Port, Value] = {}
 
         def node_of(port: Port) -> Value:
@@ -367,7 +367,7 @@ class Holders:
         self.shifted |= {op.results[position]: None for position in sorted(summary.shifted)}
 
     def _effect_of_call(
-        self, port: Port, op: Op, arguments: list[Value], summary: Summary
+        self, port: Port, op: Op, arguments: list[Value], summary: BufferSummary
     ) -> Value:
         if port.role is Role.TAG:
             return self._start(op, [], [Tag(arguments[int(port.which)], None)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from bufferize.analysis.buffers.holders import DEEPEST, Holders
-from bufferize.analysis.buffers.summaries import Port, Role, Summary
+from bufferize.analysis.buffers.summaries import BufferSummary, Port, Role
 from bufferize.analysis.buffers.work import Completion
 from bufferize.ir import order
 from bufferize.ir.graph import Value
@@ -36,7 +36,7 @@ class Ports:
     def _add_outgoing(self, port: Port, node: Value) -> None:
         self.outgoing.setdefault(port, []).append(node)
 
-    def summarise(self, lost: list[Value], is_left: Callable[[Value], bool]) -> Summary:
+    def summarise(self, lost: list[Value], is_left: Callable[[Value], bool]) -> BufferSummary:
         """`is_left` tells the buffers whose free is left to the callers."""
         holders, aliases = self._holders, self._holders.aliases
         held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
@@ -52,7 +52,7 @@ class Ports:
             edges.update((port, self.incoming[node]) for node in nodes if node in self.incoming)
         work = {work.node for work in holders.work}
         results = {int(x.which): x for x in self.outgoing if x.role is Role.RESULT and not x.loads}
-        return Summary(
+        return BufferSummary(
             holds=frozenset(edges),
             awaited=self._completion.awaited_arguments(),
             tokens=frozenset(k for k, port in results.items() if not work.isdisjoint(held[port])),

@@ -10,7 +10,7 @@ from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import has_holders
 from bufferize.analysis.buffers.liveness import Liveness
-from bufferize.analysis.buffers.summaries import Summary
+from bufferize.analysis.buffers.summaries import BufferSummary
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Function
@@ -47,7 +47,7 @@ class Program:
         self.models = models
         self.recursions: dict[Op, frozenset[Op]] = {}
         """For a recursive function, those that call it and that it calls."""
-        self._summaries: dict[Op | None, Summary] = {}
+        self._summaries: dict[Op | None, BufferSummary] = {}
         unresolved = (x for calls in graph.calls.values() for x in calls if x not in graph.callee)
         self.has_holders = any(map(self.summary, unresolved)) or has_holders(graph, models)
 
@@ -57,14 +57,14 @@ class Program:
         ops = (op for ops in self.graph.ops.values() for op in ops if op.sealed is None)
         return max([self.models.unrestricted(op).assumed_alignment(op) for op in ops], default=1)
 
-    def summary(self, call: Op) -> Summary | None:
+    def summary(self, call: Op) -> BufferSummary | None:
         """None if the callee follows the convention of a declaration."""
         callee = self.graph.callee.get(call)
         if callee is None and self.graph.callee_name(call) is not None:
-            return Summary(is_unseen=True)
+            return BufferSummary(is_unseen=True)
         if callee is None or Function.is_declaration(callee):
             return None
-        return self._summaries.get(callee, Summary())
+        return self._summaries.get(callee, BufferSummary())
 
     def bottom_up(self) -> Iterator[Op]:
         """The functions with a body. Each is summarised after the consumer has edited it."""
@@ -94,12 +94,12 @@ class Program:
     def solve(self, group: list[Op]) -> None:
         """Summarise a recursion. Its results may be anything, and it is not known to wait."""
         self.recursions.update(dict.fromkeys(group, frozenset(group)))
-        self._summaries.update(dict.fromkeys(group, Summary()))
+        self._summaries.update(dict.fromkeys(group, BufferSummary()))
         self.graph.settle(group, self._widen)
 
     def _widen(self, function: Op) -> bool:
         old, found = self._summaries[function], Buffers(function, self).escapes.summarise()
-        self._summaries[function] = new = Summary(
+        self._summaries[function] = new = BufferSummary(
             freed=old.freed | found.freed,
             holds=old.holds | found.holds,
             tokens=old.tokens | found.tokens,

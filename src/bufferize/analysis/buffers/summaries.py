@@ -47,7 +47,7 @@ class Origins(NamedTuple):
     """Neither an argument nor allocated by the callee, such as a global."""
 
 
-class Summary(NamedTuple):
+class BufferSummary(NamedTuple):
     """Arguments and results are given by position."""
 
     freed: frozenset[int] = frozenset()

@@ -10,11 +10,11 @@ from bufferize.check.own_ops.sites import form_of
 from bufferize.hosts.mlir.jit.elements import Array
 from bufferize.hosts.mlir.jit.kernels import GIVE, RUN, TAKE, Kernel
 from bufferize.hosts.mlir.tree import CAST
-from bufferize.ir.attributes import Attribute, Symbol, segments
+from bufferize.ir.attributes import Symbol, segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.symbols import SymbolTables
-from bufferize.ir.types import I8, INDEX, FunctionType, MemRef, Type
+from bufferize.ir.types import I8, INDEX, Attribute, FunctionType, MemRef, Type
 
 _ANY_BUFFER = MemRef(None, I8)
 

@@ -122,8 +122,8 @@ class _OnBuffers:
                 continue
             for use in (use for use in uses.values() if use.reads and use is not own):
                 read, written = _addresses(given[form.operands[use.index]], given[position])
-                in_lockstep = own and own.lockstep and use.lockstep
-                if in_lockstep and np.array_equal(read, written):
+                is_elementwise = own and own.elementwise and use.elementwise
+                if is_elementwise and np.array_equal(read, written):
                     continue
                 if np.intersect1d(read, written).size:
                     yield f"writes result {index} over operand {use.index}, which it reads"

@@ -15,7 +15,7 @@ from bufferize.check.own_ops.sites import Evaluation, Site, shape_of
 from bufferize.hosts.mlir.jit.elements import Array, differs
 from bufferize.ir.errors import BufferizeError
 from bufferize.ir.types import MemRef, Tensor
-from bufferize.ops.model import SAME
+from bufferize.ops.use import SAME
 
 
 def broken(site: Site, operands: Sequence[Array], outcome: Evaluation) -> Iterator[str]:
@@ -85,10 +85,10 @@ class _Trial:
             yield f"depends on operand {position}, but its model says that it {promise}"
 
     def elementwise(self) -> Iterator[str]:
-        lockstep = [use for use in self._site.uses.values() if use.lockstep]
-        for result in (x for use in lockstep if use.writes for x in use.targets):
+        elementwise = [use for use in self._site.uses.values() if use.elementwise]
+        for result in (x for use in elementwise if use.writes for x in use.targets):
             shape = shape_of(result, self._outcome.results[result.position])
-            for use in lockstep:
+            for use in elementwise:
                 # No operand of another shape can lie in the buffer of this result.
                 is_alike = shape_of(use.value, self._operands[use.index]) == shape
                 if is_alike and self._spreads(use.index, result.position, shape):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bufferize.hosts.mlir.jit.elements import Array, Element, differs, element_of
-from bufferize.hosts.mlir.jit.signature import Slot
+from bufferize.hosts.mlir.jit.signature import Parameter
 from bufferize.ir.errors import UNNAMED, BufferizeError, Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
@@ -95,7 +95,7 @@ class Site:
         array = np.asarray(returned)
         if array.dtype != form.dtype:
             raise self.error(f"returned {array.dtype} {wanted}", f"convert it to {form.dtype}")
-        if not Slot("tensor", "", (*shape, *(form.lanes or ()))).fits(array.shape):
+        if not Parameter("tensor", "", (*shape, *(form.lanes or ()))).fits(array.shape):
             raise self.error(f"returned shape {list(array.shape)} {wanted}")
         return array
 

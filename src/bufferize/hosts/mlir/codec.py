@@ -10,25 +10,23 @@ from typing import Any
 from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import load, package_of, source_locations
 from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
-from bufferize.ir.affine import Expression, Operator
-from bufferize.ir.attributes import (
-    UNIT,
-    ZERO,
-    AffineMap,
-    Attribute,
-    Elements,
-    Integer,
-    Ints,
-    Opaque,
-    Spelled,
-    Symbol,
-    Unit,
-)
+from bufferize.ir.affine import ZERO, AffineMap, Expression, Operator
+from bufferize.ir.attributes import UNIT, Elements, Integer, Ints, Spelled, Symbol, Unit
 from bufferize.ir.errors import Location
 from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
 from bufferize.ir.graph import Op
 from bufferize.ir.layouts import as_layout
-from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor, Type, form_of
+from bufferize.ir.record import Opaque
+from bufferize.ir.types import (
+    Attribute,
+    FunctionType,
+    MemRef,
+    Scalar,
+    Strided,
+    Tensor,
+    Type,
+    form_of,
+)
 
 _SIDES = attrgetter("lhs", "rhs")
 _EXPRESSIONS: tuple[tuple[str, Operator, Callable[[Any], Any]], ...] = (

@@ -14,25 +14,24 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from bufferize.hosts.limits import MAX_LOCATIONS
 from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
-from bufferize.ir.affine import Expression, Operator
-from bufferize.ir.attributes import (
-    UNIT,
-    ZERO,
-    AffineMap,
-    Attribute,
-    Elements,
-    Integer,
-    Ints,
-    Opaque,
-    Spelled,
-    Symbol,
-    Unit,
-)
+from bufferize.ir.affine import ZERO, AffineMap, Expression, Operator
+from bufferize.ir.attributes import UNIT, Elements, Integer, Ints, Spelled, Symbol, Unit
 from bufferize.ir.errors import BufferizeError, Location
 from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
 from bufferize.ir.graph import Op
 from bufferize.ir.layouts import as_layout
-from bufferize.ir.types import I1, FunctionType, MemRef, Scalar, Strided, Tensor, Type, form_of
+from bufferize.ir.record import Opaque
+from bufferize.ir.types import (
+    I1,
+    Attribute,
+    FunctionType,
+    MemRef,
+    Scalar,
+    Strided,
+    Tensor,
+    Type,
+    form_of,
+)
 
 _NONE = builtin.NoneAttr()
 _RENAMED = {"global": "global_attr"}

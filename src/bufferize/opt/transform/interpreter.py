@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bufferize.hosts.mlir import diagnostics, host, passes, text
-from bufferize.hosts.mlir.transform import detours, staging
+from bufferize.hosts.mlir.transform import callbacks, staging
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.opt.execution import INTERPRETER, PRELOAD, PassRunner
 from bufferize.opt.options import Option, UsageError, read_settings, unknown
@@ -63,7 +63,7 @@ def _serving(root: Any, runner: PassRunner) -> Iterator[None]:
     failures: list[ops.Silenceable] = []
     within = PassRunner(runner.environment, verify_each=False)
 
-    def serve(request: detours.Request) -> bool:
+    def serve(request: callbacks.Request) -> bool:
         try:
             ops.apply(request, within)
         except ops.Silenceable as failure:
@@ -72,7 +72,7 @@ def _serving(root: Any, runner: PassRunner) -> Iterator[None]:
         return True
 
     try:
-        with detours.serving(root, serve):
+        with callbacks.serving(root, serve):
             yield
     except BufferizeError as error:
         if failures:
@@ -82,8 +82,8 @@ def _serving(root: Any, runner: PassRunner) -> Iterator[None]:
 
 
 def _explained(message: Message, failures: list[ops.Silenceable]) -> list[Message]:
-    """The interpreter knows only where a detour failed."""
-    if message.text != detours.FAILURE_TEXT:
+    """The interpreter knows only where a callback failed."""
+    if message.text != callbacks.FAILURE_TEXT:
         return [message]
     return [*failures[-1].causes, message._replace(text=failures[-1].summary)]
 
@@ -93,10 +93,10 @@ def _interpret(step: Step, root: Any, script: Any) -> None:
     would wait for ever to enter our handler of diagnostics.
     """
     try:
-        detours.install(script, ops.OPS, ops.effect_of)
+        callbacks.install(script, ops.OPS, ops.effect_of)
         passes.run(f"{root.name}({step})", root, verify_each=False)
     finally:
-        detours.remove(root)
+        callbacks.remove(root)
 
 
 def _preload(step: Step, root: Any, runner: PassRunner) -> None:
@@ -106,7 +106,7 @@ def _preload(step: Step, root: Any, runner: PassRunner) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for number, path in enumerate(file for given in paths for file in _library_files(given)):
             library = text.parse(_read(path), path, root.context, path)
-            detours.install(library.operation, ops.OPS, ops.effect_of)
+            callbacks.install(library.operation, ops.OPS, ops.effect_of)
             with open(os.path.join(folder, f"{number}.mlir"), "wb") as file:
                 file.write(text.serialise(library, enable_debug_info=True))
         swapped = step._replace(options=f'{_PATHS.name}="{folder}"')

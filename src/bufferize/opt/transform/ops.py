@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from bufferize.hosts.mlir.transform.detours import HANDOVER, Effect, Request
+from bufferize.hosts.mlir.transform.callbacks import HANDOVER, Effect, Request
 from bufferize.hosts.mlir.transform.scripts import holds_script
 from bufferize.ir.attributes import UNIT, segments
 from bufferize.ir.builder import Builder

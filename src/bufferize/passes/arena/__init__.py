@@ -3,21 +3,22 @@
 It runs before deallocation, which then sees views of an argument and frees only what is left.
 Callees come first: what one needs becomes an allocation at each call, for the caller to plan.
 
-    functions   which buffers of a function are planned, and what it asks of its callers
-    bounds      dynamic sizes
-    turns       buffers that a loop hands on
-    slots       when each buffer needs its storage
-    pools       buffers that many branches choose from
-    parallel    a part for each iteration
-    frames      from slots to views
-    planner     offsets for `requests`; `skyline` is its search
+    functions        which buffers of a function are planned, and what it asks of its callers
+    bounds           dynamic sizes
+    multi_buffering  buffers that a loop hands on
+    slots            when each buffer needs its storage
+    pools            buffers that many branches choose from
+    parallel         a part for each iteration
+    frames           from slots to views
+    planner          offsets for `requests`; `skyline` is its search
 """
 
 from __future__ import annotations
 
-from bufferize.ir.attributes import UNIT, Attribute
+from bufferize.ir.attributes import UNIT
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
+from bufferize.ir.types import Attribute
 from bufferize.ops.options import Args
 from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.functions import FunctionPlanner

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Value
 from bufferize.ir.layouts import is_addressable
+from bufferize.ir.types import Attribute
 from bufferize.ops.views import too_large
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import busiest

@@ -16,11 +16,11 @@ from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
 from bufferize.passes.arena.bounds import reserve_largest
 from bufferize.passes.arena.frames import Frame, by_space
+from bufferize.passes.arena.multi_buffering import MultiBuffering
 from bufferize.passes.arena.pools import pool_families
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.slots import Slot, slots_of
 from bufferize.passes.arena.storage import align, allocate_bytes, bytes_type, size_of
-from bufferize.passes.arena.turns import Turns
 from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
 from bufferize.passes.job import Job
 
@@ -137,13 +137,13 @@ class FunctionPlanner:
             self._look_again()
 
     def _settle_loops(self) -> None:
-        turns, tangled, changed = Turns(self._analysis, self._job.state), [], False
+        buffering, tangled, changed = MultiBuffering(self._analysis, self._job.state), [], False
         for buffer in self._heap_buffers():
-            holders = turns.holders(buffer) if buffer.op and size_of(buffer.op) else []
+            holders = buffering.holders(buffer) if buffer.op and size_of(buffer.op) else []
             if holders is None:
                 tangled.append(buffer)
             elif holders and buffer.op:
-                turns.take_turns(buffer.op, holders)
+                buffering.multi_buffer(buffer.op, holders)
                 changed = True
         self._leave_on_heap(tangled, "a loop hands it on in too many ways, or inside a tensor")
         if changed:

@@ -15,10 +15,10 @@ from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
 from bufferize.ops.state import State
+from bufferize.passes.arena.multi_buffering import MOST_HOLDERS, first_not_held
 from bufferize.passes.arena.requests import busiest, round_up
 from bufferize.passes.arena.slots import Slot
 from bufferize.passes.arena.storage import allocate_bytes, become_view
-from bufferize.passes.arena.turns import MOST_HOLDERS, first_not_held
 
 _GAIN = 2
 """A pool is live from its first member to its last, so it has to be this much smaller."""

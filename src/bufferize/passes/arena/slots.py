@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from bufferize.analysis.buffers.program import Buffers
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
+from bufferize.ir.types import Attribute
 from bufferize.ops.control import Branching
 from bufferize.passes.arena.requests import Request
 from bufferize.passes.arena.storage import alignment_of, size_of

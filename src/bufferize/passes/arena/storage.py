@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir.attributes import UNIT, Attribute, integer
+from bufferize.ir.attributes import UNIT, integer
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import I8, MemRef, element_alignment, static_bytes
+from bufferize.ir.types import I8, Attribute, MemRef, element_alignment, static_bytes
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.state import State
 

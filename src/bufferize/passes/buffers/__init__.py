@@ -2,7 +2,7 @@
 
 interfaces          edits to signatures and their calls
 holding             buffers come within reach of the pointers and tokens that hold them
-rotate              two buffers take turns in a loop
+double_buffering    two buffers take turns in a loop
 recycle             a freed buffer serves the next allocation
 out_params          results become arguments; `result_buffers` computes them there
 equivalent_results  results that are an argument go

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir.attributes import Attribute, Symbol
+from bufferize.ir.attributes import Symbol
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import FunctionType
+from bufferize.ir.types import Attribute, FunctionType
 from bufferize.ops import segments
 from bufferize.ops.control import Call, Function, FunctionAddress
 from bufferize.ops.registry import Models

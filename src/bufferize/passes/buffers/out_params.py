@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from bufferize.analysis.buffers.program import Buffers, Program
 from bufferize.ir import layouts
-from bufferize.ir.attributes import UNIT, Attribute
+from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import INDEX, MemRef, is_static
+from bufferize.ir.types import INDEX, Attribute, MemRef, is_static
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Call, Function
 from bufferize.ops.memref import Dim

@@ -50,7 +50,7 @@ class _Recycler:
         for buffer in timeline.buffers.values():
             if is_our_allocation(buffer.op, models):
                 self.made[buffer.op] = buffer
-                if len(buffer.frees) == 1 and not buffer.wanders:
+                if len(buffer.frees) == 1 and not buffer.is_forwarded:
                     self.freed[buffer.frees[0]] = buffer
         # With dynamic sizes it is not known where the peak is.
         self.is_static = all(is_static(x.value.memref.shape) for x in self.made.values())

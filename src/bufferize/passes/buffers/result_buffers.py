@@ -18,9 +18,9 @@ from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.memref import BufferView
-from bufferize.ops.model import RESHAPED, SAME
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.state import State
+from bufferize.ops.use import RESHAPED, SAME
 
 _NOT_BUILT_THERE = Reason(Cause.RESULT, "the result could not be computed in its out-parameter")
 

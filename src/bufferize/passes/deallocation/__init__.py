@@ -6,7 +6,7 @@ borrows from it and keeps it alive. Addresses are compared only when a borrower 
 of its owner. Buffers that the program frees itself, or lets escape, are left alone.
 
     scope       the owners of one block, and how they are freed or handed over
-    trail       a scope that goes from block to block, and back
+    undo_log    a scope that goes from block to block, and back
     joins       what is known of a value at which control flow merges
     flow        the walk over a function; `loops` and `jumps` are its two fixed points
     deferral    the frees that wait for a pointer, a token or another holder further out

@@ -23,7 +23,7 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.segments import append_operands, append_results
 from bufferize.ops.state import State
 from bufferize.passes.deallocation.joins import Joins
-from bufferize.passes.deallocation.scope import Handed, Ledger, Scope
+from bufferize.passes.deallocation.scope import Handed, Ownership, Scope
 
 Leave = Callable[[Op, Collection[Value]], None]
 """Given a terminator that leaves the region, and the bases that end there."""
@@ -36,11 +36,11 @@ class Flow(ABC):
         self.state = state
         self.buffers = buffers
         self.liveness = buffers.liveness()
-        self.ledger = Ledger(buffers.escapes)
+        self.ownership = Ownership(buffers.escapes)
         self.journal: list[Op] = []
         self.deferred: list[Callable[[], object]] = []
         self._enter_call = enter_call
-        self.joins = Joins(self.ledger)
+        self.joins = Joins(self.ownership)
         self.lenders: dict[Op, tuple[Value, dict[Value, None]]] = {}
         """For a loop, a stand-in that its values borrow, and all that the stand-in borrows."""
 
@@ -85,7 +85,7 @@ class Flow(ABC):
 
     def block(self, block: Block, owned: list[Value]) -> Scope:
         """For a block that hands over or frees all that it holds."""
-        scope = Scope(self.ledger)
+        scope = Scope(self.ownership)
         self.carry(scope, block, owned, ())
         return scope
 
@@ -114,7 +114,7 @@ class Flow(ABC):
             candidates: list[Value] = []
             if op in makers:
                 moved = self._make(op, makers[op], scope, dying.get(op, []))
-                views, flags = self.buffers.views, self.ledger.flags
+                views, flags = self.buffers.views, self.ownership.flags
                 made = [x for x in op.results if x in flags and x not in views]
                 admit([*made, self.lenders[op][0]] if op in self.lenders else made, op)
                 for base in moved:
@@ -131,7 +131,7 @@ class Flow(ABC):
     def enter_args(self, block: Block, args: Sequence[Value]) -> None:
         flags = self.joins.enter(args, self.joins.of_each(args))
         for arg in filter(is_tracked, args):
-            self.ledger.exactly[arg] = None  # Not all incoming values have been seen.
+            self.ownership.exactly[arg] = None  # Not all incoming values have been seen.
         self.deferred += [partial(block.add_arg, x) for x in flags if isinstance(x, Value)]
 
     # Ops that make bases. Each returns the members of the scope whose ownership it took.
@@ -139,7 +139,7 @@ class Flow(ABC):
     def _make(self, op: Op, model: OpModel, scope: Scope, dying: list[Value]) -> list[Value]:
         if isinstance(model, Allocation):
             if model.on_heap:
-                self.ledger.enter(op.result, self.own(op.result, True), model)
+                self.ownership.enter(op.result, self.own(op.result, True), model)
             return []
         sole = [base for base in dying if scope.is_sole_owner(base)]
         if isinstance(model, Branching):
@@ -151,7 +151,7 @@ class Flow(ABC):
         if isinstance(model, Call):
             self._enter_call(self, op, model)
         elif isinstance(model, Reallocation):
-            self.ledger.enter(op.result, self.own(op.result, True), HEAP)
+            self.ownership.enter(op.result, self.own(op.result, True), HEAP)
         else:
             self.opaque(op)
         return []
@@ -161,10 +161,10 @@ class Flow(ABC):
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
             inner = list(self.liveness.used_within(end)) if end.regions else []
-            needed = self.ledger.closure(map(self.buffers.base, end.operands + inner), bool)
+            needed = self.ownership.closure(map(self.buffers.base, end.operands + inner), bool)
             deferred = self.buffers.escapes.deferred
             ending = [x for x in leaving if x not in needed or x in deferred]
-            self.ledger.hand_over(ending, [], self.before(end))
+            self.ownership.hand_over(ending, [], self.before(end))
 
         for region in op.regions:
             self.region(region if all(block.first for block in region) else [], [], leave)
@@ -173,24 +173,28 @@ class Flow(ABC):
             inner = [x for x in self.liveness.used_within(op) if x.block.owner is not op]
             seen = [*map(self.buffers.base, op.operands), *inner]
             for result in results:
-                self.ledger.enter(result, False, None, [x for x in seen if x in self.ledger.flags])
+                self.ownership.enter(
+                    result, False, None, [x for x in seen if x in self.ownership.flags]
+                )
 
     def _select(self, op: Op, sole: list[Value]) -> list[Value]:
         """Takes over the choices that end here, and frees the one that is not chosen."""
-        ledger, (condition, first, second) = self.ledger, op.operands
+        ownership, (condition, first, second) = self.ownership, op.operands
         bases = [self.buffers.base(value) for value in (first, second)]
         taken = [base for base in bases if base in sole] if bases[0] is not bases[1] else []
-        flags = [ledger.flags[base] if base in taken else False for base in bases]
-        borrows = [x for base in bases for x in (ledger.borrows[base] if base in taken else [base])]
+        flags = [ownership.flags[base] if base in taken else False for base in bases]
+        borrows = [
+            x for base in bases for x in (ownership.borrows[base] if base in taken else [base])
+        ]
         at, kind = FlagBuilder(op.block, op.next, op, self.state, self.journal), None
         for base in taken:
-            kind = same_kind(kind, ledger.kinds[base], op)
+            kind = same_kind(kind, ownership.kinds[base], op)
         if kind is not None:
             rejected = at.value(op.name, (condition, second, first), op.result.type)
             at.free(rejected, at.choose(condition, flags[1], flags[0]), kind)
         flag = at.choose(condition, flags[0], flags[1])
-        borrows = [base for base in borrows if base in ledger.flags]
-        ledger.enter(op.result, flag, kind, borrows, bases[0] if bases[0] is bases[1] else None)
+        borrows = [base for base in borrows if base in ownership.flags]
+        ownership.enter(op.result, flag, kind, borrows, bases[0] if bases[0] is bases[1] else None)
         return taken
 
     def _branching(self, op: Op, model: Branching, sole: list[Value]) -> list[Value]:
@@ -203,7 +207,9 @@ class Flow(ABC):
         exits: dict[Op, list[Handed]] = {}
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
-            exits[end] = self.ledger.hand_over(leaving, self.passed(end.operands), self.before(end))
+            exits[end] = self.ownership.hand_over(
+                leaving, self.passed(end.operands), self.before(end)
+            )
 
         for region in op.regions:
             self.region(region, moved, leave)

@@ -21,7 +21,7 @@ from bufferize.passes.dead_code import live_program
 from bufferize.passes.deallocation.adoption import adopt_allocations
 from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow, Leave
-from bufferize.passes.deallocation.joins import PATIENCE
+from bufferize.passes.deallocation.joins import WIDENING_LIMIT
 from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
@@ -122,10 +122,10 @@ class _Deallocation:
             buffers, results = analyses[function], self._returned[function]
             assumed = {} if any(result.owned for result in results.values()) else results
             walk = walks[function] = self._walk(buffers)
-            if walk is None or rounds[function] == PATIENCE or not walk.widen(assumed):
+            if walk is None or rounds[function] == WIDENING_LIMIT or not walk.widen(assumed):
                 return False
             rounds[function] += 1
-            if rounds[function] == PATIENCE:
+            if rounds[function] == WIDENING_LIMIT:
                 walk.assume_the_worst(assumed)
             return True
 
@@ -189,12 +189,12 @@ class _Deallocation:
             return None
         flow = _Flow(buffers, self.state, self._enter_call)
         for arg in filter(is_tracked, args):
-            flow.ledger.enter(arg, False)
+            flow.ownership.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
             passed = flow.passed(end.operands)
-            exits[end] = flow.ledger.hand_over(leaving, passed, flow.before(end))
+            exits[end] = flow.ownership.hand_over(leaving, passed, flow.before(end))
             for (_, base), handed in zip(passed, exits[end]):
                 model = buffers.allocations.get(base)
                 if model and model.on_heap and buffers.escapes.is_unmanaged(base):
@@ -238,13 +238,13 @@ class _Deallocation:
             flag = Value(I1, op) if returned.owned is None else returned.owned
             if isinstance(flag, Value):
                 added.append(flag)
-            borrows = [bases[k] for k in returned.args if bases[k] in flow.ledger.flags]
+            borrows = [bases[k] for k in returned.args if bases[k] in flow.ownership.flags]
             borrows += [results[k] for k in returned.siblings]
             exactly = None if returned.exactly is None else bases[returned.exactly]
             kind = returned.kind
             if kind is None and flag is not False:
                 kind = self.state.kind_of(result.memref, op)
-            flow.ledger.enter(result, flow.own(result, flag), kind, borrows, exactly)
+            flow.ownership.enter(result, flow.own(result, flag), kind, borrows, exactly)
 
         def take_flags() -> None:
             append_results(op, added)

@@ -9,9 +9,9 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1
 from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import Allocation, same_kind
-from bufferize.passes.deallocation.scope import Handed, Ledger
+from bufferize.passes.deallocation.scope import Handed, Ownership
 
-PATIENCE = 4
+WIDENING_LIMIT = 4
 """Rounds after which a fixed point assumes the worst, lest facts creep one slot a round."""
 
 
@@ -55,8 +55,8 @@ class Join:
 class Joins:
     """Those of one function."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ownership: Ownership) -> None:
+        self.ownership = ownership
         self._joins: dict[Value, Join] = {}
 
     def restart(self, value: Value) -> None:
@@ -72,13 +72,13 @@ class Joins:
         return any([self.of(target).absorb(one, at) for target, one in pairs])  # noqa: C419
 
     def enter(self, values: Sequence[Value], joins: Sequence[Join | None]) -> list[Flag]:
-        """Put merged values in the ledger. Returns their flags."""
+        """Put merged values in the ownership. Returns their flags."""
         flags: list[Flag] = []
         for value, join in zip(values, joins):
             flags.append(False if join is None else join.new_flag())
             if join is not None:
                 borrows = [*join.borrows, *(values[k] for k in join.siblings)]
-                self.ledger.enter(value, flags[-1], join.kind, borrows, join.exactly)
+                self.ownership.enter(value, flags[-1], join.kind, borrows, join.exactly)
         return flags
 
     def of_each(self, values: Sequence[Value]) -> list[Join | None]:

@@ -13,7 +13,7 @@ from bufferize.ops.control import Edge, Jump
 from bufferize.ops.flags import FlagBuilder
 from bufferize.passes.deallocation.flow import Flow, Leave
 from bufferize.passes.deallocation.scope import Handed
-from bufferize.passes.deallocation.trail import Trail
+from bufferize.passes.deallocation.undo_log import UndoableScope
 
 _Route = tuple[FlagBuilder, list[Handed], list[Value]]
 """Of an edge: where its frees are, what goes with its values, and the arguments that take those."""
@@ -24,7 +24,7 @@ class GraphWalk:
 
     def __init__(self, flow: Flow, region: list[Block], owned: list[Value]) -> None:
         self.flow = flow
-        self.buffers, self.ledger, self.joins = flow.buffers, flow.ledger, flow.joins
+        self.buffers, self.ownership, self.joins = flow.buffers, flow.ownership, flow.joins
         self._region, self._owned = region, dict.fromkeys(owned)
         self._tree = Tree.of(region)
         self._liveness = BlockLiveness(self._tree, flow.liveness, self._is_local)
@@ -46,7 +46,7 @@ class GraphWalk:
 
     def _round(self, leave: Leave) -> bool:
         """Returns whether something new was learnt of a block that it had passed."""
-        tree, scope, changed = self._tree, Trail(self.ledger), False
+        tree, scope, changed = self._tree, UndoableScope(self.ownership), False
         for block in tree.blocks:
             bases = self._enter(block, scope) if block in tree.parent else list(self._owned)
             passed = self.flow.carry(scope, block, bases, self._liveness.outliving.get(block, ()))
@@ -60,7 +60,7 @@ class GraphWalk:
         scope.undo.clear()  # It refers to the scope.
         return changed
 
-    def _look_ahead(self, block: Block, passed: list[Value], scope: Trail) -> None:
+    def _look_ahead(self, block: Block, passed: list[Value], scope: UndoableScope) -> None:
         """From the end of its immediate dominator, whose terminator is the last use of `passed`."""
         unneeded, mark = (*passed, *self._liveness.ended.get(block, ())), len(scope.undo)
         self._ended[block] = ended = [base for base in unneeded if base in scope.holders]
@@ -68,7 +68,7 @@ class GraphWalk:
         self._lost[block] = scope.shed(ended)
         scope.rewind(mark)
 
-    def _enter(self, block: Block, scope: Trail) -> list[Value]:
+    def _enter(self, block: Block, scope: UndoableScope) -> list[Value]:
         scope.rewind(self._marks[self._tree.parent[block]])
         if ended := self._ended.pop(block):
             scope.retire(ended)
@@ -81,11 +81,11 @@ class GraphWalk:
             self.flow.enter_args(block, block.args)
         return args
 
-    def _jump(self, end: Op, scope: Trail) -> list[Block]:
+    def _jump(self, end: Op, scope: UndoableScope) -> list[Block]:
         """Returns the successors of whose arguments something new was learnt."""
         model = self.buffers.models.unrestricted(end)
         if not isinstance(model, Jump):
-            if any(self.ledger.flags[base] is not False for base in scope.holders):
+            if any(self.ownership.flags[base] is not False for base in scope.holders):
                 raise end.error(f"cannot free buffers across '{end.name}'; give it a Jump model")
             return []
         changed, routes, edges = [], {}, model.edges(end)
@@ -98,7 +98,7 @@ class GraphWalk:
             if leaving and len(edges) > 1:
                 at = FlagBuilder(Block(), None, end, self.flow.state, self.flow.journal)
             values = end.operands[first : first + len(target.args)]
-            handed = self.ledger.hand_over(leaving, self.flow.passed(values), at)
+            handed = self.ownership.hand_over(leaving, self.flow.passed(values), at)
             if self.joins.absorb(target.args, handed, end):
                 changed.append(target)
             routes[position] = at, handed, list(target.args)

@@ -62,7 +62,7 @@ class Exits(NamedTuple):
         join = Join()
         for end, handed in self.returns.items():
             join.absorb(handed[position], end)
-        lenders = map(self.args.get, self.flow.ledger.closure(join.borrows, bool))
+        lenders = map(self.args.get, self.flow.ownership.closure(join.borrows, bool))
         args = [position for position in lenders if position is not None]
         exactly = self.args.get(join.exactly) if join.exactly else None
         return join, Returned(False, join.kind, args, list(join.siblings), exactly)

@@ -30,7 +30,7 @@ class Handed:
     """A base that stays behind, and that it certainly points into."""
 
 
-class Ledger:
+class Ownership:
     """What is known of each base. One that is not listed owns and borrows nothing."""
 
     def __init__(self, escapes: Escapes) -> None:
@@ -126,8 +126,8 @@ class Ledger:
 class Scope:
     """The bases that one block has to free or hand over."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ownership: Ownership) -> None:
+        self.ownership = ownership
         self.holders: dict[Value, int] = {}
         """For each member, how many members outside its ring borrow from it."""
         self.unused: set[Value] = set()
@@ -136,7 +136,7 @@ class Scope:
         """Members that may each point into all the others. They can only end together."""
 
     def add(self, bases: Collection[Value]) -> None:
-        holders, borrows = self.holders, self.ledger.borrows
+        holders, borrows = self.holders, self.ownership.borrows
         for base in bases:
             holders[base] = 0
         borrowers = [base for base in bases if borrows[base]]
@@ -147,7 +147,7 @@ class Scope:
                 holders[lender] += 1
 
     def _find_rings(self, bases: dict[Value, None]) -> None:
-        lenders = {base: [x for x in self.ledger.borrows[base] if x in bases] for base in bases}
+        lenders = {base: [x for x in self.ownership.borrows[base] if x in bases] for base in bases}
         if any(lenders.values()):
             for members in order.components(list(bases), lenders.__getitem__):
                 if len(members) > 1:
@@ -155,21 +155,21 @@ class Scope:
                     self._rings.update(dict.fromkeys(members, ring))
 
     def _lenders(self, base: Value) -> list[Value]:
-        lenders = [lender for lender in self.ledger.borrows[base] if lender in self.holders]
+        lenders = [lender for lender in self.ownership.borrows[base] if lender in self.holders]
         if base in self._rings:
             return [x for x in lenders if self._rings.get(x) is not self._rings[base]]
         return lenders
 
     def is_sole_owner(self, base: Value) -> bool:
         is_alone = self.holders.get(base) == 0 and base not in self._rings
-        is_alone &= not self.ledger.escapes.is_held(base)
-        return is_alone and self.ledger.flags[base] is not False
+        is_alone &= not self.ownership.escapes.is_held(base)
+        return is_alone and self.ownership.flags[base] is not False
 
     def remove(self, base: Value) -> list[Value]:
         """Returns the members that it borrowed from."""
         del self.holders[base]
         self.unused.discard(base)
-        lenders = self._lenders(base) if self.ledger.borrows[base] else []
+        lenders = self._lenders(base) if self.ownership.borrows[base] else []
         for lender in lenders:
             self.holders[lender] -= 1
         return lenders
@@ -198,4 +198,4 @@ class Scope:
 
     def release(self, bases: Iterable[Value], at: FlagBuilder) -> None:
         for base in self.shed(bases):
-            self.ledger.free(base, self.ledger.flags[base], at)
+            self.ownership.free(base, self.ownership.flags[base], at)

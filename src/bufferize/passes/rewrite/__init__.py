@@ -16,7 +16,7 @@ def rewrite(analysis: Analysis, state: State) -> None:
     graph, models = analysis.graph, analysis.models
     if not graph.functions and not analysis.decisions:
         return
-    rewriter = Rewriter(analysis.root, state)
+    rewriter = Rewriter(analysis.root, state, state.options)
     for module in graph.modules:
         for op in graph.ops[module]:
             if models.of(op).declares:

@@ -12,9 +12,10 @@ from bufferize.ir.types import Tensor
 from bufferize.ops.arith import Constant
 from bufferize.ops.asynchrony import Launch
 from bufferize.ops.control import Branching, Call, Exit, Jump, Loop, Return, SharedOutputs
-from bufferize.ops.model import PART, UNKNOWN_OP, OpModel, touches_tensors
+from bufferize.ops.model import UNKNOWN_OP, OpModel, touches_tensors
 from bufferize.ops.reasons import Cause
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import PART
 from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
 from bufferize.passes.validate import broken_promise
@@ -32,18 +33,18 @@ class BodyRewrite:
 
     def run(self) -> None:
         scope = self.decisions.facts.scope
-        first = scope.body.ops[0] if self.decisions.thawed else scope
-        for arg in scope.body.args if self.decisions.thawed else ():
+        first = scope.body.ops[0] if self.decisions.copied_at_definition else scope
+        for arg in scope.body.args if self.decisions.copied_at_definition else ():
             self.rewriter.move_before(first)
-            self._thaw(arg)
+            self._copy_at_definition(arg)
         if self.decisions.facts.policy.tolerates_broken_promises:
             for op, reason in self.decisions.promises.broken.items():
                 self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
         del self.control  # It refers back to this, and would keep all decisions alive.
 
-    def _thaw(self, value: Value) -> None:
-        if reason := self.decisions.thawed.get(value):
+    def _copy_at_definition(self, value: Value) -> None:
+        if reason := self.decisions.copied_at_definition.get(value):
             self.rewriter.bind(
                 value, self.rewriter.replacement(value, self.rewriter.buffers[value], reason)
             )
@@ -97,7 +98,7 @@ class BodyRewrite:
         following = op.next
         model.rewrite(op, rewriter)
         if not accesses and op.results:
-            self._thaw(op.results[0])
+            self._copy_at_definition(op.results[0])
         if late is not None and late.reason is not None:
             # Of a slice, only the slice is copied.
             if op.parent is not None:
@@ -133,7 +134,7 @@ class BodyRewrite:
         """A new buffer in place of `buffer`."""
         rewriter, reason = self.rewriter, access.reason
         assert reason is not None
-        if access.use.pinned and access.writes and not self.decisions.copies_all:
+        if access.use.must_be_in_place and access.writes and not self.decisions.copies_all:
             rewriter.state.warnings += broken_promise(access.op, reason, rewriter.options)
         tensor = access.use.value
         if (

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from bufferize.analysis.decisions import Decisions
-from bufferize.analysis.records import Access, Slot
+from bufferize.analysis.records import Access, LoopSlot
 from bufferize.ir import layouts
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Tensor, is_static
-from bufferize.ops.control import Branching, Hop, Jump, Loop, SharedOutputs
+from bufferize.ops.control import Branching, Jump, Loop, RegionEdge, SharedOutputs
 from bufferize.ops.model import tensor_positions
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
@@ -40,9 +40,9 @@ class ControlRewrite:
         for position in tensor_positions(op.results):
             result = op.results[position]
             buffers = [end.operands[position] for end in exits]
-            is_one = len({rewriter.place(buffer).key for buffer in buffers}) == 1
+            is_one = len({rewriter.subset(buffer).key for buffer in buffers}) == 1
             outer = [buffer for buffer in buffers if is_one and not _is_inside(buffer, op)]
-            if outer and len({rewriter.place(buffer).shaped for buffer in buffers}) == 1:
+            if outer and len({rewriter.subset(buffer).shaped for buffer in buffers}) == 1:
                 rewriter.bind(result, outer[0])
                 dropped.add(position)
                 continue
@@ -73,27 +73,27 @@ class ControlRewrite:
 
     def loop(self, op: Op, model: Loop) -> None:
         rewriter, slots = self.rewriter, self.decisions.facts.slots[op]
-        hops = self.decisions.facts.hops[op]
+        edges = self.decisions.facts.edges[op]
         is_sequential = op not in self.decisions.facts.overlapping
-        kept = self._kept(slots, hops, is_sequential)
-        leaving: dict[Op, dict[int, Slot]] = {hop.terminator: {} for hop in hops}
+        kept = self._kept(slots, edges, is_sequential)
+        leaving: dict[Op, dict[int, LoopSlot]] = {edge.terminator: {} for edge in edges}
         for slot in slots:
             arg, init = slot.arg.value, op.operands[slot.init.use.index]
             if slot not in kept:
                 rewriter.retype(arg, self._meeting_type(arg, init))
                 self._convert_operand(op, slot.init.use.index, arg.memref)
-            for hop, position in kept.get(slot, ()):
-                leaving[hop.terminator][position] = slot
-                for value in (hop.args[position], *hop.results[position : position + 1]):
+            for edge, position in kept.get(slot, ()):
+                leaving[edge.terminator][position] = slot
+                for value in (edge.args[position], *edge.results[position : position + 1]):
                     self._stay(value, init)
-        for hop in hops:
-            self.rewrite_block(hop.terminator.block)
-            self._hand_on(op, hop, leaving[hop.terminator])
+        for edge in edges:
+            self.rewrite_block(edge.terminator.block)
+            self._hand_on(op, edge, leaving[edge.terminator])
         if rewriter.options.policy.drops_values_in_place:
-            self._drop(op, model, hops, leaving, {slot.init.use.index for slot in kept})
+            self._drop(op, model, edges, leaving, {slot.init.use.index for slot in kept})
         spare = [slot for slot in slots if is_sequential and slot.exclusive and slot not in kept]
         op.note = {slot.arg.value for slot in spare}
-        if len(hops) == 1:
+        if len(edges) == 1:
             _erase_if_idle(op)
 
     def _stay(self, value: Value, buffer: Value) -> None:
@@ -105,57 +105,61 @@ class ControlRewrite:
             self.rewriter.reshaped(value, buffer)
 
     def _kept(
-        self, slots: list[Slot], hops: list[Hop], is_sequential: bool
-    ) -> dict[Slot, list[tuple[Hop, int]]]:
+        self, slots: list[LoopSlot], edges: list[RegionEdge], is_sequential: bool
+    ) -> dict[LoopSlot, list[tuple[RegionEdge, int]]]:
         """The slots that stay in the initial value's buffer, each with its way round the loop."""
         kept = {slot: [step[:2] for step in slot.steps] for slot in slots if slot.stable}
         if (
-            len(hops) > 1
+            len(edges) > 1
             or len(kept) == len(slots)
             or not (self.decisions.facts.policy.precise_conflicts and is_sequential)
         ):
             return kept
-        yields = self.decisions.facts.accesses[hops[0].terminator]
+        yields = self.decisions.facts.accesses[edges[0].terminator]
         handed_on = {self.decisions.storage(access.node) for access in yields}
         for slot, access in zip(slots, yields):
             is_free = slot.exclusive and self.decisions.storage(slot.arg) not in handed_on
             if access.reason and is_free and is_static(slot.arg.value.tensor.shape):
-                kept[slot] = [(hops[0], access.use.index)]
+                kept[slot] = [(edges[0], access.use.index)]
                 self.copied_in_place.add(access)
         return kept
 
-    def _hand_on(self, op: Op, hop: Hop, leaving: dict[int, Slot]) -> None:
-        rewriter, end = self.rewriter, hop.terminator
+    def _hand_on(self, op: Op, edge: RegionEdge, leaving: dict[int, LoopSlot]) -> None:
+        rewriter, end = self.rewriter, edge.terminator
         for access in self.decisions.facts.accesses.get(end, ()):
-            position = access.use.index - hop.first
-            buffer, arg = end.operands[access.use.index], hop.args[position]
+            position = access.use.index - edge.first
+            buffer, arg = end.operands[access.use.index], edge.args[position]
             if position in leaving:
                 carried = op.operands[leaving[position].init.use.index]
                 if leaving[position].exclusive:
                     rewriter.move_before(end)
                     rewriter.copy(buffer, carried, access.reason or Reason(Cause.CARRIED))
-                is_same = rewriter.place(buffer).key == rewriter.place(carried).key
+                is_same = rewriter.subset(buffer).key == rewriter.subset(carried).key
                 if not is_same or buffer.type != carried.type:
                     end.set_operand(access.use.index, carried)
                 continue
             if type(arg.type) is Tensor:
                 rewriter.retype(arg, buffer.memref)
             self._convert_operand(end, access.use.index, arg.memref)
-            for result in hop.results[position : position + 1]:
+            for result in edge.results[position : position + 1]:
                 rewriter.retype(result, arg.memref)
 
     @staticmethod
     def _drop(
-        op: Op, model: Loop, hops: list[Hop], leaving: dict[Op, dict[int, Slot]], inits: set[int]
+        op: Op,
+        model: Loop,
+        edges: list[RegionEdge],
+        leaving: dict[Op, dict[int, LoopSlot]],
+        inits: set[int],
     ) -> None:
         if not inits:
             return
-        first = len(op.operands) - len(hops[-1].args)
-        for hop in hops:
-            end, positions = hop.terminator, set(leaving[hop.terminator])
-            drop_operands(end, {hop.first + k for k in positions})
-            hop.args[0].block.drop_args({hop.args[k] for k in positions})
-            if hop.results:
+        first = len(op.operands) - len(edges[-1].args)
+        for edge in edges:
+            end, positions = edge.terminator, set(leaving[edge.terminator])
+            drop_operands(end, {edge.first + k for k in positions})
+            edge.args[0].block.drop_args({edge.args[k] for k in positions})
+            if edge.results:
                 drop_results(op, positions)
         model.set_inits(op, _without(op.operands, inits)[first:], first)
 

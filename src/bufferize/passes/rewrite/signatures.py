@@ -6,10 +6,9 @@ from bufferize.analysis.program import WRITABLE, Analysis
 from bufferize.analysis.records import Node
 from bufferize.analysis.residence import Residence
 from bufferize.ir import layouts
-from bufferize.ir.attributes import Attribute
 from bufferize.ir.graph import Op
 from bufferize.ir.layouts import stated_layout
-from bufferize.ir.types import FunctionType, MemRef, Tensor, Type
+from bufferize.ir.types import Attribute, FunctionType, MemRef, Tensor, Type
 from bufferize.ops.control import Call, Function
 from bufferize.ops.kinds import misfit
 from bufferize.ops.model import tensor_positions
@@ -162,8 +161,8 @@ class Signatures:
                 if equals in summary.writes:
                     rewriter.copy(buffer, arg, _AT_BOUNDARY)
             if arg.memref.shape == type_.shape:
-                key = rewriter.place(arg).key
-                buffers = [x if rewriter.place(x).key == key else arg for x in buffers]
+                key = rewriter.subset(arg).key
+                buffers = [x if rewriter.subset(x).key == key else arg for x in buffers]
         if function in self._inferred:
             if self.options.policy.chooses_signatures and equals is not None:
                 return type_  # It is about to be dropped.

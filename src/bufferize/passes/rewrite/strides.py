@@ -10,9 +10,10 @@ from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.records import Node
 from bufferize.ir.graph import Value
 from bufferize.ops.kinds import View
-from bufferize.ops.model import PART, UNKNOWN, UNKNOWN_OP
+from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Layout
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import PART, UNKNOWN
 
 
 def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
@@ -31,10 +32,10 @@ def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
         for slot in slots:
             if slot.init.reason is None:
                 flows.setdefault(slot.init.node, []).append(slot.arg)
-        for hop in facts.hops[op]:
-            for access in facts.accesses.get(hop.terminator, ()):
-                k = access.use.index - hop.first
-                targets = [facts.nodes[value] for value in (hop.args[k], *hop.results[k : k + 1])]
+        for edge in facts.edges[op]:
+            for access in facts.accesses.get(edge.terminator, ()):
+                k = access.use.index - edge.first
+                targets = [facts.nodes[value] for value in (edge.args[k], *edge.results[k : k + 1])]
                 flows.setdefault(access.node, []).extend(targets if access.reason is None else ())
     found: set[Node] = set()
     while pending:

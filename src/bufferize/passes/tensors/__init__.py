@@ -11,18 +11,18 @@ from bufferize.analysis.program import argument_modes
 from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
-from bufferize.ops.control import Call, Structured
+from bufferize.ops.control import Call, RegionBranch
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
+from bufferize.passes.tensors.batch_stacking import stack_batches
+from bufferize.passes.tensors.destinations import propagate_destinations
 from bufferize.passes.tensors.folded import FoldedBodies
-from bufferize.passes.tensors.forwarding import forward_temporaries
-from bufferize.passes.tensors.grouping import stack_groups
-from bufferize.passes.tensors.refill import refill
+from bufferize.passes.tensors.fusion import fuse_elementwise
+from bufferize.passes.tensors.liveness import LivenessEstimate
+from bufferize.passes.tensors.rematerialization import rematerialize
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.schedule import schedule
-from bufferize.passes.tensors.survey import Survey
-from bufferize.passes.tensors.targets import build_in_place
 from bufferize.passes.tensors.views import read_through_views
 
 
@@ -61,16 +61,16 @@ class TensorFunction:
         self._ops = self._unplaced(ops)
         self._opened: list[Op] = []
         """The ops whose scalar bodies are in the graph."""
-        self._survey: Survey | None = None
+        self._liveness: LivenessEstimate | None = None
 
     def rematerialize(self) -> None:
-        self._opened += refill(self._ops, self._models)
+        self._opened += rematerialize(self._ops, self._models)
 
     def fuse(self) -> None:
-        self._opened += forward_temporaries(self._ops, self._models)
+        self._opened += fuse_elementwise(self._ops, self._models)
 
     def stack_batches(self) -> None:
-        if stacked := stack_groups(self._ops, self._models, self._residence):
+        if stacked := stack_batches(self._ops, self._models, self._residence):
             self._opened += [op for op in stacked if not op.inherits]
             self._fold_bodies()
             self._ops = self._unplaced(_tensor_makers(self._function))
@@ -80,18 +80,18 @@ class TensorFunction:
         read_through_views(self._ops, self._models)
 
     def schedule(self) -> None:
-        if schedule(self._surveyed()):
-            self._survey = None
+        if schedule(self._estimated()):
+            self._liveness = None
 
     def propagate_destinations(self) -> None:
-        build_in_place(self._surveyed())
+        propagate_destinations(self._estimated())
 
     def reuse_inputs(self) -> None:
-        assign_destinations(self._surveyed())
+        assign_destinations(self._estimated())
 
     def finish(self) -> None:
-        if self._survey is not None:
-            remove_unused(list(self._survey.uses), self._models, has_tensor_result)
+        if self._liveness is not None:
+            remove_unused(list(self._liveness.uses), self._models, has_tensor_result)
 
     def _unplaced(self, ops: list[Op]) -> list[Op]:
         residence = self._residence
@@ -103,11 +103,13 @@ class TensorFunction:
                 self._folded.fold(op)
         self._opened = []
 
-    def _surveyed(self) -> Survey:
-        if self._survey is None:
+    def _estimated(self) -> LivenessEstimate:
+        if self._liveness is None:
             self._fold_bodies()
-            self._survey = Survey(self._function, self._models, self._modes, self._residence)
-        return self._survey
+            self._liveness = LivenessEstimate(
+                self._function, self._models, self._modes, self._residence
+            )
+        return self._liveness
 
 
 def _has_a_choice(ops: list[Op], models: Models) -> bool:
@@ -115,7 +117,7 @@ def _has_a_choice(ops: list[Op], models: Models) -> bool:
     for op in ops:
         if op.regions and any(map(_is_given, op.operands)):
             return True
-        for use in () if isinstance(models.of(op), (Structured, Call)) else models.uses(op):
+        for use in () if isinstance(models.of(op), (RegionBranch, Call)) else models.uses(op):
             if use.writes and (use.source is not None or not use.reads or _is_given(use.value)):
                 return True
     return False

@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import prod
 
 from bufferize.ir import layouts
-from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap
+from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.types import MemRef, Shape
 from bufferize.ops import linalg
-from bufferize.ops.model import Use
 from bufferize.ops.registry import Models
+from bufferize.ops.use import Use
 from bufferize.passes.tensors import strides
 
 _UNROLLED = 16

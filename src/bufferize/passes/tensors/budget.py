@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from bufferize.cost.profile import Profile, live_bytes
 from bufferize.ir.graph import Op
-from bufferize.ops.model import Use
-from bufferize.passes.tensors.survey import STEP, Content, Kind, Survey
+from bufferize.ops.use import Use
+from bufferize.passes.tensors.liveness import STEP, Content, Kind, LivenessEstimate
 
 _MAX_PIECES = 128
 
@@ -23,32 +23,32 @@ class _Storage:
 
 
 class Budget:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
+    def __init__(self, liveness: LivenessEstimate) -> None:
+        self.liveness = liveness
         self._storage: dict[Content, _Storage] = {}
         self._profile: Profile | None = None
         self._floor = 0
         """The peak if no insertion had to hold both its source and its destination."""
 
     def _step(self, op: Op) -> int:
-        return self.survey.points.start[op] // STEP
+        return self.liveness.points.start[op] // STEP
 
     def _measure(self) -> Profile:
-        survey, storages = self.survey, self._storage
+        liveness, storages = self.liveness, self._storage
         insertions = []
-        for op, uses in survey.uses.items():
+        for op, uses in liveness.uses.items():
             for use in uses:
                 if use.writes and use.targets:
                     self._place(use)
                     insertions += [self._step(op)] * (use.source is not None)
             for result in op.results:
-                content = survey.content.get(result)
+                content = liveness.content.get(result)
                 if content and content.kind is Kind.FREE and content not in storages:
                     storages[content] = _Storage(self._step(op), content.size)
         for content, storage in storages.items():
             storage.last = max(storage.last, content.last // STEP)
         spans = [(x.first, x.last, x.size) for x in set(storages.values())]
-        live = live_bytes(survey.points.end[survey.function] // STEP + 1, spans)
+        live = live_bytes(liveness.points.end[liveness.function] // STEP + 1, spans)
         profile = Profile(list(live))
         for step in insertions:
             live[step] = 0
@@ -56,26 +56,26 @@ class Budget:
         return profile
 
     def _place(self, use: Use) -> None:
-        survey = self.survey
-        result, start = survey.content[use.targets[0]], survey.content[use.value]
-        if use in survey.open:
-            start = next((survey.content[value] for value in survey.choices(use)), result)
+        liveness = self.liveness
+        result, start = liveness.content[use.targets[0]], liveness.content[use.value]
+        if use in liveness.open:
+            start = next((liveness.content[value] for value in liveness.choices(use)), result)
         elif start.kind is Kind.NAMED:
             self._storage[result] = _Storage(0, 0)
             return
         storage = self._storage.get(start)
-        is_needed = start.last > survey.points.start[use.op] and use.value not in survey.partial
+        is_needed = start.last > liveness.points.start[use.op] and use.value not in liveness.partial
         if storage is None or is_needed:
             storage = _Storage(self._step(use.op), result.size)
         self._storage[result] = storage
 
     def allows(self, moving: Sequence[Content], anchor: Op, is_root: bool, insertion: Use) -> bool:
         """If so, the move is taken into account from now on."""
-        if not insertion.targets or self.survey.content[insertion.value].kind is Kind.NAMED:
+        if not insertion.targets or self.liveness.content[insertion.value].kind is Kind.NAMED:
             return True
         profile = self._profile = self._profile or self._measure()
         old = self._storage.get(moving[0])
-        new = self._storage.get(self.survey.content[insertion.targets[0]])
+        new = self._storage.get(self.liveness.content[insertion.targets[0]])
         if old is None or new is None or old is new:
             return True
         step = self._step(anchor)
@@ -107,12 +107,12 @@ class Budget:
         value = insertion.targets[0]
         while len(value.uses) == 1 and len(pieces) < _MAX_PIECES:
             ((user, index),) = value.uses
-            use = self.survey.models.use_at(user, index)
+            use = self.liveness.models.use_at(user, index)
             if use is None or use.source is None or not use.targets:
                 break
-            content, value = self.survey.content[user.operands[use.source]], use.targets[0]
+            content, value = self.liveness.content[user.operands[use.source]], use.targets[0]
             piece, maker = self._storage.get(content), content.value.op
             if piece is None or piece is whole or maker is None:
                 break
-            pieces[piece] = min(piece.last, self.survey.points.end[maker] // STEP)
+            pieces[piece] = min(piece.last, self.liveness.points.end[maker] // STEP)
         return pieces

@@ -1,4 +1,4 @@
-"""Moves cheap ops up within their block, and keeps the survey true."""
+"""Moves cheap ops up within their block, and keeps the liveness estimate true."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
-from bufferize.ops.model import Use
+from bufferize.ops.use import Use
 from bufferize.passes.code_motion import CodeMotion
-from bufferize.passes.tensors.survey import Kind, Survey
+from bufferize.passes.tensors.liveness import Kind, LivenessEstimate
 
 _MAX_MOVES = 12
 _ROOM = 1024
@@ -16,9 +16,9 @@ _ROOM = 1024
 
 
 class Motion(CodeMotion):
-    def __init__(self, survey: Survey) -> None:
-        super().__init__(survey.points, survey.models)
-        self.survey = survey
+    def __init__(self, liveness: LivenessEstimate) -> None:
+        super().__init__(liveness.points, liveness.models)
+        self.liveness = liveness
 
     def sees(self, user: Op, value: Value) -> bool:
         """Of a value that is visible further down in the block of `user`."""
@@ -26,7 +26,7 @@ class Motion(CodeMotion):
         return op is None or op.parent is not user.parent or start.get(op, 0) < start[user]
 
     def is_visible(self, place: Value) -> bool:
-        return place in self.survey.residence.visible
+        return place in self.liveness.residence.visible
 
     def may_move(self, op: Op, anchor: Op) -> bool:
         """Only what reads no contents, so that no last read changes."""
@@ -35,7 +35,7 @@ class Motion(CodeMotion):
         if any(type(x.type) is MemRef for x in op.operands) or not super().may_move(op, anchor):
             return False
         return not any(
-            use.reads or (use.writes and self.survey.content[use.value].kind is not Kind.EMPTY)
+            use.reads or (use.writes and self.liveness.content[use.value].kind is not Kind.EMPTY)
             for use in self.models.uses(op)
         )
 
@@ -71,7 +71,7 @@ class Motion(CodeMotion):
         if self.may_write_early(insertion.value, insertion.part, source, last, op):
             old = start[op]
             self.apply([op], anchor)
-            for use in self.survey.uses[op]:
-                content = self.survey.content[use.value]
+            for use in self.liveness.uses[op]:
+                content = self.liveness.content[use.value]
                 if content.last == old and len(content.reads) == 2:
                     content.last = content.reads[1] = start[op]

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
-from bufferize.passes.tensors.survey import Content, Kind, Survey
+from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 
 _MIN_OPS = 6
 _WORTHWHILE = 0.98
@@ -34,26 +34,26 @@ class Task:
         self.waiting = self.depth = 0
 
 
-def schedule(survey: Survey) -> bool:
+def schedule(liveness: LivenessEstimate) -> bool:
     """Returns whether anything moved."""
     heights: dict[Op, int] = {}
     moved = False
-    for block in survey.blocks:
+    for block in liveness.blocks:
         ops = block.ops
         height = max([heights[op] for op in ops if op in heights], default=0)
         heights[block.owner] = max(heights.get(block.owner, 0), height + 1)
-        moved |= height <= _MAX_HEIGHT and _schedule(block, ops, survey)
+        moved |= height <= _MAX_HEIGHT and _schedule(block, ops, liveness)
     return moved
 
 
-def _schedule(block: Block, ops: list[Op], survey: Survey) -> bool:
-    if len(ops) < _MIN_OPS or sum(op in survey.uses for op in ops) < _MIN_OPS:
+def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> bool:
+    if len(ops) < _MIN_OPS or sum(op in liveness.uses for op in ops) < _MIN_OPS:
         return False
-    tasks, readers = _tasks(ops, survey)
+    tasks, readers = _tasks(ops, liveness)
     original, floor = _peak(tasks, readers)
     if floor >= original * _WORTHWHILE:
         return False
-    _link(tasks, survey)
+    _link(tasks, liveness)
     order = _Lazy(readers).order(tasks)
     for task in tasks:
         task.users.clear()  # Without cycles, the tasks are freed at once.
@@ -64,14 +64,16 @@ def _schedule(block: Block, ops: list[Op], survey: Survey) -> bool:
     return True
 
 
-def _tasks(ops: list[Op], survey: Survey) -> tuple[list[Task], dict[Content, list[Task]]]:
-    contents = survey.content
+def _tasks(
+    ops: list[Op], liveness: LivenessEstimate
+) -> tuple[list[Task], dict[Content, list[Task]]]:
+    contents = liveness.content
     readers: dict[Content, list[Task]] = {}
     tasks = [Task(op) for op in ops]
     for task in tasks:
         op = task.op
         for inner in (op, *op.walk()) if op.regions else (op,):
-            for use in survey.uses.get(inner, ()):
+            for use in liveness.uses.get(inner, ()):
                 content = contents[use.value]
                 if use.reads and content in readers and task not in readers[content][-1:]:
                     readers[content].append(task)
@@ -80,15 +82,15 @@ def _tasks(ops: list[Op], survey: Survey) -> tuple[list[Task], dict[Content, lis
             made = contents.get(result)
             if made and made.value is result and made.kind is Kind.FREE:
                 readers[made] = []
-                task.makes.append((made, _heirlooms(op, made, survey)))
+                task.makes.append((made, _reuse_candidates(op, made, liveness)))
     return tasks, readers
 
 
-def _heirlooms(op: Op, made: Content, survey: Survey) -> list[Content]:
-    for use in survey.uses[op][-8:]:
+def _reuse_candidates(op: Op, made: Content, liveness: LivenessEstimate) -> list[Content]:
+    for use in liveness.uses[op][-8:]:
         if use.writes and made.value in use.targets:
-            values = [use.value] if use.reads else survey.candidates(use)
-            return [survey.content[value] for value in values]
+            values = [use.value] if use.reads else liveness.candidates(use)
+            return [liveness.content[value] for value in values]
     return []
 
 
@@ -96,8 +98,8 @@ def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
     """The bytes that a task would allocate now, and those that it would free, net of reuse."""
     dying = [content for content in task.reads if remaining[content] == 1]
     allocated = 0
-    for made, heirlooms in task.makes:
-        for content in heirlooms:
+    for made, candidates in task.makes:
+        for content in candidates:
             if content in dying:
                 dying.remove(content)
                 break
@@ -124,7 +126,7 @@ def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, i
     return peak, floor
 
 
-def _link(tasks: list[Task], survey: Survey) -> None:
+def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
     task_of: dict[Op | Block, Task] = {task.op: task for task in tasks}
     looked: dict[Content, list[Task]] = {}
     effect: Task | None = None
@@ -132,19 +134,19 @@ def _link(tasks: list[Task], survey: Survey) -> None:
     for task in tasks:
         op = task.op
         needs: dict[Task | None, None] = {effect: None}
-        has_effect = not survey.models.is_pure(op)
+        has_effect = not liveness.models.is_pure(op)
         for inner in (op, *op.walk()) if op.regions else (op,):
             for value in inner.inputs():
                 needs[task_of.get(value.owner)] = None
                 if type(value.type) is MemRef:
                     has_effect = True
-            for use in survey.uses.get(inner, ()):
-                content = survey.content[use.value]
-                if use.writes and use not in survey.open:
+            for use in liveness.uses.get(inner, ()):
+                content = liveness.content[use.value]
+                if use.writes and use not in liveness.open:
                     needs.update(dict.fromkeys(looked.pop(content, ())))
                 if use.reads:
                     looked.setdefault(content, []).append(task)
-        if has_effect and survey.has_loads:
+        if has_effect and liveness.has_loads:
             needs.update(dict.fromkeys(since_effect))
             since_effect.clear()
         since_effect.append(task)

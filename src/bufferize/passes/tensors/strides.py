@@ -9,8 +9,8 @@ from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.control import Loop
-from bufferize.ops.model import PART, Use
 from bufferize.ops.registry import Models
+from bufferize.ops.use import PART, Use
 
 _MAX_VIEWS = 512
 _USES_TO_CHECK = 16

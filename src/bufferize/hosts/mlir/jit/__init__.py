@@ -21,7 +21,7 @@ from bufferize.hosts.mlir.bindings import DEFAULT_PACKAGE, package_of
 from bufferize.hosts.mlir.jit.call import Call, Code, Outcome
 from bufferize.hosts.mlir.jit.client import ask_worker
 from bufferize.hosts.mlir.jit.kernels import Kernel
-from bufferize.hosts.mlir.jit.signature import CannotRun, Slot, signatures
+from bufferize.hosts.mlir.jit.signature import CannotRun, Parameter, signatures
 
 
 class Executable:
@@ -80,7 +80,7 @@ class Executable:
 
 
 def _other_shapes(
-    arguments: Sequence[Slot], out_shapes: Sequence[tuple[int, ...]]
+    arguments: Sequence[Parameter], out_shapes: Sequence[tuple[int, ...]]
 ) -> list[tuple[int, ...]]:
     given, shapes = iter(out_shapes), []
     for slot in arguments:

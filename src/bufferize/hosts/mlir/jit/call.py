@@ -8,7 +8,7 @@ import numpy as np
 
 from bufferize.hosts.mlir.jit.heap import Heap
 from bufferize.hosts.mlir.jit.memref import Descriptor, lend_buffer
-from bufferize.hosts.mlir.jit.signature import Array, Signature, Slot
+from bufferize.hosts.mlir.jit.signature import Array, Parameter, Signature
 from bufferize.hosts.mlir.jit.tasks import Scheduler
 
 COMPILE_LIMIT_S = 600
@@ -100,7 +100,7 @@ def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome
 class _Argument:
     """The memory behind one argument. `cells` are its LLVM-level arguments."""
 
-    def __init__(self, heap: Heap, slot: Slot, content: Array | tuple[int, ...]) -> None:
+    def __init__(self, heap: Heap, slot: Parameter, content: Array | tuple[int, ...]) -> None:
         self.slot = slot
         values = None if isinstance(content, tuple) else slot.form.encode(content)
         if slot.kind == "scalar":
@@ -127,7 +127,7 @@ def _aligned(dtype: np.dtype[Any]) -> Array:
     return np.ndarray((), dtype, room.data, -room.ctypes.data % _VECTOR_ALIGNMENT)
 
 
-def _result_layout(slots: tuple[Slot, ...]) -> np.dtype[Any]:
+def _result_layout(slots: tuple[Parameter, ...]) -> np.dtype[Any]:
     """The struct in which LLVM returns them."""
     fields: list[np.dtype[Any]] = []
     offsets, end = [], 0
@@ -144,7 +144,7 @@ def _result_layout(slots: tuple[Slot, ...]) -> np.dtype[Any]:
     return np.dtype({"names": names, "formats": fields, "offsets": offsets})
 
 
-def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Array]:
+def _take_results(heap: Heap, slots: tuple[Parameter, ...], packed: Array) -> list[Array]:
     values, buffers = [], []
     for index, slot in enumerate(slots):
         cell = packed[str(index)]
@@ -165,7 +165,7 @@ def _take_results(heap: Heap, slots: tuple[Slot, ...], packed: Array) -> list[Ar
     return values
 
 
-def _check_result(heap: Heap, index: int, slot: Slot, buffer: Descriptor) -> None:
+def _check_result(heap: Heap, index: int, slot: Parameter, buffer: Descriptor) -> None:
     if buffer.allocated in heap.freed:
         heap.report(f"result {index} is {heap.describe(buffer.allocated)}")
     if not (slot.fits(buffer.shape) and buffer.has_layout(slot)):

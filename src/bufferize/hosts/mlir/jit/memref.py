@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
-from bufferize.hosts.mlir.jit.signature import Array, Slot
+from bufferize.hosts.mlir.jit.signature import Array, Parameter
 
 
 class Descriptor(NamedTuple):
@@ -51,7 +51,7 @@ class Descriptor(NamedTuple):
             self.shape, dtype, memoryview(memory), (self.offset - first) * width, strides
         )
 
-    def has_layout(self, slot: Slot) -> bool:
+    def has_layout(self, slot: Parameter) -> bool:
         """Whether code that trusts the static type of `slot` would find the same elements."""
         if slot.shape is None or 0 in self.shape:
             return True
@@ -62,7 +62,7 @@ class Descriptor(NamedTuple):
         )
 
 
-def lend_buffer(heap: Heap, slot: Slot, shape: tuple[int, ...]) -> Descriptor:
+def lend_buffer(heap: Heap, slot: Parameter, shape: tuple[int, ...]) -> Descriptor:
     """A caller's buffer. It has gaps where the layout allows, so that assuming none shows."""
     strides = _dense_strides(shape) if slot.strides is None else _sparse_strides(slot, shape)
     layout = Descriptor(0, 0, 3 if slot.offset is None else slot.offset, shape, strides)
@@ -109,7 +109,7 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides[:-1]))
 
 
-def _sparse_strides(slot: Slot, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _sparse_strides(slot: Parameter, shape: tuple[int, ...]) -> tuple[int, ...]:
     strides = list(slot.strides or ())
     span = 1 + sum(abs(stride or 0) * size for stride, size in zip(strides, shape))
     for axis in reversed(range(len(shape))):

@@ -8,7 +8,7 @@ import numpy as np
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.jit.elements import Array, Element, element_of
 
-__all__ = ["Array", "CannotRun", "OutOfMemory", "Signature", "Slot", "signatures"]
+__all__ = ["Array", "CannotRun", "OutOfMemory", "Parameter", "Signature", "signatures"]
 
 
 class CannotRun(Exception):
@@ -20,7 +20,7 @@ class OutOfMemory(CannotRun):
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class Parameter:
     """One argument or result. `None` stands for a dynamic size, stride or offset."""
 
     kind: Literal["scalar", "tensor", "memref"]
@@ -78,12 +78,12 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    arguments: tuple[Slot, ...]
-    results: tuple[Slot, ...]
+    arguments: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
     public: bool
 
     @property
-    def inputs(self) -> tuple[Slot, ...]:
+    def inputs(self) -> tuple[Parameter, ...]:
         """The arguments that the caller gives values for: not out-parameters or the arena."""
         return tuple(slot for slot in self.arguments if slot.role == "value")
 
@@ -110,15 +110,15 @@ def _value(attributes: Any, name: str) -> Any:
     return getattr(attributes[name], "value", None) if name in attributes else None
 
 
-def _slots(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Slot, ...]:
+def _slots(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Parameter, ...]:
     each = list(attributes[key]) if key in attributes else [{}] * len(types)
     return tuple(_slot(ir, type_, marks) for type_, marks in zip(types, each))
 
 
-def _slot(ir: Any, type_: Any, marks: Any) -> Slot:
+def _slot(ir: Any, type_: Any, marks: Any) -> Parameter:
     is_memref = isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
     if not is_memref and not isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
-        return Slot("scalar", str(type_))
+        return Parameter("scalar", str(type_))
 
     def known(size: int) -> int | None:
         return None if size == ir.ShapedType.get_dynamic_size() else size
@@ -128,8 +128,8 @@ def _slot(ir: Any, type_: Any, marks: Any) -> Slot:
         try:
             strides, offset = type_.get_strides_and_offset()
         except RuntimeError:
-            return Slot("scalar", str(type_))  # Refused, by name, if it is ever to be passed.
-    return Slot(
+            return Parameter("scalar", str(type_))  # Refused, by name, if it is ever to be passed.
+    return Parameter(
         "memref" if is_memref else "tensor",
         str(type_.element_type),
         tuple(map(known, type_.shape)) if type_.has_rank else None,

@@ -13,18 +13,11 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Branching, Call, Loop, SharedOutputs
-from bufferize.ops.model import (
-    ASYNCHRONOUS,
-    RESHAPED,
-    SAME,
-    UNKNOWN,
-    OpModel,
-    Use,
-    tensor_positions,
-)
+from bufferize.ops.model import ASYNCHRONOUS, OpModel, tensor_positions
 from bufferize.ops.options import Args
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
+from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Use
 
 STEP = 1 << 24
 """The distance between the numbers of two ops, which leaves room for those that move."""
@@ -70,7 +63,7 @@ class Content:
             self.last_look = self.last
 
 
-class Survey:
+class LivenessEstimate:
     def __init__(
         self, function: Op, models: Models, modes: Mapping[int, Args], residence: Residence
     ) -> None:
@@ -116,8 +109,8 @@ class Survey:
         """For an unread destination, the inputs that could take its place if they died there."""
         return [
             other.value
-            for other in (self.uses[use.op] if use.lockstep else ())
-            if other.lockstep
+            for other in (self.uses[use.op] if use.elementwise else ())
+            if other.elementwise
             and other.reads
             and not other.writes
             and other.value.type == use.value.type
@@ -216,13 +209,13 @@ class Survey:
                     self.partial.add(view)
                 continue
             if use.reads or (use.targets and not use.writes):
-                if use.holds or content.loop < self._asynchronous:
+                if use.escapes or content.loop < self._asynchronous:
                     content.note_read(self.points.end[self.function], True)
                 else:
                     content.note_read(start, not use.writes)
                 if content.loop < depth:
                     self._read_in_loop[content.loop].append(content)
-            if use.writes and not use.reads and use.targets and not use.pinned:
+            if use.writes and not use.reads and use.targets and not use.must_be_in_place:
                 self._unread.append((use, self._parallel))
         for result in op.results:
             if type(result.type) is Tensor and result not in contents:
@@ -260,11 +253,11 @@ def _is_view(use: Use, model: OpModel, uses: Sequence[Use]) -> bool:
 
 def loop_uses(op: Op, model: Loop) -> list[Use]:
     """Assume that each result is its initial value, updated in place."""
-    first, hops = model.first_init(op), model.hops(op)
+    first, edges = model.first_init(op), model.edges(op)
     results = dict(enumerate(op.results))
-    if len(hops) > 1:
+    if len(edges) > 1:
         position = {arg: k for k, arg in enumerate(model.carried(op))}
-        results = {position[x]: y for x, y in zip(hops[0].values, op.results) if x in position}
+        results = {position[x]: y for x, y in zip(edges[0].values, op.results) if x in position}
     return [
         Use(op, index, True, True, results.get(index - first))
         for index in tensor_positions(op.operands)

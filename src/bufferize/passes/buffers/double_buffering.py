@@ -13,13 +13,13 @@ from bufferize.passes.buffers.hoisting import is_invariant, is_our_allocation, m
 from bufferize.passes.dead_code import live_program
 
 
-def rotate_buffers(root: Op, loops: list[Op], models: Models) -> None:
+def double_buffer_loops(root: Op, loops: list[Op], models: Models) -> None:
     """Runs before deallocation, on loops whose `note` has the arguments that are theirs alone."""
     loops = [op for op in loops if op.note and op.parent is not None]
     held = _held(live_program(root, models)) if loops else set()
     for op in loops:
         if isinstance(model := models.of(op), Loop):
-            _rotate(op, model, models, held)
+            _double_buffer(op, model, models, held)
 
 
 def _held(program: Program) -> set[Value]:
@@ -31,9 +31,9 @@ def _held(program: Program) -> set[Value]:
     return found
 
 
-def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
-    hops, carried, first = model.hops(op), list(model.carried(op)), model.first_init(op)
-    end, yielded = hops[-1].terminator, hops[-1].values
+def _double_buffer(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
+    edges, carried, first = model.edges(op), list(model.carried(op)), model.first_init(op)
+    end, yielded = edges[-1].terminator, edges[-1].values
     bases = list(map(models.viewed, yielded))
     # Anything else, such as the result of a branch, might be the old buffer in disguise.
     if any(
@@ -41,7 +41,11 @@ def _rotate(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
         for x in bases
     ):
         return
-    old = dict(zip(carried, carried)) if len(hops) == 1 else dict(zip(hops[0].values, hops[0].args))
+    old = (
+        dict(zip(carried, carried))
+        if len(edges) == 1
+        else dict(zip(edges[0].values, edges[0].args))
+    )
     counts = dict.fromkeys(bases, 0)
     for base in bases:
         counts[base] += 1
@@ -78,15 +82,15 @@ def _may_leave(op: Op, models: Models) -> bool:
 
 def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]], models: Models) -> None:
     """Make each allocation before the loop, and hand the next iteration the old buffer for it."""
-    hops, first = model.hops(op), model.first_init(op)
-    blocks = [hop.terminator.block for hop in hops]
+    edges, first = model.edges(op), model.first_init(op)
+    blocks = [edge.terminator.block for edge in edges]
     args = [[block.add_arg(Value(x.result.type, block)) for x, _ in spares] for block in blocks]
-    for hop, given in zip(hops[:-1], args):
-        append_operands(hop.terminator, given)
+    for edge, given in zip(edges[:-1], args):
+        append_operands(edge.terminator, given)
     for (maker, _), arg in zip(spares, args[-1]):
         maker.result.replace_with(arg)
         move_out(maker, models)
-    end = hops[-1].terminator
+    end = edges[-1].terminator
     append_operands(end, [old for _, old in spares])
     model.set_inits(op, op.operands[first:] + [maker.result for maker, _ in spares], first)
     append_results(op, [Value(maker.result.type, op) for maker, _ in spares])

@@ -1,9 +1,9 @@
 """Finds the reads and writes of a class by where they are, for buffers with many slices in use.
 
-A *burst* is a stretch of time in which slices of one tensor are in use without a break. Its
-slices are cut into *zones* wherever an axis has a gap, and each zone again, so that what lies in
-one zone cannot harm what lies in another. Bursts that overlap in time get different *lanes*. An
-entry then has to be compared only with its own zone, the zones around that, and the other lanes.
+A *cluster* is a stretch of time in which slices of one tensor are in use without a break. Its
+slices are cut into *cells* wherever an axis has a gap, and each cell again, so that what lies in
+one cell cannot harm what lies in another. Clusters that overlap in time get different *colours*. An
+entry then has to be compared only with its own cell, the cells around that, and the other colours.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from bufferize.analysis.exemptions import exposed
 from bufferize.analysis.records import Access, AliasClass, Range
 from bufferize.analysis.time_index import SHORT, TimeIndex
-from bufferize.ir.slices import Box, Frame, last_index
+from bufferize.ir.slices import Box, Coordinates, last_index
 
 Entry: TypeAlias = Range | Access
 """A protected range, or a write."""
@@ -27,90 +27,92 @@ Interval: TypeAlias = tuple[int, int, T]
 _Slice: TypeAlias = tuple[Box, list[Entry]]
 
 _FEW = 4
-"""A zone of this many slices is not cut."""
+"""A cell of this many slices is not cut."""
 _DEEPEST = 8
 """Nor is one that lies within this many others."""
 
 
-class _Zone(NamedTuple):
-    lane: int
+class _Cell(NamedTuple):
+    colour: int
     filed_under: tuple[Hashable, ...] = ()
-    """The indexes, beside the lane's, that hold an entry of this zone."""
+    """The indexes, beside the colour's, that hold an entry of this cell."""
     rivals: tuple[Hashable, ...] = ()
-    """The indexes that hold all of its burst that such an entry may meet."""
+    """The indexes that hold all of its cluster that such an entry may meet."""
 
 
-_ANYWHERE = _Zone(-1)
+_ANYWHERE = _Cell(-1)
 
 
-class Zones:
+class SubsetIndex:
     def __init__(
         self,
         ranges: Iterable[Range],
         writes: Iterable[Access],
-        outlines: Mapping[Hashable, tuple[Frame, Box]],
+        outlines: Mapping[Hashable, tuple[Coordinates, Box]],
     ) -> None:
-        """`outlines`: for the key of each slice's place, a frame and a box that hold it."""
-        self._zones: dict[Entry, _Zone] = {}
-        self._shelves: dict[AliasClass, _Shelves] = defaultdict(_Shelves)
+        """`outlines`: for the key of each slice's subset, coordinates and a box that hold it."""
+        self._cells: dict[Entry, _Cell] = {}
+        self._buckets: dict[AliasClass, _Buckets] = defaultdict(_Buckets)
         timed: list[tuple[int, int, Entry, Hashable]] = [
-            (write.point, write.point, write, write.place.key) for write in writes
+            (write.point, write.point, write, write.subset.key) for write in writes
         ]
-        timed += [(x[0], x[1], x, place.key) for x in ranges if (place := exposed(x))]
-        frames: dict[Frame, list[Interval[tuple[Box, Entry]]]] = defaultdict(list)
+        timed += [(x[0], x[1], x, subset.key) for x in ranges if (subset := exposed(x))]
+        frames: dict[Coordinates, list[Interval[tuple[Box, Entry]]]] = defaultdict(list)
         for first, last, entry, key in timed:
             if key in outlines:
                 frame, box = outlines[key]
                 frames[frame].append((first, last, (box, entry)))
-        bursts = [burst for entries in frames.values() for burst in _runs(entries)]
-        for lane, burst in _in_lanes([burst for burst in bursts if len(burst[2]) > SHORT]):
+        clusters = [cluster for entries in frames.values() for cluster in _runs(entries)]
+        for colour, cluster in _coloured(
+            [cluster for cluster in clusters if len(cluster[2]) > SHORT]
+        ):
             boxes: dict[Box, list[Entry]] = defaultdict(list)
-            for box, entry in burst:
+            for box, entry in cluster:
                 boxes[box].append(entry)
-            self._divide(list(boxes.items()), _Zone(lane))
+            self._divide(list(boxes.items()), _Cell(colour))
 
-    def _divide(self, slices: list[_Slice], outer: _Zone) -> None:
+    def _divide(self, slices: list[_Slice], outer: _Cell) -> None:
         is_small = len(slices) <= _FEW or len(outer.rivals) == _DEEPEST
         parts, across = ([], slices) if is_small else _best_cut(slices)
         everything, uncut = object(), object()
-        lane, filed_under = outer.lane, (*outer.filed_under, everything)
-        zone = _Zone(lane, filed_under + (uncut,) * bool(parts), (*outer.rivals, everything))
+        colour, filed_under = outer.colour, (*outer.filed_under, everything)
+        cell = _Cell(colour, filed_under + (uncut,) * bool(parts), (*outer.rivals, everything))
         for _, entries in across:
-            self._zones.update(dict.fromkeys(entries, zone))
-        inner = _Zone(lane, filed_under, (*outer.rivals, uncut))
+            self._cells.update(dict.fromkeys(entries, cell))
+        inner = _Cell(colour, filed_under, (*outer.rivals, uncut))
         for part in parts:
             self._divide(part, inner)
 
     def near(self, entry: Entry, aliases: AliasClass) -> Sequence[TimeIndex[Access]]:
         """Parts of a class that hold all of it that the entry can harm, or be harmed by."""
-        zone = self._zones.get(entry)
-        if zone is None or aliases.size <= SHORT:
+        cell = self._cells.get(entry)
+        if cell is None or aliases.size <= SHORT:
             return (aliases,)
-        shelves = self._shelves[aliases]
-        shelves.catch_up(aliases, self._zones)
-        found = [shelves.zones[key] for key in zone.rivals if key in shelves.zones]
-        return found + [index for lane, index in shelves.lanes.items() if lane != zone.lane]
+        buckets = self._buckets[aliases]
+        buckets.catch_up(aliases, self._cells)
+        found = [buckets.cells[key] for key in cell.rivals if key in buckets.cells]
+        return found + [index for colour, index in buckets.colours.items() if colour != cell.colour]
 
 
-class _Shelves:
-    """The entries of one class, by lane and by zone."""
+class _Buckets:
+    """The entries of one class, by colour and by cell."""
 
     def __init__(self) -> None:
-        self.lanes: dict[int, TimeIndex[Access]] = defaultdict(TimeIndex)
-        self.zones: dict[Hashable, TimeIndex[Access]] = defaultdict(TimeIndex)
+        self.colours: dict[int, TimeIndex[Access]] = defaultdict(TimeIndex)
+        self.cells: dict[Hashable, TimeIndex[Access]] = defaultdict(TimeIndex)
         self._filed = (0, 0)
 
-    def catch_up(self, aliases: AliasClass, zones: Mapping[Entry, _Zone]) -> None:
+    def catch_up(self, aliases: AliasClass, cells: Mapping[Entry, _Cell]) -> None:
         for protected in aliases.ranges[self._filed[0] :]:
-            for index in self._holding(zones.get(protected, _ANYWHERE)):
+            for index in self._holding(cells.get(protected, _ANYWHERE)):
                 index.ranges.append(protected)
         for write in aliases.writes[self._filed[1] :]:
-            for index in self._holding(zones.get(write, _ANYWHERE)):
+            for index in self._holding(cells.get(write, _ANYWHERE)):
                 index.writes.append(write)
         self._filed = len(aliases.ranges), len(aliases.writes)
 
-    def _holding(self, zone: _Zone) -> list[TimeIndex[Access]]:
-        return [self.lanes[zone.lane], *map(self.zones.__getitem__, zone.filed_under)]
+    def _holding(self, cell: _Cell) -> list[TimeIndex[Access]]:
+        return [self.colours[cell.colour], *map(self.cells.__getitem__, cell.filed_under)]
 
 
 def _runs(intervals: Iterable[Interval[T]]) -> list[Interval[list[T]]]:
@@ -127,17 +129,17 @@ def _runs(intervals: Iterable[Interval[T]]) -> list[Interval[list[T]]]:
     return runs
 
 
-def _in_lanes(intervals: Iterable[Interval[T]]) -> Iterator[tuple[int, T]]:
+def _coloured(intervals: Iterable[Interval[T]]) -> Iterator[tuple[int, T]]:
     """Numbers them, with few numbers, so that those with one number do not overlap."""
     busy_until: list[tuple[int, int]] = []
     for first, last, item in sorted(intervals, key=itemgetter(0)):
         if busy_until and busy_until[0][0] < first:
-            lane = busy_until[0][1]
-            heapreplace(busy_until, (last, lane))
+            colour = busy_until[0][1]
+            heapreplace(busy_until, (last, colour))
         else:
-            lane = len(busy_until)
-            heappush(busy_until, (last, lane))
-        yield lane, item
+            colour = len(busy_until)
+            heappush(busy_until, (last, colour))
+        yield colour, item
 
 
 def _best_cut(slices: list[_Slice]) -> tuple[list[list[_Slice]], list[_Slice]]:

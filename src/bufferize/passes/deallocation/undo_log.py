@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from bufferize.ir.graph import Value
-from bufferize.passes.deallocation.scope import Ledger, Scope
+from bufferize.passes.deallocation.scope import Ownership, Scope
 
 
-class Trail(Scope):
+class UndoableScope(Scope):
     """A scope that can be taken back to an earlier state."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
+    def __init__(self, ownership: Ownership) -> None:
+        super().__init__(ownership)
         self.undo: list[Callable[[], object]] = []
         self._births: dict[Value, int] = {}
         self._members: list[Value] = []

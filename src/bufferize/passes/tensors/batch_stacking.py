@@ -34,7 +34,7 @@ class _Repeated(NamedTuple):
     is_transposed: bool
 
 
-def stack_groups(ops: list[Op], models: Models, residence: Residence) -> list[Op]:
+def stack_batches(ops: list[Op], models: Models, residence: Residence) -> list[Op]:
     """Returns the new transposes, and the products that were changed."""
     touched = []
     for op in ops:

@@ -13,45 +13,48 @@ from bufferize.ir.slices import Slice
 from bufferize.ir.types import Tensor, is_static
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Branching, Loop
-from bufferize.ops.model import Use
+from bufferize.ops.use import Use
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.budget import Budget
 from bufferize.passes.tensors.builder import PassBuilder
-from bufferize.passes.tensors.chains import Chains, Cut
+from bufferize.passes.tensors.destination_chains import Chains, Cut
+from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.passes.tensors.motion import Motion
-from bufferize.passes.tensors.survey import Content, Kind, Survey
 
 _MAX_SKIPPED = 8
 
 
-def build_in_place(survey: Survey) -> None:
-    targets = _Targets(survey)
-    for op, uses in list(survey.uses.items()):
-        model = survey.models.of(op)
+def propagate_destinations(liveness: LivenessEstimate) -> None:
+    targets = _Targets(liveness)
+    for op, uses in list(liveness.uses.items()):
+        model = liveness.models.of(op)
         if isinstance(model, Loop):
             targets.loop(op, model)
         for use in uses:
             if use.source is not None:
                 targets.insertion(use)
-            elif use.writes and use.lockstep and not use.reads and use not in survey.open:
+            elif use.writes and use.elementwise and not use.reads and use not in liveness.open:
                 targets.named_destination(use)
 
 
 class _Targets:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.models = survey.models
-        self.start = survey.points.start
-        self.motion = Motion(survey)
-        self.budget = Budget(survey)
-        self.chains = Chains(survey)
+    def __init__(self, liveness: LivenessEstimate) -> None:
+        self.liveness = liveness
+        self.models = liveness.models
+        self.start = liveness.points.start
+        self.motion = Motion(liveness)
+        self.budget = Budget(liveness)
+        self.chains = Chains(liveness)
         self._pulled: set[Value] = set()
 
     def insertion(self, use: Use) -> None:
         assert use.source is not None
-        op, survey = use.op, self.survey
+        op, liveness = use.op, self.liveness
         source = op.operands[use.source]
-        if survey.content[use.value].kind is Kind.READ_ONLY or use.value in survey.residence.spaces:
+        if (
+            liveness.content[use.value].kind is Kind.READ_ONLY
+            or use.value in liveness.residence.spaces
+        ):
             return
         type_ = strides.dense(use.value)
         if use.part is not None:
@@ -69,23 +72,23 @@ class _Targets:
             self._pulled.add(op.result)
 
     def loop(self, op: Op, model: Loop) -> None:
-        hops = model.hops(op)
-        end, given = hops[-1].terminator, dict(zip(model.carried(op), model.carried(op)))
-        for hop in hops[:-1]:
-            given = dict(zip(hop.values, hop.args))
-        for value, carried in zip(hops[-1].values, model.carried(op)):
+        edges = model.edges(op)
+        end, given = edges[-1].terminator, dict(zip(model.carried(op), model.carried(op)))
+        for edge in edges[:-1]:
+            given = dict(zip(edge.values, edge.args))
+        for value, carried in zip(edges[-1].values, model.carried(op)):
             arg = given.get(carried)
             if arg is not None and isinstance(arg.type, Tensor) and is_static(arg.type.shape):
                 self._move_into(value, end, arg, end)
 
     def named_destination(self, use: Use) -> None:
         if use not in self.chains.settled:
-            for value in self.survey.choices(use)[:1]:
+            for value in self.liveness.choices(use)[:1]:
                 self._move_into(value, use.op, use.value, use.op)
 
     def _move_into(self, value: Value, consumer: Op, place: Value, writer: Op) -> None:
         """`writer` is where the program has the place written: `consumer`, or an op behind it."""
-        if place in self.survey.residence.spaces:
+        if place in self.liveness.residence.spaces:
             return
         branch = value.op
         model = self.models.of(branch) if branch else None
@@ -94,9 +97,9 @@ class _Targets:
                 for end in model.exits(branch):
                     self._move_into(end.operands[value.position], end, place, writer)
             return
-        last_read = self.survey.last_read(self.survey.content[place], consumer)
+        last_read = self.liveness.last_read(self.liveness.content[place], consumer)
         type_ = strides.dense(place)
-        if place in self.survey.partial:
+        if place in self.liveness.partial:
             type_ = layouts.with_any_layout(type_)
         for cut in self.chains.cuts(value, consumer, type_):
             anchor = self.chains.anchor(cut)
@@ -109,14 +112,14 @@ class _Targets:
                 return
 
     def _insert_at(self, cut: Cut, use: Use) -> bool:
-        survey, anchor = self.survey, self.chains.anchor(cut)
+        liveness, anchor = self.liveness, self.chains.anchor(cut)
         base, last_look = self._base(use, anchor)
         if not self._is_clear(cut, last_look, base, use.part):
             return False
         if not self.motion.may_write_early(use.value, use.part, cut.use.value, anchor, use.op):
             return False
-        content, needed = survey.content[base], use.part.operands() if use.part else []
-        is_fresh = content.kind is Kind.EMPTY and content not in survey.confined
+        content, needed = liveness.content[base], use.part.operands() if use.part else []
+        is_fresh = content.kind is Kind.EMPTY and content not in liveness.confined
         if is_fresh and base is not content.value:
             return False
         needed += base.op.operands if is_fresh and base.op else [base]
@@ -135,19 +138,19 @@ class _Targets:
 
     def _base(self, use: Use, anchor: Op) -> tuple[Value, int]:
         """The insertion's destination, as it is at `anchor`, and when that is last looked at."""
-        base, last_look = use.value, self.survey.content[use.value].last_look
+        base, last_look = use.value, self.liveness.content[use.value].last_look
         for _ in range(_MAX_SKIPPED):
             earlier = self._earlier_insertion(base)
             if earlier is None or self.start[earlier.op] < self.start[anchor]:
                 break
             base = earlier.value
-            last_look = max(last_look, self.survey.content[base].last_look)
+            last_look = max(last_look, self.liveness.content[base].last_look)
         return base, last_look
 
     def _earlier_insertion(self, value: Value) -> Use | None:
         if value.op is None or len(value.uses) > 1 + (value in self._pulled):
             return None
-        uses = self.survey.uses.get(value.op, ())
+        uses = self.liveness.uses.get(value.op, ())
         return next((use for use in uses if use.source is not None and use.reads), None)
 
     def _private_base(self, use: Use, empty: Value, builder: TensorBuilder) -> Value:
@@ -157,24 +160,24 @@ class _Targets:
             assert earlier is not None
             use = earlier
         use.redirect(builder.empty_like(empty))
-        self.survey.open.pop(use, None)
-        content = self.survey.content[use.value] = Content(use.value, Kind.EMPTY, 0)
-        self.survey.confined.add(content)
+        self.liveness.open.pop(use, None)
+        content = self.liveness.content[use.value] = Content(use.value, Kind.EMPTY, 0)
+        self.liveness.confined.add(content)
         return use.value
 
     def _is_clear(self, cut: Cut, last_read: int, place: Value, part: Slice | None) -> bool:
-        """Whether what the place holds is dead by the cut, or is read there in lockstep."""
+        """Whether what the place holds is dead by the cut, or is read there element for element."""
         op = cut.use.op
         if last_read != self.start[op]:
             return last_read < self.start[self.chains.anchor(cut)]
-        content = self.survey.content[place]
+        content = self.liveness.content[place]
         return (
-            cut.use.lockstep
+            cut.use.elementwise
             and not cut.reshapes
             and all(
-                use.lockstep and self._picks(use.value, place, part)
-                for use in self.survey.uses[op]
-                if use.reads and self.survey.content[use.value] is content
+                use.elementwise and self._picks(use.value, place, part)
+                for use in self.liveness.uses[op]
+                if use.reads and self.liveness.content[use.value] is content
             )
         )
 

@@ -11,7 +11,7 @@ from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.strides import is_updated
 
 
-def refill(ops: list[Op], models: Models) -> list[Op]:
+def rematerialize(ops: list[Op], models: Models) -> list[Op]:
     """Returns the new ops that have bodies."""
     made, updated = [], cache(partial(_updated_operands, models))
     for op in ops:
@@ -45,7 +45,11 @@ def _updated_operands(models: Models, user: Op) -> set[int]:
     model = models.of(user)
     if isinstance(model, Loop):
         pairs = enumerate(
-            zip(model.hops(user)[-1].values, model.carried(user)), model.first_init(user)
+            zip(model.edges(user)[-1].values, model.carried(user)), model.first_init(user)
         )
         return {index for index, (new, old) in pairs if new is not old}
-    return {use.index for use in models.uses(user) if use.reads and use.writes and not use.pinned}
+    return {
+        use.index
+        for use in models.uses(user)
+        if use.reads and use.writes and not use.must_be_in_place
+    }

@@ -10,9 +10,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 from bufferize.cost.profile import estimated_bytes
-from bufferize.ir.attributes import COMPUTED, ZERO, AffineMap, Attribute, segments
+from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
+from bufferize.ir.attributes import segments
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Attribute, Tensor
 from bufferize.ops import arith, linalg
 from bufferize.ops.control import Exit
 from bufferize.ops.kinds import DestinationStyle
@@ -27,7 +28,7 @@ _USUAL_ATTRS = frozenset(
 )
 
 
-def forward_temporaries(ops: list[Op], models: Models) -> list[Op]:
+def fuse_elementwise(ops: list[Op], models: Models) -> list[Op]:
     """Among `ops`. Returns the ops whose bodies were opened."""
     forwarder = _Forwarder(models)
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])

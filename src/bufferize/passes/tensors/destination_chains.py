@@ -13,10 +13,10 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
-from bufferize.ops.model import SAME, Use, use_at
 from bufferize.ops.reshape import Reshape
+from bufferize.ops.use import SAME, Use, use_at
 from bufferize.passes.tensors import strides
-from bufferize.passes.tensors.survey import Content, Kind, Survey
+from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 
 _MAX_CHAIN = 48
 
@@ -34,9 +34,9 @@ class Cut(NamedTuple):
 
 
 class Chains:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.models = survey.models
+    def __init__(self, liveness: LivenessEstimate) -> None:
+        self.liveness = liveness
+        self.models = liveness.models
         self.settled: set[Use] = set()
         """Destinations in chains that have been moved."""
         self._shared: dict[Op, dict[Value, Use]] = {}
@@ -44,8 +44,8 @@ class Chains:
     def anchor(self, cut: Cut) -> Op:
         """The op before which the place has to exist."""
         start = cut.use.value
-        content = self.survey.content[start]
-        is_shared_out = content.kind is Kind.EMPTY and content in self.survey.confined
+        content = self.liveness.content[start]
+        is_shared_out = content.kind is Kind.EMPTY and content in self.liveness.confined
         return start.op if is_shared_out and start.op is not None else cut.use.op
 
     def cuts(self, value: Value, consumer: Op, type_: MemRef) -> list[Cut]:
@@ -53,16 +53,16 @@ class Chains:
         return list(self._walk_back(value, consumer, type_))[::-1]
 
     def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
-        survey = self.survey
+        liveness = self.liveness
         block = self.models.outside_closed(user).block
         reshapes: tuple[tuple[Op, Reshape], ...] = ()
         links: tuple[tuple[Use, Value], ...] = ()
         contents: tuple[Content, ...] = ()
         for _ in range(_MAX_CHAIN):
-            maker, content = value.op, survey.content.get(value)
+            maker, content = value.op, liveness.content.get(value)
             if maker is None or maker.parent is not block or content is None:
                 return
-            if value in survey.residence.spaces:
+            if value in liveness.residence.spaces:
                 return
             use = self._sharing(maker).get(value)
             if use is None or not self._can_move(value, user, type_):
@@ -76,12 +76,12 @@ class Chains:
                     return
                 value, type_, reshapes = use.value, inverse, (*reshapes, (maker, model))
                 continue
-            if use in self.settled or use.pinned or not self._can_update(use, type_):
+            if use in self.settled or use.must_be_in_place or not self._can_update(use, type_):
                 return
             contents = (*contents, content)
-            start = survey.content[use.value]
-            if use in survey.open:
-                choices = survey.choices(use)
+            start = liveness.content[use.value]
+            if use in liveness.open:
+                choices = liveness.choices(use)
                 yield Cut(use, reshapes, links, contents, not choices)
                 if not choices:
                     return
@@ -89,7 +89,7 @@ class Chains:
             elif start.kind is Kind.EMPTY and start.value is use.value:
                 yield Cut(use, reshapes, links, contents, True)
                 return
-            elif use.reads and survey.last_read(start, maker) <= survey.points.start[maker]:
+            elif use.reads and liveness.last_read(start, maker) <= liveness.points.start[maker]:
                 value = use.value
             else:
                 return
@@ -97,7 +97,7 @@ class Chains:
     def _sharing(self, op: Op) -> dict[Value, Use]:
         """For each result, the first use whose buffer it may share."""
         if op not in self._shared:
-            uses = reversed(self.survey.uses.get(op, ()))
+            uses = reversed(self.liveness.uses.get(op, ()))
             self._shared[op] = {result: use for use in uses for result in use.targets}
         return self._shared[op]
 
@@ -105,7 +105,7 @@ class Chains:
     def _needing_dense(self) -> set[Op]:
         """The ops that would copy a strided buffer, and all around them."""
         found: set[Op] = set()
-        for start in self.survey.uses:
+        for start in self.liveness.uses:
             op = start if self.models.of(start).needs_dense(start) else None
             while op is not None and op not in found:
                 found.add(op)
@@ -135,24 +135,24 @@ class Chains:
         return model.accepts_layout(use.op, type_)
 
     def commit(self, cut: Cut, place: Value, anchor: Op) -> None:
-        survey, builder = self.survey, TensorBuilder.ahead_of(anchor)
+        liveness, builder = self.liveness, TensorBuilder.ahead_of(anchor)
         for reshape, model in cut.reshapes:
             place = model.undo(reshape, place, builder)
-        survey.points.number_above(anchor)
-        if place not in survey.content:
-            survey.content[place] = Content(place, Kind.NAMED, 0)
-            survey.partial.add(place)
+        liveness.points.number_above(anchor)
+        if place not in liveness.content:
+            liveness.content[place] = Content(place, Kind.NAMED, 0)
+            liveness.partial.add(place)
         if anchor is cut.use.op:
             cut.use.redirect(place)
         else:
             empty = cut.use.value
             for user, index in list(empty.uses):
                 user.set_operand(index, place)
-                if known := use_at(survey.uses.get(user, ()), index):
+                if known := use_at(liveness.uses.get(user, ()), index):
                     known.value = place
         for use, value in ((cut.use, place), *cut.links):
             if use is not cut.use:
                 use.redirect(value)
-            survey.open.pop(use, None)
+            liveness.open.pop(use, None)
             self.settled.add(use)
-        survey.confined.update(cut.contents)
+        liveness.confined.update(cut.contents)

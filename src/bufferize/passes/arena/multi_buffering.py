@@ -20,7 +20,7 @@ MOST_HOLDERS = 16
 _STEPS_PER_OP = 64
 
 
-class Turns:
+class MultiBuffering:
     """Of one function."""
 
     def __init__(self, analysis: Buffers, state: State) -> None:
@@ -58,7 +58,7 @@ class Turns:
                     return None
         return found if all(type(holder.type) is MemRef for holder in found) else None
 
-    def take_turns(self, allocation: Op, holders: list[Value]) -> None:
+    def multi_buffer(self, allocation: Op, holders: list[Value]) -> None:
         outside = self._outside(holders)
         buffers = [as_storage(allocation) for _ in range(len(holders) + 1)]
         for buffer in buffers:

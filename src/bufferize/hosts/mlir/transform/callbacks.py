@@ -23,7 +23,7 @@ from bufferize.ir.errors import BufferizeError
 HANDOVER = "bufferize.handover"
 """On an op whose operands are the result of a target and that of its replacement."""
 FAILURE_TEXT = "operation is not empty"
-"""What the interpreter says where a detour fails."""
+"""What the interpreter says where a callback fails."""
 
 _TARGET, _FAILED = "bufferize.target", "bufferize.failed"
 _RUN, _PARAMETER, _FINISH = "bufferize-run", "bufferize-parameter", "bufferize-finish"
