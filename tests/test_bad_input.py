@@ -14,9 +14,9 @@ from command import COMMAND, CONFLICT, bufferize
 
 import bufferize as package
 from bufferize.cli import files
-from bufferize.hosts.limits import MAX_NESTING
 from bufferize.hosts.mlir import text
 from bufferize.hosts.mlir.limits import MAX_DEPTH, MAX_DIGITS
+from bufferize.limits import MAX_NESTING
 
 UNKNOWN_OP = CONFLICT.replace(
     "tensor.insert %x into %old[%c1] : tensor<4xf32>",

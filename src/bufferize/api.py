@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from bufferize import hosts
-from bufferize.hosts.limits import MAX_NESTING
 from bufferize.hosts.targets import Target
 from bufferize.ir.errors import BufferizeError
 from bufferize.ir.graph import Op
+from bufferize.limits import MAX_NESTING
 from bufferize.ops.model import OpModel
 from bufferize.ops.options import Args, Hooks, Layout, Options
 from bufferize.ops.policy import OURS

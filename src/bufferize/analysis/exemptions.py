@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from bufferize.analysis.records import CARRIED, HELD, LOOK_AHEAD, READ, Access, Range
+from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range
 from bufferize.ir.slices import Subset
+from bufferize.limits import MAX_INSERTIONS_COMPARED
 
 
 def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
@@ -64,5 +65,5 @@ def _is_overwritten_anyway(read: Access, write: Access, precise: bool) -> bool:
     if any(subset.key in ignored for subset in written.ancestry()):
         return True
     return precise and any(
-        part.covers(written) for part in islice(ignored.values(), LOOK_AHEAD + 1)
+        part.covers(written) for part in islice(ignored.values(), MAX_INSERTIONS_COMPARED + 1)
     )

@@ -22,21 +22,17 @@ from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
 from bufferize.analysis.records import FOREVER, Access, AliasClass, Range
 from bufferize.analysis.subset_index import Entry, SubsetIndex
-from bufferize.analysis.time_index import SHORT, TimeIndex
+from bufferize.analysis.time_index import TimeIndex
 from bufferize.analysis.visiting import visiting_order
+from bufferize.limits import HARMLESS_PAIRS_PER_ENTRY, HARMLESS_PAIRS_PER_FUNCTION
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
+from bufferize.tuning import PAIRS_BEFORE_INDEXING, SHORT_LIST
 
 Pairs = Iterator[tuple[Range, Access]]
 Near = Callable[[Entry, AliasClass], Sequence[TimeIndex[Access]]]
 
-_RESERVE = 1 << 15
-"""Harmless pairs that a function may look at, beyond what its merges earn."""
-_EARNED = 8
-"""By a merge, for each entry of the smaller class."""
-_CROWD = 16
-"""Once a merge meets this many harmless pairs more than it earns, they are sought by cell."""
 _GAVE_UP = "assumed, since too many parts of the buffer are in use to compare them all"
 
 
@@ -48,7 +44,7 @@ class Decider:
         self.memory = memory
         self.options = options
         self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
-        self._budget = _RESERVE
+        self._budget = HARMLESS_PAIRS_PER_FUNCTION
         self._near: Near = _all_of
 
     def run(self) -> None:
@@ -137,10 +133,14 @@ class Decider:
             return self._refused[first, second]
         precise, earned = (
             self.facts.policy.precise_conflicts,
-            _EARNED * min(first.size, second.size),
+            HARMLESS_PAIRS_PER_ENTRY * min(first.size, second.size),
         )
         self._budget += earned
-        crowded = self._budget - earned - _CROWD if precise and self._near is _all_of else None
+        crowded = (
+            self._budget - earned - PAIRS_BEFORE_INDEXING
+            if precise and self._near is _all_of
+            else None
+        )
         for protected, write in _new_pairs(access, first, second, self._near):
             is_harmful = not is_harmless(protected, write, precise)
             if not is_harmful and self._budget == crowded:
@@ -183,7 +183,7 @@ def _new_pairs(access: Access, first: AliasClass, second: AliasClass, near: Near
         if access.span is not None:
             yield from _within([access.span], aliases, near)
     for reader, writer in () if first is second else ((first, second), (second, first)):
-        if len(reader.ranges) > 2 * len(writer.writes) + SHORT:
+        if len(reader.ranges) > 2 * len(writer.writes) + SHORT_LIST:
             yield from _around(writer.writes, reader, near)
         elif writer.writes:
             yield from _within(reader.ranges, writer, near)

@@ -11,11 +11,7 @@ from bufferize.analysis.records import CARRIED, READ, Access, Node, Range
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.paths import Paths, joined
-
-_EXACT_READERS = 8
-"""Per value, how many different reads are followed back through the blocks on their own."""
-_EXACT_TURNS = 16
-"""A row of blocks that goes in and out of cycles more often than this counts as one cycle."""
+from bufferize.limits import MAX_CYCLE_CROSSINGS, MAX_EXACT_READERS
 
 
 def propagate_reads(facts: Facts) -> None:
@@ -99,7 +95,7 @@ class Ranges:
             return [(first, last, read, READ)]
         facts = self.facts
         readers, touched, kind = self._covered.setdefault(read.node, {}), _touched(read), READ
-        if touched not in readers and len(readers) >= _EXACT_READERS:
+        if touched not in readers and len(readers) >= MAX_EXACT_READERS:
             touched, kind = None, CARRIED  # It allows no write at all, so it serves any read.
         covered, entry = readers.setdefault(touched, set()), block.region[0]
         if entry not in self._graphs:
@@ -130,7 +126,7 @@ class _Graph:
         above = paths.down_to(home, paths.parents[block], covered)
         for start, stop in joined(paths.approach[block] + above):
             low, high = bisect_right(turns, start), bisect_left(turns, stop)
-            if high - low > _EXACT_TURNS:
+            if high - low > MAX_CYCLE_CROSSINGS:
                 yield spans[start][0], spans[stop - 1][1], True
             else:
                 for first, past in pairwise([start, *turns[low:high], stop]):

@@ -11,18 +11,16 @@ from itertools import chain
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import Access, Node
 from bufferize.ir.graph import Value
+from bufferize.limits import MAX_READ_ONLY_ROUNDS
 from bufferize.ops.arith import Constant
 from bufferize.ops.reasons import Cause, Reason, Site
-
-_ROUNDS = 3
-"""A value knows only one of the read-only values that reach it; another may show behind that."""
 
 
 def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     """Mark all views of read-only values. Returns the values to copy where they are defined."""
     roots = [node for node in facts.nodes.values() if node.read_only]
     copied_at_definition: dict[Value, Reason] = {}
-    for remaining in reversed(range(_ROUNDS)):
+    for remaining in reversed(range(MAX_READ_ONLY_ROUNDS)):
         marked = _mark_views(roots)
         costly = (
             _copied_repeatedly(facts)

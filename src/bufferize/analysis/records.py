@@ -93,9 +93,6 @@ class Access:
         return self.reads and self.node.definition is not None
 
 
-LOOK_AHEAD: Final = 8
-"""How many of the insertions that follow one are compared in detail."""
-
 READ: Final = 0
 CARRIED: Final = 1
 """Protects a read in a later iteration, so what holds within one iteration excuses nothing."""

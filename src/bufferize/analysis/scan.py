@@ -7,18 +7,11 @@ from collections.abc import Iterable
 from bufferize.analysis import loop_groups
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.loops import link_loop
-from bufferize.analysis.records import (
-    FOREVER,
-    HELD,
-    LOOK_AHEAD,
-    OCCUPIED,
-    Access,
-    Node,
-    TensorSummary,
-)
+from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, TensorSummary
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice, Subset, Subsets
 from bufferize.ir.types import MemRef, Tensor, is_reference
+from bufferize.limits import MAX_INSERTIONS_COMPARED
 from bufferize.ops.control import Branching, Call, Jump, Loop, SharedOutputs
 from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel
 from bufferize.ops.tensor import is_size_of
@@ -220,7 +213,7 @@ class Scan(Facts):
             return [other for other in siblings if other.value is use.value and other.writes]
         found: list[Use] = []
         # Only the first of a row can have a destination with other uses, so this stays linear.
-        limit = FOREVER if len(use.value.uses) > 1 else LOOK_AHEAD
+        limit = FOREVER if len(use.value.uses) > 1 else MAX_INSERTIONS_COMPARED
         while (
             self.policy.precise_conflicts and len(found) < limit and len(use.targets[0].uses) == 1
         ):

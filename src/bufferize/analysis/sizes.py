@@ -9,6 +9,7 @@ from typing import TypeAlias
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Value
 from bufferize.ir.slices import Slice
+from bufferize.limits import MAX_SIZE_STEPS
 from bufferize.ops import arith
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Dim, Empty
@@ -16,9 +17,6 @@ from bufferize.ops.use import PART, SAME
 
 Sum: TypeAlias = Counter[Hashable]
 """The factor of each unknown, and that of 1."""
-
-_MAX_STEPS = 64
-"""Per question, so that the whole stays linear. What lies further back is an unknown."""
 
 
 class Sizes:
@@ -46,7 +44,7 @@ class Sizes:
 
     def _may_stick_out(self, tensor: Value) -> bool:
         """Whether it lies in a slice that may itself be out of bounds."""
-        for _ in range(_MAX_STEPS):
+        for _ in range(MAX_SIZE_STEPS):
             uses = self._models.uses(tensor.op) if tensor.op else ()
             use = next((use for use in uses[-2:] if tensor in use.targets), None)
             if use is None:
@@ -66,12 +64,12 @@ class Sizes:
     def _sizes(self, tensor: Value) -> list[Sum]:
         sizes = []
         for axis in range(len(tensor.shape)):
-            self._steps = _MAX_STEPS
+            self._steps = MAX_SIZE_STEPS
             sizes.append(self._size(tensor, axis))
         return sizes
 
     def _sum(self, extent: Extent) -> Sum:
-        self._steps = _MAX_STEPS
+        self._steps = MAX_SIZE_STEPS
         return self._terms(extent)
 
     def _size(self, tensor: Value, axis: int) -> Sum:

@@ -16,8 +16,10 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from bufferize.analysis.exemptions import exposed
 from bufferize.analysis.records import Access, AliasClass, Range
-from bufferize.analysis.time_index import SHORT, TimeIndex
+from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.slices import Box, Coordinates, last_index
+from bufferize.limits import MAX_CELL_DEPTH
+from bufferize.tuning import SHORT_LIST, SLICES_PER_CELL
 
 Entry: TypeAlias = Range | Access
 """A protected range, or a write."""
@@ -25,11 +27,6 @@ T = TypeVar("T")
 Interval: TypeAlias = tuple[int, int, T]
 """The first and the last point or index of something."""
 _Slice: TypeAlias = tuple[Box, list[Entry]]
-
-_FEW = 4
-"""A cell of this many slices is not cut."""
-_DEEPEST = 8
-"""Nor is one that lies within this many others."""
 
 
 class _Cell(NamedTuple):
@@ -64,7 +61,7 @@ class SubsetIndex:
                 frames[frame].append((first, last, (box, entry)))
         clusters = [cluster for entries in frames.values() for cluster in _runs(entries)]
         for colour, cluster in _coloured(
-            [cluster for cluster in clusters if len(cluster[2]) > SHORT]
+            [cluster for cluster in clusters if len(cluster[2]) > SHORT_LIST]
         ):
             boxes: dict[Box, list[Entry]] = defaultdict(list)
             for box, entry in cluster:
@@ -72,7 +69,7 @@ class SubsetIndex:
             self._divide(list(boxes.items()), _Cell(colour))
 
     def _divide(self, slices: list[_Slice], outer: _Cell) -> None:
-        is_small = len(slices) <= _FEW or len(outer.rivals) == _DEEPEST
+        is_small = len(slices) <= SLICES_PER_CELL or len(outer.rivals) == MAX_CELL_DEPTH
         parts, across = ([], slices) if is_small else _best_cut(slices)
         everything, uncut = object(), object()
         colour, filed_under = outer.colour, (*outer.filed_under, everything)
@@ -86,7 +83,7 @@ class SubsetIndex:
     def near(self, entry: Entry, aliases: AliasClass) -> Sequence[TimeIndex[Access]]:
         """Parts of a class that hold all of it that the entry can harm, or be harmed by."""
         cell = self._cells.get(entry)
-        if cell is None or aliases.size <= SHORT:
+        if cell is None or aliases.size <= SHORT_LIST:
             return (aliases,)
         buckets = self._buckets[aliases]
         buckets.catch_up(aliases, self._cells)
@@ -147,7 +144,7 @@ def _best_cut(slices: list[_Slice]) -> tuple[list[list[_Slice]], list[_Slice]]:
     best: tuple[list[list[_Slice]], list[_Slice]] = [], slices
     largest = len(slices)
     for axis in range(len(slices[0][0])):
-        for is_interleaved in (False, True) if largest > _FEW else ():
+        for is_interleaved in (False, True) if largest > SLICES_PER_CELL else ():
             parts, across = _cut(slices, axis, is_interleaved)
             size = max(map(len, [across, *parts]))
             if size < largest:

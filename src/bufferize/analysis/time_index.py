@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from heapq import heappush
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
+from bufferize.tuning import SHORT_LIST
+
 
 class Timed(Protocol):
     point: int
@@ -16,8 +18,6 @@ A = TypeVar("A", bound=Timed)
 Range: TypeAlias = tuple[int, int, A, int]
 """The first and the last point, the access that is protected, and how."""
 
-SHORT = 8
-"""Up to this many entries, a search takes less time than an index."""
 _BITS = 32
 _POSITION = (1 << _BITS) - 1
 
@@ -82,7 +82,7 @@ class TimeIndex(Generic[A]):
             yield writes[order[rank] & _POSITION]
 
     def ranges_holding(self, point: int) -> Iterator[Range[A]] | list[Range[A]]:
-        if len(self.ranges) <= SHORT:
+        if len(self.ranges) <= SHORT_LIST:
             return [entry for entry in self.ranges if entry[0] <= point <= entry[1]]
         if self.index is None:
             self.index = RangeIndex()

@@ -7,11 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from bufferize.ir.types import MemRef, Tensor, Type, element_bytes
-
-ASSUMED_SIZE = 32
-"""What a dynamic dimension counts as, where a choice has to be made."""
-
-_FAN = 64
+from bufferize.tuning import ASSUMED_SIZE, PROFILE_FAN_OUT
 
 
 @lru_cache(maxsize=1024)
@@ -41,7 +37,9 @@ class Profile:
         self._peaks = [live or [0]]
         """Per level: each node's peak, less what its ancestors have added."""
         while len(below := self._peaks[-1]) > 1:
-            self._peaks.append([max(below[k : k + _FAN]) for k in range(0, len(below), _FAN)])
+            self._peaks.append(
+                [max(below[k : k + PROFILE_FAN_OUT]) for k in range(0, len(below), PROFILE_FAN_OUT)]
+            )
         self._added = [[0] * len(level) for level in self._peaks]
 
     @property
@@ -57,8 +55,11 @@ class Profile:
 
     def _split(self, level: int, node: int, first: int, last: int) -> tuple[int, int, set[int]]:
         """The children that lie wholly in the stretch, as a slice, and those that partly do."""
-        width = _FAN ** (level - 1)
-        low, high = max(first // width, node * _FAN), min(last // width, node * _FAN + _FAN - 1)
+        width = PROFILE_FAN_OUT ** (level - 1)
+        low, high = (
+            max(first // width, node * PROFILE_FAN_OUT),
+            min(last // width, node * PROFILE_FAN_OUT + PROFILE_FAN_OUT - 1),
+        )
         cut_low, cut_high = low * width < first, (high + 1) * width - 1 > last
         partial = {child for child, is_cut in ((low, cut_low), (high, cut_high)) if is_cut}
         return low + cut_low, high + 1 - cut_high, partial
@@ -82,5 +83,5 @@ class Profile:
             added[start:stop] = [amount + size for amount in added[start:stop]]
         for child in partial:
             self._add(level - 1, child, first, last, size)
-        highest = max(below[node * _FAN : (node + 1) * _FAN])
+        highest = max(below[node * PROFILE_FAN_OUT : (node + 1) * PROFILE_FAN_OUT])
         self._peaks[level][node] = highest + self._added[level][node]

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from bufferize.hosts import scalar_bodies
-from bufferize.hosts.limits import MAX_NESTING
 from bufferize.ir.graph import Block, Op, SealedBody, Source, Value
 from bufferize.ir.types import INDEX, Scalar, Type
+from bufferize.limits import MAX_NESTING
 
 OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 """The remedy for a result that does not verify."""

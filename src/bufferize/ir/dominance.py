@@ -6,6 +6,7 @@ from bufferize.ir import order
 from bufferize.ir.graph import Block, Op
 
 _SHORT_ROAD = 16
+"""Subtrees whose sizes differ by less than this keep the order of the text."""
 
 
 def immediate_dominators(blocks: list[Block]) -> dict[Block, Block]:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from bufferize.ir.attributes import Symbol
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute, MemRef, Tensor, is_reference
+from bufferize.limits import MAX_FULLY_LINKED
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import UNKNOWN, Use
@@ -38,7 +39,6 @@ class RegionKind(Enum):
 
 
 ONCE, SEQUENTIAL, PARALLEL, ASYNCHRONOUS = RegionKind
-_FULLY_LINKED = 8
 
 
 def tensor_positions(values: Sequence[Value]) -> list[int]:
@@ -232,7 +232,10 @@ class Unknown(OpModel):
         shared = [value for value in (*op.results, *inner) if type(value.type) is Tensor]
         for position, use in enumerate(uses):
             # Targets of one use share a buffer, so one of them can stand for all.
-            use.targets, use.relation = shared if position < _FULLY_LINKED else shared[:1], UNKNOWN
+            use.targets, use.relation = (
+                shared if position < MAX_FULLY_LINKED else shared[:1],
+                UNKNOWN,
+            )
         return uses
 
     def region_kind(self, op: Op) -> RegionKind:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bufferize.hosts.limits import MAX_NESTING
+from bufferize.limits import MAX_NESTING
 from bufferize.opt.catalogue import PASSES, Pass
 from bufferize.opt.options import Setting, UsageError, is_enclosed, read_settings, spell, split
 

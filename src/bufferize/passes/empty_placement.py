@@ -12,11 +12,9 @@ from bufferize.ir import order
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_OPS_MOVED_FOR_EMPTY
 from bufferize.ops.registry import Models
 from bufferize.passes.code_motion import CodeMotion, ancestor_in
-
-_MOST_MOVED = 64
-"""Per use of an empty tensor, so that the whole stays linear."""
 
 
 def insertion_point(empty: Op, user: Op, needed: Sequence[Value]) -> Op | None:
@@ -72,7 +70,7 @@ class Placement(CodeMotion):
 
     def bring_forward(self, user: Op, needed: Sequence[Value]) -> None:
         """Move the pure ops that make `needed` before `user`, if that is possible for all."""
-        moves = self.moves_for(needed, user, _MOST_MOVED) or {}
+        moves = self.moves_for(needed, user, MAX_OPS_MOVED_FOR_EMPTY) or {}
         for op in order.post_order(moves, lambda op: [x.op for x in op.inputs() if x.op in moves]):
             self.move(op, moves[op])
 

@@ -8,8 +8,9 @@ from itertools import count
 from typing import NamedTuple
 
 from bufferize.analysis.explanations import Note
-from bufferize.cost.profile import ASSUMED_SIZE, live_bytes
+from bufferize.cost.profile import live_bytes
 from bufferize.ir.errors import Location, Message
+from bufferize.tuning import ASSUMED_SIZE
 
 
 class Caveat(StrEnum):

@@ -19,15 +19,13 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handle
+from bufferize.limits import MAX_LOAD_DEPTH
 from bufferize.ops.arith import Scalar
 from bufferize.ops.asynchrony import Start
 from bufferize.ops.control import Call, Exit, Routing
 from bufferize.ops.memref import Allocation, BufferView, Cell, Copy, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
-
-DEEPEST = 3
-"""Loads in a row that are told apart. The last stands for all further ones."""
 
 
 def has_holders(graph: CallGraph, models: Models) -> bool:
@@ -141,7 +139,7 @@ class Holders:
 
     def contents(self, node: Value, depth: int = 1) -> Value:
         """What may be loaded through it, by that many loads in a row."""
-        for _ in range(min(depth, DEEPEST - self._depths.get(node, 0))):
+        for _ in range(min(depth, MAX_LOAD_DEPTH - self._depths.get(node, 0))):
             if node not in self._contents:
                 self._contents[node] = found = stand_in()
                 self._depths[found] = self._depths.get(node, 0) + 1

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from bufferize.analysis.buffers.holders import DEEPEST, Holders
+from bufferize.analysis.buffers.holders import Holders
 from bufferize.analysis.buffers.summaries import BufferSummary, Port, Role
 from bufferize.analysis.buffers.work import Completion
 from bufferize.ir import order
 from bufferize.ir.graph import Value
+from bufferize.limits import MAX_LOAD_DEPTH
 
 
 class Ports:
@@ -25,7 +26,7 @@ class Ports:
                     self._add_outgoing(Port(Role.RESULT, position), node)
                     self._add_outgoing(Port(Role.RESULT, position, 1), holders.contents(node))
         for arg in holders.nodes(holders.aliases.function.body.args):
-            for loads in range(DEEPEST + 1):
+            for loads in range(MAX_LOAD_DEPTH + 1):
                 self.incoming[holders.contents(arg, loads)] = Port(
                     Role.ARGUMENT, arg.position, loads
                 )

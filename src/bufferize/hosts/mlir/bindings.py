@@ -7,8 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from bufferize.hosts.limits import MAX_LOCATIONS
 from bufferize.ir.errors import BufferizeError, Location
+from bufferize.limits import MAX_LOCATIONS
 
 DEFAULT_PACKAGE = "mlir"
 OLDEST_LLVM = 22

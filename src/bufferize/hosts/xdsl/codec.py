@@ -11,7 +11,6 @@ from xdsl.ir import Operation, TypeAttribute, affine
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
-from bufferize.hosts.limits import MAX_LOCATIONS
 from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
 from bufferize.ir.affine import ZERO, AffineMap, Expression, Operator
@@ -32,6 +31,7 @@ from bufferize.ir.types import (
     Type,
     form_of,
 )
+from bufferize.limits import MAX_LOCATIONS
 
 _NONE = builtin.NoneAttr()
 _RENAMED = {"global": "global_attr"}

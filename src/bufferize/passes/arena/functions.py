@@ -9,6 +9,7 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import MemRef, element_bytes, is_static
+from bufferize.limits import MAX_SLOTS_PER_RESULT
 from bufferize.ops.control import Function
 from bufferize.ops.gpu import is_kernel_memory
 from bufferize.ops.memref import Hoisting
@@ -25,8 +26,6 @@ from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
 from bufferize.passes.job import Job
 
 _OWN_RESULT = Reason(Cause.RESULT)
-_SLOTS_PER_RESULT = 16
-"""Unbounded, their number could double with each level of calls."""
 
 
 class FunctionPlanner:
@@ -184,7 +183,7 @@ class FunctionPlanner:
         lasting = {x: None for x in slots if any(op.result in returned for op in x.allocations)}
         scratch = by_space(slot for slot in slots if slot not in lasting)
         frames = [Frame(members, space) for space, members in scratch.items()]
-        if len(lasting) <= _SLOTS_PER_RESULT * len(Function.signature(self._function).results):
+        if len(lasting) <= MAX_SLOTS_PER_RESULT * len(Function.signature(self._function).results):
             frames += [Frame([slot], slot.space) for slot in lasting]
         else:
             buffers = [op.result for slot in lasting for op in slot.allocations]

@@ -10,14 +10,11 @@ from __future__ import annotations
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
+from bufferize.limits import CARRIER_STEPS_PER_OP, MAX_CARRIERS
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.state import State
 from bufferize.passes.arena.storage import as_storage, size_of
-
-MOST_HOLDERS = 16
-"""The code that picks a buffer grows with the square of their number."""
-_STEPS_PER_OP = 64
 
 
 class MultiBuffering:
@@ -34,7 +31,7 @@ class MultiBuffering:
         args = list(filter(self._is_carried, analysis.sources))
         self._first = analysis.lowest({arg: tree.number[arg.block] for arg in args})
         self._last = analysis.highest({arg: tree.last_number[arg.block] for arg in args})
-        self._steps_left = _STEPS_PER_OP * len(analysis.ops)
+        self._steps_left = CARRIER_STEPS_PER_OP * len(analysis.ops)
 
     def _is_carried(self, base: Value) -> bool:
         block = base.block
@@ -54,7 +51,7 @@ class MultiBuffering:
                 seen.update(targets)
                 pending += targets
                 self._steps_left -= 1
-                if self._steps_left < 0 or len(found) > MOST_HOLDERS:
+                if self._steps_left < 0 or len(found) > MAX_CARRIERS:
                     return None
         return found if all(type(holder.type) is MemRef for holder in found) else None
 

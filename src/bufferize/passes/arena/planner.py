@@ -11,17 +11,16 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from bufferize.limits import (
+    EFFORT_FACTOR_FOR_A_LIMIT,
+    EFFORT_PER_PAIR,
+    MAX_GAPS_TRIED,
+    MAX_OVERLAPS_PER_REQUEST,
+    PLANNER_EFFORT,
+)
 from bufferize.passes.arena import skyline
 from bufferize.passes.arena.requests import Request, busiest, extent, round_up
-
-EFFORT = 300_000
-"""Placements that a search may try."""
-_EFFORT_FOR_A_LIMIT = 8
-"""How much harder it tries while a limit is not met."""
-_CLOSE_ENOUGH = 200
-"""Within one part in this many of the lower bound, what is left is mostly padding."""
-_OVERLAPS_PER_REQUEST = 48
-_GAPS_TRIED = 4
+from bufferize.tuning import CLOSE_ENOUGH_DIVISOR
 
 
 class Packing(NamedTuple):
@@ -30,7 +29,9 @@ class Packing(NamedTuple):
     lower_bound: int
 
 
-def pack(requests: Sequence[Request], limit: int | None = None, effort: int = EFFORT) -> Packing:
+def pack(
+    requests: Sequence[Request], limit: int | None = None, effort: int = PLANNER_EFFORT
+) -> Packing:
     """With no `effort` there is no search. The result may exceed `limit`."""
     lower_bound, _ = busiest(requests)
     best = _in_order_of_time(requests)
@@ -41,13 +42,12 @@ def pack(requests: Sequence[Request], limit: int | None = None, effort: int = EF
 
     if extent(requests, best) > lower_bound:
         keep_if_better(_largest_first(requests))
-    goal = lower_bound + lower_bound // _CLOSE_ENOUGH
+    goal = lower_bound + lower_bound // CLOSE_ENOUGH_DIVISOR
     if effort and extent(requests, best) > goal:
-        # A handful of requests has few orders worth trying.
-        effort_due = min(effort, 8 * len(requests) ** 2)
+        effort_due = min(effort, EFFORT_PER_PAIR * len(requests) ** 2)
         keep_if_better(skyline.search(requests, goal, effort_due))
     if effort and limit is not None and lower_bound <= limit < extent(requests, best):
-        keep_if_better(skyline.search(requests, limit, effort * _EFFORT_FOR_A_LIMIT))
+        keep_if_better(skyline.search(requests, limit, effort * EFFORT_FACTOR_FOR_A_LIMIT))
     return Packing(best, extent(requests, best), lower_bound)
 
 
@@ -84,7 +84,7 @@ class _Heap:
 
     def take(self, size: int, alignment: int) -> int:
         smallest = bisect_left(self._gaps, (size, 0))
-        for room, start in self._gaps[smallest : smallest + _GAPS_TRIED]:
+        for room, start in self._gaps[smallest : smallest + MAX_GAPS_TRIED]:
             offset = round_up(start, alignment)
             if offset + size <= start + room:
                 self.release(offset + size, self._remove(start))
@@ -114,7 +114,7 @@ def _overlaps(requests: Sequence[Request]) -> list[list[int]] | None:
     """For each request, those that are live with it. None if they are too many."""
     found: list[list[int]] = [[] for _ in requests]
     live: list[int] = []
-    left = _OVERLAPS_PER_REQUEST * len(requests) + EFFORT
+    left = MAX_OVERLAPS_PER_REQUEST * len(requests) + PLANNER_EFFORT
     for k in _by_first(requests):
         live = [other for other in live if requests[other].last >= requests[k].first]
         left -= len(live)

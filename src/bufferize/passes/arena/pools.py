@@ -14,14 +14,13 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_CARRIERS
 from bufferize.ops.state import State
-from bufferize.passes.arena.multi_buffering import MOST_HOLDERS, first_not_held
+from bufferize.passes.arena.multi_buffering import first_not_held
 from bufferize.passes.arena.requests import busiest, round_up
 from bufferize.passes.arena.slots import Slot
 from bufferize.passes.arena.storage import allocate_bytes, become_view
-
-_GAIN = 2
-"""A pool is live from its first member to its last, so it has to be this much smaller."""
+from bufferize.tuning import POOL_GAIN
 
 
 def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering, state: State) -> bool:
@@ -39,7 +38,7 @@ def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering, st
     changed, liveness = False, analysis.liveness()
     times = _Times(numbering.start, liveness.births(numbering), liveness.deaths(numbering))
     for family, group in members.items():
-        if len(group) > _GAIN and len({slot.space for slot in group}) == 1:
+        if len(group) > POOL_GAIN and len({slot.space for slot in group}) == 1:
             ops = sorted((op for x in group for op in x.allocations), key=times.start.__getitem__)
             holders = _holders(ops, values[family], analysis, times)
             changed |= holders is not None and _pool(group, holders, analysis, state)
@@ -64,7 +63,7 @@ def _holders(
         while unborn and births[unborn[-1]] < start[op]:
             live.append(unborn.pop())
         live = [value for value in live if deaths[value] >= start[op]]
-        if len(live) > MOST_HOLDERS or any(type(value.type) is not MemRef for value in live):
+        if len(live) > MAX_CARRIERS or any(type(value.type) is not MemRef for value in live):
             return None
         found[op] = [value for value in live if analysis.tree.dominates(value.block, op.block)]
     return found
@@ -77,7 +76,7 @@ def _pool(
     alignment = max(request.alignment for request in requests)
     size = round_up(max(request.size for request in requests), alignment)
     count = 1 + max(map(len, holders.values()))
-    if not 0 < _GAIN * count * size <= busiest(requests)[0]:
+    if not 0 < POOL_GAIN * count * size <= busiest(requests)[0]:
         return False
     ahead = next(iter(holders))
     while (parent := analysis.tree.parent.get(ahead.block)) is not None:

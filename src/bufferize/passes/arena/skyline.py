@@ -11,27 +11,29 @@ from itertools import accumulate, chain, islice
 from operator import or_
 from random import Random
 
+from bufferize.limits import MAX_SEARCHED_REQUESTS
 from bufferize.passes.arena.requests import Request, compact, extent
-
-_MOST_REQUESTS = 10_000
-"""A try keeps a set of all requests, as bits, for each step."""
-_WIDE = 500
-"""Above this many requests, a placement costs in proportion to their number."""
-_TOLERATED = 1.05
-"""A change that is a little worse is kept too, to get out of dead ends."""
+from bufferize.tuning import (
+    PROMOTING_SHARE_DIVISOR,
+    PROMOTION,
+    SHAKE,
+    SHAKE_UP_CHANCE,
+    TOLERATED_SETBACK,
+    WIDE_SKYLINE,
+)
 
 
 def search(requests: Sequence[Request], goal: int, effort: int) -> list[int] | None:
     """The best offsets found in about `effort` placements. It stops on reaching `goal`."""
     count = len(requests)
-    tries = effort // max(count, count * count // _WIDE)
-    if count > _MOST_REQUESTS or not tries:
+    tries = effort // max(count, count * count // WIDE_SKYLINE)
+    if count > MAX_SEARCHED_REQUESTS or not tries:
         return None
     skyline = _Skyline(requests, goal)
     best, least = None, 0
     for offsets in chain(
-        islice(skyline.promote_what_sticks_out(), tries // 3),
-        islice(skyline.shake_where_it_sticks_out(), tries - tries // 3),
+        islice(skyline.promote_what_sticks_out(), tries // PROMOTING_SHARE_DIVISOR),
+        islice(skyline.shake_where_it_sticks_out(), tries - tries // PROMOTING_SHARE_DIVISOR),
     ):
         size = extent(requests, offsets)
         if best is None or size < least:
@@ -61,7 +63,7 @@ class _Skyline:
         while True:
             yield (offsets := self._stack(weights, hugs_walls=False))
             for k in self._excess(offsets):
-                weights[k] *= 1 + 0.3 * self._random()
+                weights[k] *= 1 + PROMOTION * self._random()
 
     def shake_where_it_sticks_out(self) -> Iterator[list[int]]:
         weights, least = self._areas, float("inf")
@@ -69,15 +71,15 @@ class _Skyline:
         while True:
             yield (offsets := self._stack(tried, hugs_walls=True))
             excess = self._excess(offsets)
-            if (cost := sum(x * x for x in excess.values())) <= least * _TOLERATED:
+            if (cost := sum(x * x for x in excess.values())) <= least * TOLERATED_SETBACK:
                 weights, least, culprits = tried, cost, list(excess)
             culprit = self._requests[self._pick(culprits)]
             step = self._pick(range(culprit.first, culprit.last + 1))
             below = [k for k, x in enumerate(self._requests) if x.first <= step <= x.last]
             tried = list(weights)
             for k in (self._pick(below), self._pick(below), self._pick(range(len(tried)))):
-                factor = 1 + 5 * self._random()
-                tried[k] *= factor if self._random() < 0.6 else 1 / factor
+                factor = 1 + SHAKE * self._random()
+                tried[k] *= factor if self._random() < SHAKE_UP_CHANCE else 1 / factor
 
     def _stack(self, weights: list[float], hugs_walls: bool) -> list[int]:
         """Sets of requests are integers, whose lowest bit is the heaviest."""

@@ -10,10 +10,9 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I8, Attribute, MemRef, element_alignment, static_bytes
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.state import State
+from bufferize.tuning import CACHE_ALIGNED_BYTES
 
 _STORAGE = "bufferize.storage"
-_LARGE = 64 * ALIGNMENT
-"""From this size on, padding to a cache line costs next to nothing."""
 
 
 def size_of(allocation: Op) -> int:
@@ -32,7 +31,7 @@ def align(allocation: Op, size: int, assumed: int, state: State) -> None:
     wanted: int = given.value if given else state.alignment or ALIGNMENT
     is_ours = not given or (wanted == ALIGNMENT and not allocation.inherits)
     is_default = is_ours and not state.options.alignment
-    if is_default and size < _LARGE:
+    if is_default and size < CACHE_ALIGNED_BYTES:
         wanted = min(wanted, size & -size)
     wanted = max(wanted, assumed, element_alignment(element))
     allocation.set_attr("alignment", integer(wanted))

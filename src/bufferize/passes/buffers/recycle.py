@@ -21,9 +21,7 @@ from bufferize.passes.buffers.hoisting import (
     leave_loop,
     may_leave_loop,
 )
-
-_HOISTING_SLACK = 1.005
-"""An allocation in every iteration is worth a few bytes of peak."""
+from bufferize.tuning import HOISTING_SLACK
 
 
 def recycle_buffers(graph: CallGraph, models: Models) -> None:
@@ -103,7 +101,7 @@ class _Recycler:
                 continue
             gaps = ((self.start[loop], buffer.first - 1), (buffer.last + 1, self.end[loop]))
             peak = max(self.profile.peak_within(*gap) for gap in gaps) + buffer.size
-            if peak <= self.timeline.peak * _HOISTING_SLACK and free.operands == [buffer.value]:
+            if peak <= self.timeline.peak * HOISTING_SLACK and free.operands == [buffer.value]:
                 for gap in gaps:
                     self.profile.add(*gap, buffer.size)
                 leave_loop(buffer.op, [free], self.models)

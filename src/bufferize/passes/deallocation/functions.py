@@ -11,6 +11,7 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import I1, MemRef
+from bufferize.limits import WIDENING_LIMIT
 from bufferize.ops.control import Call, Function, Loop
 from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.registry import Models
@@ -21,7 +22,6 @@ from bufferize.passes.dead_code import live_program
 from bufferize.passes.deallocation.adoption import adopt_allocations
 from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow, Leave
-from bufferize.passes.deallocation.joins import WIDENING_LIMIT
 from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign

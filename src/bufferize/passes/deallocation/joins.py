@@ -11,9 +11,6 @@ from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import Allocation, same_kind
 from bufferize.passes.deallocation.scope import Handed, Ownership
 
-WIDENING_LIMIT = 4
-"""Rounds after which a fixed point assumes the worst, lest facts creep one slot a round."""
-
 
 class Join:
     def __init__(self) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import I1, INDEX, MemRef
+from bufferize.limits import WIDENING_LIMIT
 from bufferize.ops.control import Loop, RegionEdge
 from bufferize.ops.segments import append_operands, append_results
 from bufferize.passes.deallocation.flow import Flow
-from bufferize.passes.deallocation.joins import WIDENING_LIMIT, Join
+from bufferize.passes.deallocation.joins import Join
 from bufferize.passes.deallocation.scope import Handed
 
 

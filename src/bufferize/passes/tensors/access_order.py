@@ -11,11 +11,7 @@ from bufferize.ops import linalg
 from bufferize.ops.registry import Models
 from bufferize.ops.use import Use
 from bufferize.passes.tensors import strides
-
-_UNROLLED = 16
-"""LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
-_REREADS = 4
-"""From this many reads of each element on, storing it in order pays."""
+from bufferize.tuning import REREADS_WORTH_A_COPY, UNROLLED_STEPS
 
 
 def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bool:
@@ -52,8 +48,8 @@ def _vectorizes_rows(trips: list[int | None], read: AffineMap) -> bool:
     along_row = read.results[-1]
     inner = trips[along_row + 1 :]
     others = [count for dim, count in enumerate(trips) if dim not in read.results]
-    is_reread = prod(count or _REREADS for count in others) >= _REREADS
-    is_short = None not in inner and prod(count or 0 for count in inner) <= _UNROLLED
+    is_reread = prod(count or REREADS_WORTH_A_COPY for count in others) >= REREADS_WORTH_A_COPY
+    is_short = None not in inner and prod(count or 0 for count in inner) <= UNROLLED_STEPS
     return along_row >= 0 and bool(inner) and is_short and is_reread
 
 

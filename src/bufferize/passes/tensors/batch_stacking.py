@@ -15,6 +15,7 @@ from typing import NamedTuple
 from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import is_static
+from bufferize.limits import MAX_REGROUPINGS
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.linalg import BatchMatmul
 from bufferize.ops.registry import Models
@@ -23,7 +24,6 @@ from bufferize.ops.strided_view import REPEATED
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors import strides
 
-_MAX_STEPS = 6
 _BY_BATCH = ((0, 1), (2,), (3,))
 _BY_ROW = ((0,), (1, 2), (3,))
 
@@ -54,7 +54,7 @@ def _is_sized(op: Op) -> bool:
 def _find_repetition(value: Value, models: Models, residence: Residence) -> _Repeated | None:
     """Follows the matrices back through what only regroups the batches, or transposes each."""
     is_transposed = False
-    for _ in range(_MAX_STEPS):
+    for _ in range(MAX_REGROUPINGS):
         op = value.op
         if op is None or len(value.uses) > 1 or not op.operands or residence.is_placed(op):
             return None

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from bufferize.cost.profile import Profile, live_bytes
 from bufferize.ir.graph import Op
+from bufferize.limits import MAX_PIECES
 from bufferize.ops.use import Use
 from bufferize.passes.tensors.liveness import STEP, Content, Kind, LivenessEstimate
-
-_MAX_PIECES = 128
 
 
 class _Storage:
@@ -105,7 +104,7 @@ class Budget:
         """Once the destination exists, the other pieces go into it as soon as they are made."""
         pieces: dict[_Storage, int] = {}
         value = insertion.targets[0]
-        while len(value.uses) == 1 and len(pieces) < _MAX_PIECES:
+        while len(value.uses) == 1 and len(pieces) < MAX_PIECES:
             ((user, index),) = value.uses
             use = self.liveness.models.use_at(user, index)
             if use is None or use.source is None or not use.targets:

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_CHAIN_LENGTH
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Exit, Loop, SharedOutputs
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.use import SAME, Use, use_at
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
-
-_MAX_CHAIN = 48
 
 
 class Cut(NamedTuple):
@@ -58,7 +57,7 @@ class Chains:
         reshapes: tuple[tuple[Op, Reshape], ...] = ()
         links: tuple[tuple[Use, Value], ...] = ()
         contents: tuple[Content, ...] = ()
-        for _ in range(_MAX_CHAIN):
+        for _ in range(MAX_CHAIN_LENGTH):
             maker, content = value.op, liveness.content.get(value)
             if maker is None or maker.parent is not block or content is None:
                 return

@@ -11,6 +11,7 @@ from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
 from bufferize.ir.types import Tensor, is_static
+from bufferize.limits import MAX_INSERTIONS_SKIPPED
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.use import Use
@@ -20,8 +21,6 @@ from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.destination_chains import Chains, Cut
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.passes.tensors.motion import Motion
-
-_MAX_SKIPPED = 8
 
 
 def propagate_destinations(liveness: LivenessEstimate) -> None:
@@ -139,7 +138,7 @@ class _Targets:
     def _base(self, use: Use, anchor: Op) -> tuple[Value, int]:
         """The insertion's destination, as it is at `anchor`, and when that is last looked at."""
         base, last_look = use.value, self.liveness.content[use.value].last_look
-        for _ in range(_MAX_SKIPPED):
+        for _ in range(MAX_INSERTIONS_SKIPPED):
             earlier = self._earlier_insertion(base)
             if earlier is None or self.start[earlier.op] < self.start[anchor]:
                 break

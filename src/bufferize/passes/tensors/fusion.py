@@ -14,15 +14,14 @@ from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import segments
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Attribute, Tensor
+from bufferize.limits import MAX_FUSION_DISTANCE
 from bufferize.ops import arith, linalg
 from bufferize.ops.control import Exit
 from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
+from bufferize.tuning import FUSED_BODY_OPS, FUSED_OPERANDS, FUSION_SLACK_DIVISOR
 
-_MAX_OPERANDS = 8
-_MAX_BODY = 32
-_MAX_GAP = 16
 _USUAL_ATTRS = frozenset(
     {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
 )
@@ -53,14 +52,17 @@ class _Forwarder:
         if maps is None or not self._saves_memory(producer, reader):
             return
         sizes = self._size(producer), self._size(reader)
-        if all(sizes) and sum(sizes) <= _MAX_BODY:
+        if all(sizes) and sum(sizes) <= FUSED_BODY_OPS:
             _move_body(producer, reader, maps)
             self._sizes[reader] = sum(sizes)
 
     def _maps_in_reader(self, producer: Op, reader: Op) -> list[AffineMap] | None:
         """How the reader would index the producer's inputs, if it can."""
         value, first_out = producer.result, len(reader.operands) - len(reader.results)
-        if len(value.uses) > 2 or len(producer.operands) + len(reader.operands) > _MAX_OPERANDS + 2:
+        if (
+            len(value.uses) > 2
+            or len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2
+        ):
             return None
         if any(user is not reader or not 0 <= index < first_out for user, index in value.uses):
             return None
@@ -92,7 +94,7 @@ class _Forwarder:
         if any(is_slice for _, is_slice in origins) and self._has_a_target(reader):
             return False  # A stencil could no longer be built where it goes.
         held = sum(estimated_bytes(x.type) for x, _ in origins if x.op and x.op.operands)
-        if held <= size + size // 8:
+        if held <= size + size // FUSION_SLACK_DIVISOR:
             return True
         has_room = any(x.type == reader.results[0].type for x in inputs)
         is_no_larger = has_room or size >= estimated_bytes(reader.results[0].type)
@@ -101,7 +103,7 @@ class _Forwarder:
     def _origin(self, value: Value) -> tuple[Value, bool]:
         """What a value is a view of, and whether through a slice."""
         is_slice = False
-        for _ in range(_MAX_GAP):
+        for _ in range(MAX_FUSION_DISTANCE):
             use = strides.view_behind(value, self.models)
             if use is None:
                 break
@@ -113,12 +115,12 @@ class _Forwarder:
         return any(
             isinstance(self.models.of(user), Exit)
             or any(use.source is not None for use in self.models.uses(user))
-            for user in users[:_MAX_GAP]
+            for user in users[:MAX_FUSION_DISTANCE]
         )
 
     def _are_adjacent(self, producer: Op, reader: Op) -> bool:
         op = producer.next
-        for _ in range(_MAX_GAP):
+        for _ in range(MAX_FUSION_DISTANCE):
             if op is None or op is reader or op.regions or self._computes(op):
                 break
             op = op.next

@@ -12,6 +12,7 @@ from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.types import Tensor
+from bufferize.limits import MAX_BRANCH_ARMS, MAX_OPERANDS_SEARCHED
 from bufferize.ops.control import Branching, Call, Loop, SharedOutputs
 from bufferize.ops.model import ASYNCHRONOUS, OpModel, tensor_positions
 from bufferize.ops.options import Args
@@ -21,9 +22,6 @@ from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Use
 
 STEP = 1 << 24
 """The distance between the numbers of two ops, which leaves room for those that move."""
-_FEW = 64
-"""Results of ops with more tensor operands than this are not worth a search through those."""
-_MAX_ARMS = 8
 
 
 class Kind(IntEnum):
@@ -135,7 +133,7 @@ class LivenessEstimate:
         for region in op.regions:
             arms = self._arms.get(op.parent, ()) if op.parent else ()
             if len(region) == 1 and region is not op.regions[-1] and not repeats:
-                arms = (*arms[-_MAX_ARMS:], region[0])
+                arms = (*arms[-MAX_BRANCH_ARMS:], region[0])
             for block in order.reachable(region):
                 if arms:
                     self._arms[block] = arms
@@ -222,7 +220,7 @@ class LivenessEstimate:
                 self._add(result, self._kind(op, model, result, uses))
 
     def _kind(self, op: Op, model: OpModel, result: Value, uses: Sequence[Use]) -> Kind:
-        for use in uses if len(uses) < _FEW else ():
+        for use in uses if len(uses) < MAX_OPERANDS_SEARCHED else ():
             if use.writes and result in use.targets:
                 content = self.content[use.value]
                 if use.value in self.partial and content.kind is not Kind.EMPTY:
@@ -234,7 +232,7 @@ class LivenessEstimate:
         self.has_loads |= is_loaded
         if model.is_read_only(op):
             return Kind.READ_ONLY
-        if is_loaded or model.is_undefined(op) or len(uses) >= _FEW:
+        if is_loaded or model.is_undefined(op) or len(uses) >= MAX_OPERANDS_SEARCHED:
             return Kind.NAMED
         sources = [use.value for use in uses if result in use.targets]
         if isinstance(model, (Call, Loop, SharedOutputs)):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_OPS_MOVED
 from bufferize.ops.use import Use
 from bufferize.passes.code_motion import CodeMotion
 from bufferize.passes.tensors.liveness import Kind, LivenessEstimate
 
-_MAX_MOVES = 12
 _ROOM = 1024
 """The free points that a move wants above its anchor, for the ops that come with it."""
 
@@ -48,7 +48,7 @@ class Motion(CodeMotion):
 
     def plan(self, values: Sequence[Value], anchor: Op) -> list[Op] | None:
         """The ops that have to move for that, in order."""
-        moves = self.moves_for(values, anchor, _MAX_MOVES)
+        moves = self.moves_for(values, anchor, MAX_OPS_MOVED)
         if moves is None or self.points.room_above(anchor) <= _ROOM:
             return None
         return sorted(moves, key=self.points.start.__getitem__)

@@ -10,12 +10,9 @@ from __future__ import annotations
 
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
-
-_MIN_OPS = 6
-_WORTHWHILE = 0.98
-_MAX_HEIGHT = 16
-"""A block looks at all that it holds, so one that holds a deeper nest keeps its order."""
+from bufferize.tuning import FEWEST_SCHEDULED_OPS, WORTHWHILE_PEAK
 
 
 class Task:
@@ -42,22 +39,25 @@ def schedule(liveness: LivenessEstimate) -> bool:
         ops = block.ops
         height = max([heights[op] for op in ops if op in heights], default=0)
         heights[block.owner] = max(heights.get(block.owner, 0), height + 1)
-        moved |= height <= _MAX_HEIGHT and _schedule(block, ops, liveness)
+        moved |= height <= MAX_SCHEDULED_NESTING and _schedule(block, ops, liveness)
     return moved
 
 
 def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> bool:
-    if len(ops) < _MIN_OPS or sum(op in liveness.uses for op in ops) < _MIN_OPS:
+    if (
+        len(ops) < FEWEST_SCHEDULED_OPS
+        or sum(op in liveness.uses for op in ops) < FEWEST_SCHEDULED_OPS
+    ):
         return False
     tasks, readers = _tasks(ops, liveness)
     original, floor = _peak(tasks, readers)
-    if floor >= original * _WORTHWHILE:
+    if floor >= original * WORTHWHILE_PEAK:
         return False
     _link(tasks, liveness)
     order = _Lazy(readers).order(tasks)
     for task in tasks:
         task.users.clear()  # Without cycles, the tasks are freed at once.
-    if _peak(order, readers)[0] >= original * _WORTHWHILE:
+    if _peak(order, readers)[0] >= original * WORTHWHILE_PEAK:
         return False
     for task in order:
         block.insert(task.op, None)
@@ -87,7 +87,7 @@ def _tasks(
 
 
 def _reuse_candidates(op: Op, made: Content, liveness: LivenessEstimate) -> list[Content]:
-    for use in liveness.uses[op][-8:]:
+    for use in liveness.uses[op][-MAX_DESTINATIONS_SEARCHED:]:
         if use.writes and made.value in use.targets:
             values = [use.value] if use.reads else liveness.candidates(use)
             return [liveness.content[value] for value in values]

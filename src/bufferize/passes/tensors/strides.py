@@ -8,12 +8,10 @@ from itertools import islice
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
+from bufferize.limits import MAX_USES_CHECKED, MAX_VIEWS_FOLLOWED
 from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
 from bufferize.ops.use import PART, Use
-
-_MAX_VIEWS = 512
-_USES_TO_CHECK = 16
 
 
 def dense(value: Value) -> MemRef:
@@ -22,7 +20,7 @@ def dense(value: Value) -> MemRef:
 
 def is_updated(value: Value, models: Models) -> bool:
     """Whether reading the value later than the program does may cost a copy."""
-    for user, index in islice(value.uses, _USES_TO_CHECK):
+    for user, index in islice(value.uses, MAX_USES_CHECKED):
         use = models.use_at(user, index)
         if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
             return True
@@ -41,7 +39,7 @@ def view_behind(value: Value, models: Models) -> Use | None:
     if value.op is None:
         return None
     uses = models.uses(value.op) if len(value.op.results) == 1 else ()
-    use = next((use for use in uses[:_USES_TO_CHECK] if use.targets), None)
+    use = next((use for use in uses[:MAX_USES_CHECKED] if use.targets), None)
     return use if use is not None and is_view(use, models) else None
 
 
@@ -65,7 +63,7 @@ def survives(
     for value, type_ in pending:
         for user, index in value.uses:
             use = models.use_at(user, index)
-            if use is None or len(pending) > _MAX_VIEWS:
+            if use is None or len(pending) > MAX_VIEWS_FOLLOWED:
                 return False
             if user is apart_from:
                 continue

@@ -12,9 +12,7 @@ from bufferize.ops import strided_view
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.access_order import is_no_slower
-
-_CACHE_BYTES = 32 << 10
-"""What fits the smallest data cache."""
+from bufferize.tuning import CACHE_BYTES
 
 
 def read_through_views(ops: list[Op], models: Models) -> None:
@@ -25,7 +23,7 @@ def read_through_views(ops: list[Op], models: Models) -> None:
             continue
         source, result = op.operands[0], op.result
         type_ = strided_view.type_of(_type_of(source, types, models), axes, result.shape)
-        is_cached = estimated_bytes(source.type) <= _CACHE_BYTES and is_static(source.shape)
+        is_cached = estimated_bytes(source.type) <= CACHE_BYTES and is_static(source.shape)
         if strides.survives(result, type_, models, partial(is_no_slower, models, is_cached)):
             view = strided_view.build(Builder.ahead_of(op), source, axes, result)
             result.replace_with(view)

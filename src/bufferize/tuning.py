@@ -1,0 +1,61 @@
+"""Tuning values. They choose between right results, and bound no work: see `limits` for that."""
+
+from typing import Final
+
+# Fusion, views and scheduling.
+
+FUSED_OPERANDS: Final = 8
+"""The most inputs of a fused op. Each is a stream of loads, and stays alive until that op."""
+FUSED_BODY_OPS: Final = 32
+"""The largest body that fusion makes, so that a long chain does not become one huge loop."""
+FUSION_SLACK_DIVISOR: Final = 8
+"""Inputs kept alive may outweigh the temporary by one part in this many, as a bias does."""
+UNROLLED_STEPS: Final = 16
+"""LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
+REREADS_WORTH_A_COPY: Final = 4
+"""From this many reads of each element on, storing it in order pays."""
+CACHE_BYTES: Final = 32 << 10
+"""What fits the smallest data cache."""
+FEWEST_SCHEDULED_OPS: Final = 6
+"""A block with fewer ops on tensors has next to no choice of order."""
+WORTHWHILE_PEAK: Final = 0.98
+"""A new order must bring the peak below this share, or the user's order is kept."""
+
+# Costs.
+
+ASSUMED_SIZE: Final = 32
+"""What a dynamic dimension counts as, where a choice has to be made."""
+HOISTING_SLACK: Final = 1.005
+"""To save an allocation in every iteration, the peak may grow by this factor."""
+
+# The arena.
+
+CACHE_ALIGNED_BYTES: Final = 4096
+"""From this size on, padding to a cache line costs next to nothing."""
+POOL_GAIN: Final = 2
+"""A pool is live from its first member to its last, so it has to be this much smaller."""
+CLOSE_ENOUGH_DIVISOR: Final = 200
+"""Within one part in this many of the lower bound, what is left is mostly padding."""
+WIDE_SKYLINE: Final = 500
+"""Above this many requests, a placement costs in proportion to their number."""
+TOLERATED_SETBACK: Final = 1.05
+"""A change that is worse by this factor is kept too, to get out of dead ends."""
+PROMOTING_SHARE_DIVISOR: Final = 3
+"""One try in this many promotes what sticks out. The others shake the order."""
+PROMOTION: Final = 0.3
+"""The most that a weight grows for sticking out. Small steps keep the rest in order."""
+SHAKE: Final = 5
+"""The same for a shake, which has to move a request past many others."""
+SHAKE_UP_CHANCE: Final = 0.6
+"""How often a shake raises a weight, and so places the request earlier."""
+
+# Data structures. These change only the compile time.
+
+SHORT_LIST: Final = 8
+"""Up to this many entries, a search takes less time than an index."""
+PAIRS_BEFORE_INDEXING: Final = 16
+"""Once a merge meets this many harmless pairs more than it earns, the subset index is built."""
+SLICES_PER_CELL: Final = 4
+"""A cell of the subset index with this many slices is not cut."""
+PROFILE_FAN_OUT: Final = 64
+"""Children of a node in the tree of peaks. A `max` over a slice is cheaper than a Python call."""
