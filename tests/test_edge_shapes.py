@@ -211,3 +211,28 @@ def test_ops_on_vectors_of_narrow_floats_are_not_fused(element, ops):
 def test_a_private_external_global_stays_external():
     program = "ml_program.global private @w(#ml_program.extern<tensor<4xf32>>) : tensor<4xf32>"
     assert "memref.global constant @w : memref<4xf32>\n" in str(bufferized(program))
+
+
+def through_layout(shape, layout):
+    tensor, buffer = f"tensor<{shape}xf32>", f"memref<{shape}xf32, strided<{layout}>>"
+    body = f"""
+      %m = bufferization.to_buffer %x read_only : {tensor} to {buffer}
+      %r = bufferization.to_tensor %m restrict : {buffer} to {tensor}"""
+    return main(f"%x: {tensor}", body, tensor)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ("4x8", "[-8, 1], offset: 24"),
+        ("4x8", "[-8, -1], offset: ?"),
+        ("?x?", "[?, -1], offset: ?"),
+    ],
+)
+def test_a_copy_into_negative_strides_stays_in_its_allocation(shape, layout):
+    assert_gives(through_layout(shape, layout), [GRID], GRID)
+
+
+def test_a_layout_that_leads_out_of_any_allocation_is_refused():
+    with pytest.raises(BufferizeError, match="offset of at least 24"):
+        bufferized(through_layout("4x8", "[-8, 1]"))

@@ -128,13 +128,22 @@ class BufferBuilder(ViewBuilder):
         layout = type_.layout
         if not isinstance(layout, Strided):
             return self.allocate(type_, dynamics(sizes))
-        offset = layout.offset or 0
         strides: list[Extent] = []
         span: Extent = 1
+        below: Extent = 0  # How far negative strides lead back from the first element.
         for size, fixed in reversed(list(zip(sizes, layout.strides))):
             strides.insert(0, span if fixed is None else fixed)
             steps = max(size - 1, 0) if isinstance(size, int) else size
-            span = self.add(span, self.multiply(steps, strides[0]))
+            reach = self.multiply(steps, span if fixed is None else abs(fixed))
+            span = self.add(span, reach)
+            if fixed is not None and fixed < 0:
+                below = self.add(below, reach)
+        offset = below if layout.offset is None else layout.offset
+        if isinstance(offset, int) and isinstance(below, int) and offset < below and 0 not in sizes:
+            raise self.anchor.error(
+                f"a new {type_} would begin ahead of its allocation; give it an offset of at least"
+                f" {below}, or `?`"
+            )
         total = self.add(span, offset)
         flat = MemRef(statics([total]), type_.element, None, type_.space)
         return self.reinterpret(self.allocate(flat, dynamics([total])), offset, sizes, strides)
