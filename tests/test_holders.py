@@ -109,6 +109,29 @@ PROGRAMS = {
               return %b : index }""",
         ),
     ),
+    "address in a slot that a recursion only passes on": (
+        9,
+        spell("""func.func private @double(%t: tensor<i32>, %slot: memref<index>, %n: index) -> tensor<i32> { CONSTANTS
+              %stop = arith.cmpi eq, %n, %c0 : index
+              %u = scf.if %stop -> tensor<i32> { scf.yield %t : tensor<i32> } else {
+                %less = arith.subi %n, %c1 : index
+                %twice = arith.addi %t, %t : tensor<i32>
+                %deeper = func.call @double(%twice, %slot, %less) : (tensor<i32>, memref<index>, index) -> tensor<i32>
+                scf.yield %deeper : tensor<i32> }
+              return %u : tensor<i32> }
+            func.func @main(%x: !t, %n: index, %yes: i1) -> tensor<i32> { CONSTANTS
+              TEMP(%m) ADDRESS(%a, %m)
+              %slot = memref.alloc() : memref<index>
+              memref.store %a, %slot[] : memref<index>
+              OTHER(%other)
+              %b = memref.load %slot[] : memref<index>
+              PEEK(%r, %b)
+              %sum = arith.addf %r, %other : f32
+              %whole = arith.fptosi %sum : f32 to i32
+              %t = tensor.from_elements %whole : tensor<i32>
+              %u = call @double(%t, %slot, %c0) : (tensor<i32>, memref<index>, index) -> tensor<i32>
+              return %u : tensor<i32> }"""),
+    ),
     "value of a task out of a recursion": (
         9,
         main(

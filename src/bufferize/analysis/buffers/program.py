@@ -10,7 +10,7 @@ from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import has_holders
 from bufferize.analysis.buffers.liveness import Liveness
-from bufferize.analysis.buffers.summaries import BufferSummary
+from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Function
@@ -71,8 +71,12 @@ class Program:
         for group in self.graph.bottom_up():
             if self.graph.is_recursive(group):
                 self.solve(group)
-                yield from group
-                self.solve(group)
+                for function in group:
+                    signature = Function.signature(function)
+                    yield function
+                    is_stale = self.has_holders and Function.signature(function) != signature
+                    if is_stale or function is group[-1]:
+                        self.solve(group)
             elif not Function.is_declaration(group[0]):
                 yield group[0]
                 if self.graph.callers[group[0]]:
@@ -92,15 +96,26 @@ class Program:
         self._summaries[buffers.function] = summary
 
     def solve(self, group: list[Op]) -> None:
-        """Summarise a recursion. Its results may be anything, and it is not known to wait."""
+        """Summarise a recursion, which is not known to wait.
+
+        Its results may be anything, unless there are holders: a false alias of a result would then
+        keep all that it holds from being freed.
+        """
         self.recursions.update(dict.fromkeys(group, frozenset(group)))
-        self._summaries.update(dict.fromkeys(group, BufferSummary()))
+        for function in group:
+            count = len(Function.signature(function).results) if self.has_holders else 0
+            self._summaries[function] = BufferSummary(
+                origins=dict.fromkeys(range(count), Origins())
+            )
         self.graph.settle(group, self._widen)
 
     def _widen(self, function: Op) -> bool:
-        old, found = self._summaries[function], Buffers(function, self).escapes.summarise()
+        buffers, old = Buffers(function, self), self._summaries[function]
+        found = buffers.escapes.summarise()
+        origins = buffers.result_origins() if old.origins else {}
         self._summaries[function] = new = BufferSummary(
             freed=old.freed | found.freed,
+            origins={k: x.joined(origins.get(k, x)) for k, x in old.origins.items()},
             holds=old.holds | found.holds,
             tokens=old.tokens | found.tokens,
             held_results=old.held_results | found.held_results,

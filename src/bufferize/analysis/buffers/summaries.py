@@ -46,6 +46,13 @@ class Origins(NamedTuple):
     is_foreign: bool = False
     """Neither an argument nor allocated by the callee, such as a global."""
 
+    def joined(self, other: Origins) -> Origins:
+        return Origins(
+            tuple(sorted({*self.arguments, *other.arguments})),
+            tuple(sorted({*self.siblings, *other.siblings})),
+            self.is_foreign or other.is_foreign,
+        )
+
 
 class BufferSummary(NamedTuple):
     """Arguments and results are given by position."""
