@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
     from bufferize.api import run
     from bufferize.hosts.mlir.lowering import lower_to_llvm

@@ -43,8 +43,9 @@ def load_models(
     own = Hooks() if hooks is None else only_hooks(hooks)
     extensions.append(_Extension(_validated(given or {}, None), own))
     models = {name: model for source in extensions for name, model in source.models.items()}
-    twins = {id(model): checked(model) for model in models.values()}
-    declared = {name: twins[id(model)] for name, model in models.items()}
+    # Ops that share a model still do once it is wrapped.
+    wrapped = {id(model): checked(model) for model in models.values()}
+    declared = {name: wrapped[id(model)] for name, model in models.items()}
     return Models(declared, hooks=combined(source.hooks for source in extensions))
 
 

@@ -109,10 +109,10 @@ class _Comparison:
             return self._expected.complaints
         shapes = [
             value.shape
-            for slot, value in zip(results, self._expected.returned)
-            if slot.kind == "tensor"
+            for parameter, value in zip(results, self._expected.returned)
+            if parameter.kind == "tensor"
         ]
-        garbage = _GARBAGE[2 - found.runs % 2]
+        garbage = _GARBAGE[1 if found.runs % 2 else 2]
         actual = self._candidate.call(found.name, inputs, out_shapes=shapes, garbage=garbage)
         if actual.crash:
             return actual.problems
@@ -128,8 +128,8 @@ class _Comparison:
     def _observed(self, outcome: Outcome) -> dict[str, Array]:
         """What a caller sees: results, printed numbers, and the original's memref arguments."""
         seen = {f"result {i}": value for i, value in enumerate(outcome.results(self._signature))}
-        for index, slot in enumerate(self._signature.arguments):
-            if slot.kind == "memref":
+        for index, parameter in enumerate(self._signature.arguments):
+            if parameter.kind == "memref":
                 seen[f"argument {index}"] = outcome.arguments[index]
         return seen | {"the printed output": np.array(outcome.printed)}
 
@@ -161,9 +161,13 @@ class _Comparison:
         return self._observed(again)
 
     def _overwritten_arguments(self, inputs: list[Array], outcome: Outcome) -> Iterator[str]:
-        for index, slot in enumerate(self._signature.arguments):
+        for index, parameter in enumerate(self._signature.arguments):
             changed = differs(outcome.arguments[index], inputs[index])
-            if slot.kind == "tensor" and not slot.may_be_written(self._args) and changed.any():
+            if (
+                parameter.kind == "tensor"
+                and not parameter.may_be_written(self._args)
+                and changed.any()
+            ):
                 name = f"preserved argument {index}"
                 yield _first_difference(name, changed, outcome.arguments[index], inputs[index])
 

@@ -19,25 +19,36 @@ from bufferize.hosts.mlir.jit.signature import Array, CannotRun, Parameter
 GivenInputs = Mapping[Any, Any] | str | os.PathLike[str] | None
 Sizes = int | Sequence[int] | None
 
+# Both are tried in turn, until the reference accepts the inputs.
 _COMMON_SIZES = (4, 8, 2, 1)
 _INTEGER_BOUNDS = (4, 2, 1)
-_MOST_PROBES = 64
+
+_MOST_PROBES = 64  # Runs of the reference in search of sizes that may differ.
+_RANDOM_RUNS = 3  # The last of each three has floats of both signs.
+_STEERED_RUNS = 8
+_FLOAT_RANGE = (0.01, 0.5)
 
 
 class Inputs:
     def __init__(
-        self, slots: Sequence[Parameter], given: GivenInputs, sizes: Sizes, seed: int
+        self, parameters: Sequence[Parameter], given: GivenInputs, sizes: Sizes, seed: int
     ) -> None:
-        self._slots = slots
+        self._parameters = parameters
         self._seed = seed % 2**64
-        self._given = _by_position(slots, given)
-        self._missing = {i: slot for i, slot in enumerate(slots) if i not in self._given}
-        for index, slot in self._missing.items():
-            if slot.shape is None:
+        self._given = _by_position(parameters, given)
+        self._missing = {
+            i: parameter for i, parameter in enumerate(parameters) if i not in self._given
+        }
+        for index, parameter in self._missing.items():
+            if parameter.shape is None:
                 raise CannotRun(f"argument {index} is unranked: give it as input 'arg{index}'")
-        self._unknowns = sum((slot.shape or ()).count(None) for slot in self._missing.values())
+        self._unknowns = sum(
+            (parameter.shape or ()).count(None) for parameter in self._missing.values()
+        )
         self._sizes = _each_size(sizes, self._unknowns)
-        self._integers = [slot for slot in self._missing.values() if slot.dtype.kind in "biu"]
+        self._integers = [
+            parameter for parameter in self._missing.values() if parameter.dtype.kind in "biu"
+        ]
 
     @property
     def may_be_invalid(self) -> bool:
@@ -47,14 +58,15 @@ class Inputs:
     @property
     def _steered(self) -> bool:
         """Whether we choose a single integer: those steer branches, loops and indices."""
-        return any(not slot.shape for slot in self._integers)
+        return any(not parameter.shape for parameter in self._integers)
 
     def sets(self, accepts: Callable[[list[Array]], bool]) -> Iterator[list[Array]]:
         """Sets of inputs, each yielded right after `accepts` has said yes to it."""
         sizes = self._sizes
         if sizes is None:
             sizes = self._find_sizes(lambda trial: accepts(self._draw(0, trial, 1)))
-        for run in range(8 if self._steered else 3 if self._missing else 1):
+        runs = _STEERED_RUNS if self._steered else _RANDOM_RUNS if self._missing else 1
+        for run in range(runs):
             bounds = _INTEGER_BOUNDS if self._integers else (1,)
             attempts = (self._draw(run, sizes, bound) for bound in bounds)
             if (valid := next(filter(accepts, attempts), None)) is not None:
@@ -87,21 +99,21 @@ class Inputs:
     def _draw(self, run: int, sizes: list[int], bound: int) -> list[Array]:
         rng, unknown = np.random.default_rng([self._seed, run]), iter(sizes)
         values = dict(self._given)
-        for index, slot in self._missing.items():
-            shape = [next(unknown) if size is None else size for size in slot.shape or ()]
-            shape += slot.lanes
+        for index, parameter in self._missing.items():
+            shape = [next(unknown) if size is None else size for size in parameter.shape or ()]
+            shape += parameter.lanes
             # Small positive floats keep deep networks finite. Signs give a ReLU something to do.
-            signed = run % 3 == 2 and len(shape) != 1
-            drawn = _random(rng, slot.dtype.kind, shape, bound, signed)
-            values[index] = slot.accept(drawn, f"argument {index}")
-        return [values[index] for index in range(len(self._slots))]
+            signed = (run + 1) % _RANDOM_RUNS == 0 and len(shape) != 1
+            drawn = _random(rng, parameter.dtype.kind, shape, bound, signed)
+            values[index] = parameter.accept(drawn, f"argument {index}")
+        return [values[index] for index in range(len(self._parameters))]
 
 
 def _random(rng: np.random.Generator, kind: str, shape: list[int], bound: int, signed: bool) -> Any:
     if kind in "biu":
         return rng.integers(2 if kind == "b" else bound, size=shape)
-    values = rng.uniform(0.01, 0.5, shape) * (rng.choice([-1, 1], shape) if signed else 1)
-    return values + 1j * rng.uniform(0.01, 0.5, shape) if kind == "c" else values
+    values = rng.uniform(*_FLOAT_RANGE, shape) * (rng.choice([-1, 1], shape) if signed else 1)
+    return values + 1j * rng.uniform(*_FLOAT_RANGE, shape) if kind == "c" else values
 
 
 def _each_size(sizes: Sizes, count: int) -> list[int] | None:
@@ -115,20 +127,20 @@ def _each_size(sizes: Sizes, count: int) -> list[int] | None:
     return each * count if len(each) == 1 else each
 
 
-def _by_position(slots: Sequence[Parameter], given: GivenInputs) -> dict[int, Array]:
+def _by_position(parameters: Sequence[Parameter], given: GivenInputs) -> dict[int, Array]:
     named = _read_npz(given) if isinstance(given, str | os.PathLike) else given or {}
     found = {}
     for key, value in named.items():
         match = re.fullmatch(r"(?:%?arg|arr_)?([0-9]{1,9})", str(key))
-        if not match or int(match[1]) >= len(slots):
+        if not match or int(match[1]) >= len(parameters):
             raise CannotRun(
-                f"input {key!r} names none of its {len(slots)} argument(s): "
+                f"input {key!r} names none of its {len(parameters)} argument(s): "
                 "they are 'arg0', 'arg1' and so on"
             )
         index = int(match[1])
         if index in found:
             raise CannotRun(f"argument {index} is given twice, once as {key!r}: drop one")
-        found[index] = slots[index].accept(value, f"argument {index}")
+        found[index] = parameters[index].accept(value, f"argument {index}")
     return found
 
 

@@ -73,10 +73,8 @@ class CheckResult:
         if self.static is None:
             return []
         lines = []
-        for label, found in (
-            ("failed", self.static.problems),
-            ("not checked", self.static.unchecked),
-        ):
+        by_label = {"failed": self.static.problems, "not checked": self.static.unchecked}
+        for label, found in by_label.items():
             lines += [f"static: {label}: {finding}" for finding in found[:_MOST_LISTED]]
             if len(found) > _MOST_LISTED:
                 lines.append(f"static: {label}: and {len(found) - _MOST_LISTED:,} more")

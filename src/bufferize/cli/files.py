@@ -64,10 +64,9 @@ def write_all(outputs: Mapping[str, bytes]) -> None:
                 _draft(drafts[path], path, data)
         for path, data in outputs.items():
             if path not in drafts:
-                with open(
-                    _STDOUT if path == STANDARD else path, "wb", closefd=path != STANDARD
-                ) as f:
-                    f.write(data)
+                target = _STDOUT if path == STANDARD else path
+                with open(target, "wb", closefd=path != STANDARD) as stream:
+                    stream.write(data)
         for path, draft in drafts.items():
             os.replace(draft, os.path.realpath(path))
     except BrokenPipeError:

@@ -19,8 +19,9 @@ from typing import NoReturn
 from bufferize.ir.errors import BufferizeError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_GRACE_SECONDS = 0.5
-_SIGNALLED = 128
+_GRACE_SECONDS = 0.5  # For the child to clean up after a signal, before it is killed.
+_POLL_SECONDS = 0.2
+_SIGNALLED = 128  # As in a shell, the exit status after a signal is this plus its number.
 _OPTIONAL = {"numpy": "--check", "jinja2": "--report"}
 """What an installation with --no-deps may lack."""
 FAULT = "this is a fault in bufferize, or in a model given to it"
@@ -125,7 +126,7 @@ def _work(name: str, command: Callable[[], int]) -> int:
     except BaseException as error:
         # The bindings turn an interrupt in a callback into some other exception.
         status = _SIGNALLED + stops[0] if stops else _report(name, error)
-    stops.append(0)
+    stops.append(0)  # From here on, a signal raises nothing.
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError):
             stream.flush()
@@ -152,7 +153,7 @@ def _read_to_end(pipe: int) -> bytes:
     """Wakes now and then, since Python misses a signal that comes just before it blocks."""
     chunks: list[bytes] = []
     while not chunks or chunks[-1]:
-        if select.select([pipe], [], [], 0.2)[0]:
+        if select.select([pipe], [], [], _POLL_SECONDS)[0]:
             chunks.append(os.read(pipe, 1 << 16))
     return b"".join(chunks)
 

@@ -1,17 +1,21 @@
 """Our passes in place of upstream's, among the passes of any build of MLIR.
 
 options, catalogue   the passes and their options, as data
+tensor_passes,       each of those in terms of `bufferize.passes`
+buffer_passes
+environment          what the passes of one run share
 pipeline             MLIR's pipeline syntax
 execution            runs our passes on the graph, and all others in MLIR
 transform            the same within transform scripts
 runner               checks a pipeline, and runs it by those two
+api, xdsl_plugin     the entry points for Python and for xDSL
 """
 
 from __future__ import annotations
 
 from importlib import import_module
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
     from bufferize.ops.options import Hooks, Options
     from bufferize.opt.api import add_passes, apply_schedule, run_pass, run_pipeline

@@ -12,7 +12,7 @@ from bufferize.ir.errors import Message
 from bufferize.ops.options import Hooks
 from bufferize.opt.catalogue import PASSES
 from bufferize.opt.environment import Environment
-from bufferize.opt.execution import batches, is_plainly_theirs
+from bufferize.opt.execution import batches, needs_no_help
 from bufferize.opt.options import UsageError, unknown
 from bufferize.opt.pipeline import ANY, Step, our_steps, parse_anchored
 from bufferize.opt.runner import Runner, resolve
@@ -98,7 +98,7 @@ def add_passes(
     if runner.environment.is_customised:
         passes.allow_any_op(context)
     for batch in batches(_read(pipeline, passes.anchor_of(manager), context)):
-        if all(map(is_plainly_theirs, batch)):
+        if all(map(needs_no_help, batch)):
             manager.add(",".join(map(str, batch)))
             continue
         if not batch[0].ours:

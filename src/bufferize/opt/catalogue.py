@@ -11,12 +11,10 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op
 from bufferize.ops.buffers import ALIGNMENT
 from bufferize.ops.options import Heuristic, Layout
-from bufferize.opt import tensor_passes
+from bufferize.opt import buffer_passes, tensor_passes
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import Option, Setting, UsageError, unknown
 
@@ -72,37 +70,13 @@ def _check_together(values: Mapping[str, Setting]) -> None:
 
 
 def _imported(module: str, name: str) -> Callable[..., None]:
-    """A function of `passes` that takes the root, the models and the options."""
+    """A function of `passes` that takes the root, the models, and the options by keyword."""
 
     def run(root: Op, environment: Environment, **settings: Any) -> None:
         function = getattr(import_module(f"bufferize.passes.{module}"), name)
         function(root, environment.models, **settings)
 
     return run
-
-
-def _deallocate(
-    root: Op, environment: Environment, private_function_dynamic_ownership: bool, **_: object
-) -> None:
-    from bufferize.ops.control import Function
-    from bufferize.passes.deallocation import Convention, deallocate
-
-    def convention(function: Op, graph: CallGraph) -> Convention:
-        is_ours = not Function.is_public(function) and not Function.is_declaration(function)
-        if private_function_dynamic_ownership and is_ours and function not in graph.address_taken:
-            return Convention((), flags=range(len(Function.signature(function).results)))
-        return Convention()
-
-    if (like := environment.hooks.tensor_like) and like.free:
-        text = "this pass frees only memrefs; for a tensor-like type, use `bufferize.run`"
-        environment.messages.append(Message("warning", root.location, text))
-    deallocate(root, environment.models, environment.new_state(), convention)
-
-
-def _out_params(root: Op, environment: Environment, **settings: bool) -> None:
-    from bufferize.passes.buffers.out_params import results_to_out_params
-
-    results_to_out_params(root, environment.models, environment.new_state(), **settings)
 
 
 def _erase_schedule(root: Op, environment: Environment) -> None:
@@ -175,7 +149,7 @@ _ALL = (
     Pass(
         "buffer-results-to-out-params",
         "Turn memref results into arguments",
-        _out_params,
+        buffer_passes.out_params,
         (
             Option("add-result-attr", False, "mark the new arguments with bufferize.result"),
             Option("hoist-dynamic-allocs", False, "callers allocate results of dynamic size"),
@@ -205,11 +179,16 @@ _ALL = (
         ),
         FUNCTION,
     ),
-    Pass("ownership-based-buffer-deallocation", "Free every buffer", _deallocate, (_OWNERSHIP,)),
+    Pass(
+        "ownership-based-buffer-deallocation",
+        "Free every buffer",
+        buffer_passes.deallocation,
+        (_OWNERSHIP,),
+    ),
     Pass(
         "buffer-deallocation-pipeline",
         "Free every buffer, and clean up",
-        _deallocate,
+        buffer_passes.deallocation,
         (_OWNERSHIP, Option("canonicalize", True, "run MLIR's canonicalize before and after")),
         before=("expand-realloc{emit-deallocs=false}", "canonicalize"),
         after=("cse", "canonicalize"),

@@ -16,8 +16,8 @@ class Environment:
         self.models = models or Models()
         self.is_customised = self.models.is_extended or bool(self.models.hooks.given())
         """Whether code of the user's takes part, which may look at any symbol."""
-        self.hooks = Options(**self.models.hooks.given())
-        """The user's, to which each pass adds its settings."""
+        self.options = Options(**self.models.hooks.given())
+        """The user's hooks, to which each pass adds its settings."""
         self.messages: list[Message] = []
         """Warnings and remarks."""
         self.statistics: dict[str, int] | None = None
@@ -27,7 +27,7 @@ class Environment:
 
     def new_state(self) -> State:
         """For a pass on buffers, whose warnings are the run's."""
-        state = State(self.hooks, self.models.unrestricted)
+        state = State(self.options, self.models.unrestricted)
         state.warnings = self.messages
         return state
 

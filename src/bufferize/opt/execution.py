@@ -38,14 +38,18 @@ def _children(op: Op) -> list[Op]:
     return [child for block in op.blocks() for child in block.ops]
 
 
-def _kind(step: Step) -> object:
-    """Neighbours of one kind run together. A new object is a kind of its own."""
-    is_apart = step.settings.get("dump_alias_sets")
-    return object() if is_apart or step.name in (INTERPRETER, PRELOAD) else step.ours is None
+def _runs_alone(step: Step) -> bool:
+    """Alias sets hold the names that MLIR prints, so MLIR must have seen all earlier changes."""
+    return step.name in (INTERPRETER, PRELOAD) or bool(step.settings.get("dump_alias_sets"))
 
 
 def batches(steps: Iterable[Step]) -> list[list[Step]]:
-    return [list(batch) for _, batch in groupby(steps, _kind)]
+    """Neighbours run together if both are ours, or both are MLIR's."""
+
+    def key(step: Step) -> object:
+        return object() if _runs_alone(step) else step.ours is None
+
+    return [list(batch) for _, batch in groupby(steps, key)]
 
 
 def lowers_memory(pipeline: str) -> bool:
@@ -53,8 +57,9 @@ def lowers_memory(pipeline: str) -> bool:
     return bool(_LOWERS_MEMORY.search(pipeline))
 
 
-def is_plainly_theirs(step: Step) -> bool:
-    return _kind(step) is True and not lowers_memory(str(step))
+def needs_no_help(step: Step) -> bool:
+    """Whether MLIR can run the step with no help from us."""
+    return step.ours is None and not _runs_alone(step) and not lowers_memory(str(step))
 
 
 class PassRunner:
@@ -73,14 +78,17 @@ class PassRunner:
         for batch in batches(steps) if targets else ():
             if batch[0].ours:
                 makes_globals = any(step.name == "one-shot-bufferize" for step in batch)
-                self.edit(targets, partial(self._ours, batch), makes_globals)
+                self.edit(targets, partial(self._run_on_graph, batch), makes_globals)
                 continue
             with diagnostics.collecting(targets[0].context, self.environment.messages):
                 for target in targets:
-                    self.run_theirs(batch, target)
+                    self.run_in_mlir(batch, target)
 
     def edit(self, targets: Sequence[Any], change: Callable[[Op], None], with_module: bool) -> None:
-        """Apply `change` to each target's graph, which may be part of that of its module."""
+        """Apply `change` to each target's graph.
+
+        `with_module` lifts the module around the targets, for a change that may add globals.
+        """
         scopes: dict[Any, set[Any]] = {}
         for target in targets:
             scope = tree.table_around(target) if with_module else target
@@ -110,15 +118,15 @@ class PassRunner:
             for member in tree.children(scope):
                 self._verify(member)
 
-    def _ours(self, steps: list[Step], root: Op) -> None:
+    def _run_on_graph(self, steps: list[Step], root: Op) -> None:
         for step in steps:
             assert step.ours is not None
             for op in under(root, step.path, _children):
                 if any(op.regions):
                     step.ours.function(op, self.environment, **step.settings)
 
-    def run_theirs(self, steps: list[Step], target: Any) -> None:
-        """Before a pass lowers accesses to memory, give it those that it gets right."""
+    def run_in_mlir(self, steps: list[Step], target: Any) -> None:
+        """Accesses to narrow integers are widened before each pass that would lower them wrong."""
         starts = [k for k, step in enumerate(steps) if not k or lowers_memory(str(step))]
         for start, end in pairwise([*starts, len(steps)]):
             if lowers_memory(str(steps[start])):

@@ -60,9 +60,9 @@ def _anchor(step: Step, root: str, context: Any, nest: bool, flags: Iterable[str
 class Runner(PassRunner):
     """Also runs the passes that read transform scripts, whose ops run passes in their turn."""
 
-    def run_theirs(self, steps: list[Step], target: Any) -> None:
+    def run_in_mlir(self, steps: list[Step], target: Any) -> None:
         if steps[0].name not in (INTERPRETER, PRELOAD):
-            super().run_theirs(steps, target)
+            super().run_in_mlir(steps, target)
             return
         from bufferize.opt import transform
 

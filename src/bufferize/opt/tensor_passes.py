@@ -78,7 +78,7 @@ def _analyse_only(
 def copy_insertion(root: Op, environment: Environment, **settings: Any) -> None:
     from bufferize.passes.copy_insertion import analyse, insert_copies
 
-    options = _common_options(environment.hooks, settings)
+    options = _common_options(environment.options, settings)
     with as_tensors(root, environment.new_state()):
         environment.count(insert_copies(analyse(root, environment.models, options)))
 
@@ -87,19 +87,20 @@ def empty_elimination(root: Op, environment: Environment) -> None:
     from bufferize.passes.copy_insertion import analyse
     from bufferize.passes.empty_elimination import eliminate_empty_tensors
 
-    options = replace(environment.hooks, function_boundaries=root.name in TABLE_OPS)
+    options = replace(environment.options, function_boundaries=root.name in TABLE_OPS)
     eliminate_empty_tensors(analyse(root, environment.models, options))
 
 
-def _common_options(hooks: Options, settings: dict[str, Any]) -> Options:
+def _common_options(options: Options, settings: dict[str, Any]) -> Options:
     if settings["must_infer_memory_space"]:
-        hooks = _by_option(hooks, "must-infer-memory-space", memory_space=lambda tensor: DECLINE)
-    return replace(hooks, function_boundaries=settings["bufferize_function_boundaries"])
+        options = _by_option(options, "must-infer-memory-space", memory_space=lambda _: DECLINE)
+    return replace(options, function_boundaries=settings["bufferize_function_boundaries"])
 
 
 def _by_option(options: Options, option: str, **hook: Any) -> Options:
     """Set the hook that an option of a pass stands for."""
-    for name in hook.keys() & options.given().keys():
+    (name,) = hook
+    if name in options.given():
         raise UsageError(f"'{option}' cannot be used with the hook `{name}`; drop one of them")
     return replace(options, **hook)
 
@@ -109,7 +110,7 @@ def _encoding(tensor: Tensor) -> Attribute | None:
 
 
 def _options(environment: Environment, settings: dict[str, Any]) -> Options:
-    options = _common_options(environment.hooks, settings)
+    options = _common_options(environment.options, settings)
     if settings["use_encoding_for_memory_space"]:
         options = _by_option(options, "use-encoding-for-memory-space", memory_space=_encoding)
     if settings["buffer_alignment"] not in (ALIGNMENT, options.alignment):
@@ -129,7 +130,7 @@ def _options(environment: Environment, settings: dict[str, Any]) -> Options:
 
 
 def _filter(environment: Environment, dialects: frozenset[str]) -> Callable[[Op], bool] | None:
-    theirs, reported = environment.hooks.op_filter, set()
+    theirs, reported = environment.options.op_filter, set()
 
     def can_store(op: Op, element: Type) -> bool:
         if op.source.can_store(element, op.origin):

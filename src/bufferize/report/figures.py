@@ -14,7 +14,11 @@ from bufferize.report.records import Caveat, Figure, Stats
 Caveats = frozenset[Caveat]
 
 _NONE: Caveats = frozenset()
-_PATHS, _SIZES, _TRIPS, _CALLS, _THREADS, _ = (frozenset([caveat]) for caveat in Caveat)
+_PATHS = frozenset([Caveat.PATHS])
+_SIZES = frozenset([Caveat.SIZES])
+_TRIPS = frozenset([Caveat.TRIPS])
+_CALLS = frozenset([Caveat.CALLS])
+_THREADS = frozenset([Caveat.THREADS])
 
 
 def total(figures: Iterable[Figure]) -> Figure:

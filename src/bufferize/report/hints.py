@@ -18,6 +18,7 @@ from bufferize.report.figures import total
 from bufferize.report.records import Copy
 
 LARGE_BYTES = 64 << 10
+"""A smaller saving is not worth a remark."""
 
 
 def may_have_hint(root: Op) -> bool:

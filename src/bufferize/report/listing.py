@@ -9,7 +9,7 @@ from bufferize.ir.errors import Location
 from bufferize.report.sources import Sources
 
 _CONTEXT_LINES = 2
-_MOST_WITH_CONTEXT = 2000
+_MOST_WITH_CONTEXT = 2000  # With more links, the page shows only the linked lines.
 
 
 class Link(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import Request
-from bufferize.report.records import Arena, Buffer, Findings, Function, inside, peak_step
+from bufferize.report.records import Arena, Buffer, Findings, Function, callee_peak, peak_step
 from bufferize.report.text import arena_line
 
-_HEADROOM = 1.08
+_HEADROOM = 1.08  # The height of the picture, over that of the highest box.
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -55,7 +55,7 @@ def _stacked(report: Findings, function: Function) -> list[Buffer]:
     """With an offset each, and with a box for what each call needs inside."""
     buffers = list(function.buffers)
     peaks = {k: max(report.functions[k].live_bytes) for k in {x.callee for x in function.calls}}
-    buffers += [inside(x, report.functions[x.callee], peaks[x.callee]) for x in function.calls]
+    buffers += [callee_peak(x, report.functions[x.callee], peaks[x.callee]) for x in function.calls]
     requests = [Request(x.first, x.last, x.bytes.value, 1) for x in buffers]
     offsets = pack(requests, effort=0).offsets
     return [buffer._replace(offset=offset) for buffer, offset in zip(buffers, offsets)]
@@ -79,7 +79,7 @@ def _draw(caption: str, buffers: Sequence[Buffer], memory: Function | Arena) -> 
         for x in buffers
     ]
     outline = "".join(f"V{100 - size * per_byte:.2f}h1" for size in live)
-    spacing = 1 << max(top.bit_length() - 3, 0)
+    spacing = 1 << max(top.bit_length() - 3, 0)  # A power of two that gives 5 to 8 ticks.
     ticks = [(100 - size * per_byte, short_size(size)) for size in range(0, top + 1, spacing)]
     marks = (live[peak], (peak + 0.5) * per_step, 100 - live[peak] * per_byte)
     return Picture(caption, boxes, len(live), f"M0 100{outline}", *marks, ticks)

@@ -25,8 +25,8 @@ class Caveat(StrEnum):
 
 
 _HUGE = 10**18
-_DETAILED_FUNCTIONS = 8
-_SHALLOW_CALLS = 4
+_DETAILED_FUNCTIONS = 8  # Entry functions whose peak is listed through all levels of calls.
+_SHALLOW_CALLS = 4  # The levels that are listed for any other function.
 
 
 class Figure(NamedTuple):
@@ -182,17 +182,21 @@ class Findings:
                 break
             function = self.functions[call.callee]
             if level == depth:
-                found.append(inside(call, function, max(function.live_bytes)))
+                found.append(callee_peak(call, function, max(function.live_bytes)))
                 break
         return sorted(found, key=lambda buffer: -buffer.bytes.value)
 
 
 def listed_depth(position: int | None) -> int | None:
-    """For the entry function at this position, or a private one. In full, a chain is quadratic."""
+    """How many levels of calls to list at the peak of the entry function at `position`.
+
+    The position is None for a private function. Listing a whole call chain for each of its
+    functions would take quadratic space.
+    """
     return None if position is not None and position < _DETAILED_FUNCTIONS else _SHALLOW_CALLS
 
 
-def inside(call: Call, callee: Function, peak: int) -> Buffer:
+def callee_peak(call: Call, callee: Function, peak: int) -> Buffer:
     """Stands for all that a call needs inside."""
     name, step = f"@{callee.name}", call.step
     return Buffer("the peak of the callee", Figure(peak), step, step, name, call.locations, False)

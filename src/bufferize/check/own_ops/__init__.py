@@ -1,11 +1,11 @@
 """Runs the ops of a user whose models give their meaning in NumPy.
 
-sites       one such op of the original, and its meaning on values
-promises    tries what its model promises against that meaning
-calls       builds the calls by which a program reaches Python
-reference   the op as a function of values, whatever its model says
-forms       finds what the op has become in the candidate
-candidate   that op, at work in the buffers that it is given
+sites          one such op of the original, and its meaning on values
+promises       tries what its model promises against that meaning
+calls          builds the calls by which a program reaches Python
+reference      the op as a function of values, whatever its model says
+counterparts   finds what the op has become in the candidate
+candidate      that op, at work in the buffers that it is given
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from bufferize import api, hosts
-from bufferize.check.own_ops import candidate, forms, reference
+from bufferize.check.own_ops import candidate, counterparts, reference
 from bufferize.check.own_ops.calls import Calls
 from bufferize.check.own_ops.sites import Site
 from bufferize.hosts.mlir.jit.kernels import Kernel
@@ -41,10 +41,10 @@ def make_runnable(original: Any, bufferized: Any, models: Models) -> Runnable:
         calls, twins = Calls(kernels), root.walk()
         for position, site in sites.items():
             reference.replace(twins[position], site, calls)
-    known, on_buffers = forms.Forms(original, sites, models), copy_module(bufferized)
+    known, on_buffers = counterparts.Counterparts(original, sites, models), copy_module(bufferized)
     with api.editing(on_buffers) as root:
         calls = Calls(kernels)
         for op in root.walk():
-            if form := known.of(op):
-                candidate.replace(op, form, calls)
+            if counterpart := known.of(op):
+                candidate.replace(op, counterpart, calls)
     return Runnable(on_tensors, on_buffers, kernels)

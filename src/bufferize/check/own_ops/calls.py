@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bufferize.check.own_ops.sites import form_of
+from bufferize.check.own_ops.sites import format_of
 from bufferize.hosts.mlir.jit.elements import Array
 from bufferize.hosts.mlir.jit.kernels import GIVE, RUN, TAKE, Kernel
 from bufferize.hosts.mlir.tree import CAST
@@ -33,7 +33,7 @@ class Calls:
             if type(value.type) is not MemRef:
                 buffer = _cell(builder, MemRef((), value.type))
                 builder.op("memref.store", (value, buffer))
-            self._call(builder, GIVE, form_of(value).storage.itemsize, buffer)
+            self._call(builder, GIVE, format_of(value).storage.itemsize, buffer)
         self._call(builder, RUN, len(self._kernels))
         self._kernels.append(kernel)
 

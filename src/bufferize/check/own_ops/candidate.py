@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bufferize.check.own_ops.calls import Calls, indices
-from bufferize.check.own_ops.forms import Form
-from bufferize.check.own_ops.sites import Evaluation, form_of, shape_of
+from bufferize.check.own_ops.counterparts import Counterpart
+from bufferize.check.own_ops.sites import Evaluation, format_of, shape_of
 from bufferize.hosts.mlir.jit.elements import Array
 from bufferize.hosts.mlir.jit.kernels import Given, Reply
 from bufferize.hosts.mlir.jit.memref import Descriptor
@@ -18,28 +18,29 @@ from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.views import ViewBuilder
 
 
-def replace(op: Op, form: Form, calls: Calls) -> None:
+def replace(op: Op, counterpart: Counterpart, calls: Calls) -> None:
     """Outputs: the operands of `op`, and its results. That of a view is its geometry."""
     builder = ViewBuilder.ahead_of(op)
-    calls.run(builder, _OnBuffers(form, len(op.operands)), op.operands)
+    calls.run(builder, _OnBuffers(counterpart, len(op.operands)), op.operands)
     for position, operand in enumerate(op.operands):
         if type(operand.type) is MemRef:
             calls.take(builder, position, operand)
-    for index, position in form.returned.items():
+    for index, position in counterpart.returned.items():
         result, output = op.results[position], len(op.operands) + position
         if type(result.type) is not MemRef:
             result.replace_with(calls.take_scalar(builder, output, result.type))
             continue
-        rank, source = len(result.shape), op.operands[form.operands[_viewed(form, index)]]
+        rank = len(result.shape)
+        source = op.operands[counterpart.operands[_viewed(counterpart, index)]]
         offset, *rest = calls.take_indices(builder, output, 1 + 2 * rank)
         view = builder.reinterpret(source, offset, rest[:rank], rest[rank:])
         result.replace_with(builder.cast(view, result.memref))
     calls.erase(op)
 
 
-def _viewed(form: Form, result: int) -> int:
-    value = form.site.op.results[result]
-    return next(use.index for use in form.site.uses.values() if value in use.targets)
+def _viewed(counterpart: Counterpart, result: int) -> int:
+    value = counterpart.site.op.results[result]
+    return next(use.index for use in counterpart.site.uses.values() if value in use.targets)
 
 
 class _Misfit(Exception):
@@ -47,15 +48,15 @@ class _Misfit(Exception):
 
 
 class _OnBuffers:
-    def __init__(self, form: Form, operand_count: int) -> None:
-        self._form = form
+    def __init__(self, counterpart: Counterpart, operand_count: int) -> None:
+        self._counterpart = counterpart
         self._first_result = operand_count
 
     def __call__(self, given: list[Given]) -> Reply:
-        site = self._form.site
+        site = self._counterpart.site
         operands = [
-            form_of(value).decode(given[position].stored)
-            for value, position in zip(site.op.operands, self._form.operands)
+            format_of(value).decode(given[position].stored)
+            for value, position in zip(site.op.operands, self._counterpart.operands)
         ]
         try:
             outcome = site.evaluate(operands)
@@ -68,11 +69,12 @@ class _OnBuffers:
         return Reply(outputs, outcome.emitted, list(map(site.says, self._overlaps(given))))
 
     def _outputs(self, given: list[Given], outcome: Evaluation) -> Iterator[tuple[int, Array]]:
-        form, op = self._form, self._form.site.op
+        counterpart, op = self._counterpart, self._counterpart.site.op
         for index in outcome.changed:
-            yield form.operands[index], form_of(op.operands[index]).encode(outcome.operands[index])
-        for index, position in form.destinations.items():
-            stored = form_of(op.results[index]).encode(outcome.results[index])
+            stored = format_of(op.operands[index]).encode(outcome.operands[index])
+            yield counterpart.operands[index], stored
+        for index, position in counterpart.destinations.items():
+            stored = format_of(op.results[index]).encode(outcome.results[index])
             buffer = given[position].stored
             if stored.shape != buffer.shape:
                 raise _Misfit(
@@ -81,24 +83,24 @@ class _OnBuffers:
                 )
             if stored.tobytes() != buffer.tobytes():  # It may be a constant that is passed on.
                 yield position, stored
-        for index, position in form.returned.items():
+        for index, position in counterpart.returned.items():
             result = op.results[index]
             if type(result.type) is Tensor:
                 output = self._geometry(index, given, outcome)
             else:
-                output = form_of(result).encode(outcome.results[index])
+                output = format_of(result).encode(outcome.results[index])
             yield self._first_result + position, output
 
     def _geometry(self, index: int, given: list[Given], outcome: Evaluation) -> Array:
         """The meaning has made a view of a dense copy. This is the same view of the buffer."""
-        source = _viewed(self._form, index)
+        source = _viewed(self._counterpart, index)
         view, copy = outcome.results[index], outcome.operands[source]
-        shape = shape_of(self._form.site.op.results[index], view)
+        shape = shape_of(self._counterpart.site.op.results[index], view)
         if not view.size:
             return indices([0, *shape, *[1] * len(shape)])
         if not np.may_share_memory(view, copy):
             raise _Misfit("computes a new array, but its model says that it returns a view")
-        buffer = given[self._form.operands[source]].buffer
+        buffer = given[self._counterpart.operands[source]].buffer
         width = copy.nbytes // np.prod(buffer.shape, dtype=int)
         start = view.ctypes.data - copy.ctypes.data
         in_copy = _positions(Descriptor(0, 0, start, shape, view.strides[: len(shape)])) // width
@@ -114,14 +116,14 @@ class _OnBuffers:
 
     def _overlaps(self, given: list[Given]) -> Iterator[str]:
         """The meaning reads all before it writes anything. The real op has promised less."""
-        form, uses = self._form, self._form.site.uses
-        for index, position in form.destinations.items():
-            result = form.site.op.results[index]
+        counterpart, uses = self._counterpart, self._counterpart.site.uses
+        for index, position in counterpart.destinations.items():
+            result = counterpart.site.op.results[index]
             own = next((use for use in uses.values() if result in use.targets), None)
             if own is not None and (own.part or not own.writes):
                 continue
             for use in (use for use in uses.values() if use.reads and use is not own):
-                read, written = _addresses(given[form.operands[use.index]], given[position])
+                read, written = _addresses(given[counterpart.operands[use.index]], given[position])
                 is_elementwise = own and own.elementwise and use.elementwise
                 if is_elementwise and np.array_equal(read, written):
                     continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bufferize.check.own_ops import promises
 from bufferize.check.own_ops.calls import Calls, indices
-from bufferize.check.own_ops.sites import Site, form_of, shape_of
+from bufferize.check.own_ops.sites import Site, format_of, shape_of
 from bufferize.hosts.mlir.jit.kernels import Given, Reply
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Op, Value
@@ -51,13 +51,15 @@ class _OnValues:
 
     def __call__(self, given: list[Given]) -> Reply:
         site, op = self._site, self._site.op
-        operands = [form_of(value).decode(x.stored) for value, x in zip(op.operands, given)]
+        operands = [format_of(value).decode(x.stored) for value, x in zip(op.operands, given)]
         outcome = site.evaluate(operands)
         if self._trials_left and not self._broken:
             self._trials_left -= 1
             self._broken = list(map(site.says, promises.broken(site, operands, outcome)))
-        outputs = {k: form_of(op.operands[k]).encode(outcome.operands[k]) for k in outcome.changed}
+        outputs = {
+            k: format_of(op.operands[k]).encode(outcome.operands[k]) for k in outcome.changed
+        }
         for output, (result, array) in enumerate(zip(op.results, outcome.results), len(operands)):
-            outputs[output] = form_of(result).encode(array)
+            outputs[output] = format_of(result).encode(array)
             outputs[output + len(op.results)] = indices(shape_of(result, array))
         return Reply(outputs, outcome.emitted, self._broken)

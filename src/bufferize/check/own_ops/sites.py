@@ -83,19 +83,19 @@ class Site:
         return Evaluation([*map(self._result, self.op.results, values)], copies, changed, [])
 
     def _result(self, result: Value, returned: object) -> Array:
-        form, shape = form_of(result), result.shape if is_shaped(result) else ()
+        element, shape = format_of(result), result.shape if is_shaped(result) else ()
         wanted = f"for result {result.position}, which is {result.type}"
         # A number of Python has no width of its own.
         if type(returned) in (bool, int, float, complex):
             number = np.asarray(returned)
-            if np.result_type(returned, form.dtype) == form.dtype:  # type: ignore[arg-type]
-                returned = number.astype(form.dtype)
+            if np.result_type(returned, element.dtype) == element.dtype:  # type: ignore[arg-type]
+                returned = number.astype(element.dtype)
         if not isinstance(returned, np.ndarray | np.generic):
             raise self.error(f"returned a {type(returned).__name__} {wanted}")
         array = np.asarray(returned)
-        if array.dtype != form.dtype:
-            raise self.error(f"returned {array.dtype} {wanted}", f"convert it to {form.dtype}")
-        if not Parameter("tensor", "", (*shape, *(form.lanes or ()))).fits(array.shape):
+        if array.dtype != element.dtype:
+            raise self.error(f"returned {array.dtype} {wanted}", f"convert it to {element.dtype}")
+        if not Parameter("tensor", "", (*shape, *(element.lanes or ()))).fits(array.shape):
             raise self.error(f"returned shape {list(array.shape)} {wanted}")
         return array
 
@@ -115,13 +115,13 @@ def _element_name(value: Value) -> str:
     return str(value.type.element if isinstance(value.type, Tensor | MemRef) else value.type)
 
 
-def form_of(value: Value) -> Element:
+def format_of(value: Value) -> Element:
     """How its elements are stored."""
-    form = element_of(_element_name(value))
-    assert form is not None
-    return form
+    element = element_of(_element_name(value))
+    assert element is not None
+    return element
 
 
 def shape_of(value: Value, array: Array) -> tuple[int, ...]:
     """Without the lanes of vectors."""
-    return array.shape[: array.ndim - len(form_of(value).lanes or ())]
+    return array.shape[: array.ndim - len(format_of(value).lanes or ())]

@@ -13,12 +13,15 @@ loop is unrolled until its head sees no new state, and a call applies a summary 
 Nothing here comes from the analyses, the passes or the op models, whose mistakes it is to find.
 
     meanings     what each op does with memory
+    findings     what is reported
     conditions   Boolean functions, as decision diagrams
     memory       buffers, their lives, and the work that is in flight on them
     arenas       buffers that are parts of an arena; `offsets` says where they lie
     states       states up to a renaming of buffers, for loops and summaries
-    machine      the values of one function; `effects`, `control` and `calls` execute its ops
-    program      all functions, callees first
+    machine      the values of one function
+    effects, arithmetic, control, tasks, calls, returns
+                 execute its ops
+    program      all functions, callees first; `graphs` orders them
 """
 
 from __future__ import annotations

@@ -54,7 +54,7 @@ class Arenas:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._parts: dict[Buffer, list[tuple[int, int, Buffer]]] = {}
-        """The first and last bytes of those that have not ended on all paths."""
+        """By whole: the start, the stop and the part, for each that is live on some path."""
         self._strides: dict[Buffer, Linear] = {}
         """The offsets of the parts that lie elsewhere in each iteration."""
         self.loops: list[ParallelLoop] = []
@@ -75,24 +75,20 @@ class Arenas:
         if size is None:
             findings.unchecked(op, "the size of this arena buffer is not known")
             return None
-        offset = offset._replace(
-            strides={k: x for k, x in offset.strides.items() if x and len(indices[k]) > 1}
-        )
-        stop = (
-            offset.first + size + sum(x * (len(indices[k]) - 1) for k, x in offset.strides.items())
-        )
+        strides = {k: x for k, x in offset.strides.items() if x and len(indices[k]) > 1}
+        offset = Linear(offset.first, strides)
+        start = offset.first
+        stop = start + size + sum(x * (len(indices[k]) - 1) for k, x in strides.items())
         room = static_bytes(op.operands[0].memref)
         if room is None:
             findings.unchecked(op, "the size of the arena is not known")
-        elif offset.first < 0 or stop > room:
-            text = (
-                f"this buffer takes bytes {offset.first} to {stop} of an arena or frame of {room}"
-            )
+        elif start < 0 or stop > room:
+            text = f"this buffer takes bytes {start} to {stop} of an arena or frame of {room}"
             findings.problem(op, text)
         if size:
             self._check_private(op, whole, offset, size)
-            self._vacate(op, whole, offset, stop, size, when)
-        part = self.add(op, whole, offset.first, size, when, stop)
+            self._vacate(op, whole, offset, stop, when)
+        part = self.add(op, whole, start, size, when, stop)
         if offset.strides:
             self._strides[part] = offset
         if size:
@@ -102,14 +98,10 @@ class Arenas:
     def add(
         self, op: Op, whole: Buffer, start: int, size: int, when: Condition, stop: int = 0
     ) -> Buffer:
+        """`stop` is given for a part that lies elsewhere in each iteration, and covers them all."""
         part = self._memory.make(Kind.PART, op)
-        part.made, part.in_arena, part.parent, part.start, part.size = (
-            when,
-            True,
-            whole,
-            start,
-            size,
-        )
+        part.made, part.in_arena = when, True
+        part.parent, part.start, part.size = whole, start, size
         if size:
             self._parts.setdefault(whole, []).append((start, stop or start + size, part))
         return part
@@ -121,9 +113,8 @@ class Arenas:
         for _, _, part in self._parts.get(frame, ()):
             self._memory.end(part, when, call)
 
-    def _vacate(
-        self, op: Op, whole: Buffer, offset: Linear, stop: int, size: int, when: Condition
-    ) -> None:
+    def _vacate(self, op: Op, whole: Buffer, offset: Linear, stop: int, when: Condition) -> None:
+        """End the parts whose bytes a new one takes."""
         memory, parts, start = self._memory, self._parts.get(whole, []), offset.first
         memory.conditions.spend(len(parts) // _PARTS_PER_STEP)
         for entry in [x for x in parts if x[0] < stop and start < x[1]]:
@@ -160,9 +151,8 @@ class Arenas:
     def _check_aligned(self, op: Op, buffer: Buffer, alignment: int) -> None:
         *parts, root = buffer.lineage()
         start = sum(part.start for part in parts)
-        strides = [
-            x for part in parts if part in self._strides for x in self._strides[part][1].values()
-        ]
+        moving = [self._strides[part] for part in parts if part in self._strides]
+        strides = [stride for offset in moving for stride in offset.strides.values()]
         self.alignments[root] = max(self.alignments.get(root, 1), alignment)
         if gcd(start, *strides) % alignment:
             where = f"byte {start}" + "".join(f", plus multiples of {x}" for x in strides)

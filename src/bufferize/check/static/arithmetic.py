@@ -19,14 +19,14 @@ _RELATIONS = (
 )
 """Each predicate as one of three, and whether to swap its operands and to negate it."""
 _PAGE = 4096
+"""A mask below this keeps only the low bits of an address, as in a test of its alignment."""
 _CALLERS = (Kind.ARGUMENT, Kind.GLOBAL)
 """Two buffers of these kinds may be one."""
 
 
 def compute(machine: Machine, op: Op) -> None:
     if op.name.endswith(".select") and op.operands[0].type == I1:
-        test = machine.flag(op.operands[0])
-        sides = zip((test, machine.conditions.negate(test)), machine.read(op.operands[1:]))
+        sides = zip(machine.sides(op.operands[0]), machine.read(op.operands[1:]))
         machine.values[op.result] = machine.merge(list(sides))
         return
     for result in op.results:
@@ -78,20 +78,16 @@ def _same_test(machine: Machine, op: Op) -> Condition:
 
 
 def _comparison(machine: Machine, op: Op) -> Condition | None:
-    conditions, (left, right), predicate = (
-        machine.conditions,
-        op.operands,
-        op.attr("predicate").value,
-    )
+    conditions, predicate = machine.conditions, op.attr("predicate").value
+    left, right = op.operands
     if predicate in (_EQ, _NE):
         if left.type != I1 and not machine.pointer(left):
             return None
         if left.type == I1:
             equal = conditions.negate(conditions.differ(machine.flag(left), machine.flag(right)))
         else:
-            equal = _compare(
-                machine, machine.pointer(left), machine.pointer(right), lambda x: x == 0
-            )
+            one, other = map(machine.pointer, op.operands)
+            equal = _compare(machine, one, other, lambda distance: distance == 0)
         return equal if predicate == _EQ else conditions.negate(equal)
     distance, limit = left.op, right.constant
     if predicate == _ULT and distance and distance.name == "arith.subi" and limit is not None:

@@ -37,7 +37,8 @@ class Summary:
     hides_waits: bool = False
     """Whether it may wait for its caller's work in a way that `outcomes` do not tell."""
 
-    def progress(self) -> object:
+    def snapshot(self) -> object:
+        """To compare with a later one, until a recursion teaches nothing more."""
         return dict(self.outcomes), dict(self.frames), set(self.escaping), self.hides_waits
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from math import prod
 
 from bufferize.check.static import offsets
 from bufferize.check.static.arenas import ParallelLoop
@@ -53,8 +54,7 @@ def _run_to_end(machine: Machine, block: Block) -> Op | None:
 def branch(machine: Machine, op: Op) -> None:
     memory, conditions, before = machine.memory, machine.conditions, machine.memory.here
     if op.name == "scf.if":
-        test = machine.flag(op.operands[0])
-        choices = [test, conditions.negate(test)]
+        choices = machine.sides(op.operands[0])
     else:
         choices = conditions.pick([ALWAYS] * len(op.regions))
     machine.use(op.operands, op)
@@ -155,9 +155,8 @@ def parallel(machine: Machine, op: Op, results: bool = True) -> None:
     """Iterations can interfere only through what they free or place, so they run in order here."""
     axes, trips = offsets.axes(op), None
     if axes is not None:
-        trips = 1
-        for indices in axes.values():
-            trips *= len(indices[:2])
+        # Two iterations along each axis show all that more would.
+        trips = prod(len(indices[:2]) for indices in axes.values())
     machine.arenas.loops.append(ParallelLoop(op, len(machine.memory.buffers)))
     repeat_regions(machine, op, trips)
     machine.arenas.loops.pop()
@@ -222,10 +221,9 @@ class _Graph:
         for value in (*block.args, *(result for op in block.ops for result in op.results)):
             if value in machine.values and any(user.parent is not block for user, _ in value.uses):
                 if value in self._earlier:
-                    others = (machine.conditions.negate(entered), self._earlier[value])
-                    machine.values[value] = machine.merge(
-                        [(entered, machine.values[value]), others]
-                    )
+                    before = (machine.conditions.negate(entered), self._earlier[value])
+                    now = (entered, machine.values[value])
+                    machine.values[value] = machine.merge([now, before])
                 self._earlier[value] = machine.values[value]
 
     def _jump(self, op: Op) -> None:
@@ -234,8 +232,7 @@ class _Graph:
             raise Undecided(f"`{op.name}` has no model that says what it passes to its successors")
         first = len(op.operands) - sum(len(block.args) for block in op.successors)
         if op.name.endswith(".cond_br") and first == 1 and op.operands[0].type == I1:
-            test = machine.flag(op.operands[0])
-            choices = [test, conditions.negate(test)]
+            choices = machine.sides(op.operands[0])
         else:
             choices = conditions.pick([ALWAYS] * len(op.successors))
         for block, choice in zip(op.successors, choices):

@@ -23,10 +23,8 @@ def access(machine: Machine, op: Op) -> None:
     if op.regions:
         control.repeat_regions(machine, op)
     if op.results:
-        holds = any(map(can_point, op.results))
-        machine.bind_unknown(
-            op.results, op, machine.somewhere_in(op.operands) if holds else NOWHERE
-        )
+        held = machine.somewhere_in(op.operands) if any(map(can_point, op.results)) else NOWHERE
+        machine.bind_unknown(op.results, op, held)
 
 
 def unknown(machine: Machine, op: Op) -> None:
@@ -60,9 +58,9 @@ def shift(machine: Machine, op: Op) -> None:
     offset, options = op.operands[1].constant, []
     for (buffer, before), when in machine.memory.targets(machine.pointer(op.operands[0])):
         target = Target(buffer, None if offset is None or before is None else before + offset)
-        is_placed = buffer.in_arena and (
-            buffer.parent is None or not machine.meanings.is_written(op)
-        )
+        # The program's own view of an arena buffer is only a view, and makes no new buffer.
+        is_own_view = buffer.parent is not None and machine.meanings.is_written(op)
+        is_placed = buffer.in_arena and not is_own_view
         if is_placed and before == 0 and (part := machine.arenas.view(op, buffer, when)):
             target, part.is_cell = Target(part), _has_one_element(op)
         options.append((when, {target: ALWAYS}))
@@ -114,14 +112,13 @@ def free(machine: Machine, op: Op) -> None:
     if op.results or any(map(tasks.is_token, op.operands)):
         memory.task = tasks.begin(machine, op, op.results)
     for operand in op.operands:
-        if type(operand.type) is MemRef:
-            for buffer, when in memory.without_foreign(
-                machine.pointer(operand), op, "frees"
-            ).items():
-                memory.free(buffer, when, op)
-                if buffer.escaped and buffer.origin.attr(MANUAL) and machine.meanings.is_added(op):
-                    text = f"`{op.name}` was added for {buffer}, which is marked `{MANUAL}`"
-                    machine.findings.problem(op, text)
+        if type(operand.type) is not MemRef:
+            continue
+        for buffer, when in memory.without_foreign(machine.pointer(operand), op, "frees").items():
+            memory.free(buffer, when, op)
+            if buffer.escaped and buffer.origin.attr(MANUAL) and machine.meanings.is_added(op):
+                text = f"`{op.name}` was added for {buffer}, which is marked `{MANUAL}`"
+                machine.findings.problem(op, text)
     memory.task = outer
 
 
@@ -129,9 +126,8 @@ def reallocate(machine: Machine, op: Op) -> None:
     memory = machine.memory
     lose_contents(machine, op)
     allocate(machine, op)
-    for buffer, when in memory.without_foreign(
-        machine.pointer(op.operands[0]), op, "frees"
-    ).items():
+    source = machine.pointer(op.operands[0])
+    for buffer, when in memory.without_foreign(source, op, "frees").items():
         memory.free(buffer, when, op)
 
 
@@ -139,10 +135,8 @@ def free_unless_retained(machine: Machine, op: Op) -> None:
     """`bufferization.dealloc`: each result says whether a retained value now owns its buffer."""
     memory, conditions = machine.memory, machine.conditions
     count = (len(op.operands) - len(op.results)) // 2
-    flags, pointers = (
-        map(machine.flag, op.operands[count:]),
-        map(machine.pointer, op.operands[:count]),
-    )
+    pointers = map(machine.pointer, op.operands[:count])
+    flags = map(machine.flag, op.operands[count : 2 * count])
     owned = memory.without_foreign(machine.union(zip(flags, pointers)), op, "frees")
     retained = [machine.pointer(value) for value in op.operands[2 * count :]]
     for result, pointer in zip(op.results, retained):

@@ -35,6 +35,10 @@ def pointing_at(buffer: Buffer) -> Pointer:
     return {Target(buffer): ALWAYS}
 
 
+def without_work(pointer: Pointer) -> Pointer:
+    return {x: when for x, when in pointer.items() if x.buffer.kind is not Kind.WORK}
+
+
 class Machine:
     def __init__(self, memory: Memory, meanings: Meanings, rules: Mapping[Role, Rule]) -> None:
         self.memory = memory
@@ -55,6 +59,11 @@ class Machine:
     def flag(self, value: Value) -> Condition:
         found = self.values.get(value)
         return found if isinstance(found, int) else self.conditions.unknown()
+
+    def sides(self, test: Value) -> list[Condition]:
+        """When an `i1` is true, and when it is false."""
+        flag = self.flag(test)
+        return [flag, self.conditions.negate(flag)]
 
     def pointer(self, value: Value) -> Pointer:
         found = self.values.get(value, NOWHERE)
@@ -81,9 +90,7 @@ class Machine:
 
     def _any_of(self, other: Buffer, held: Pointer) -> Pointer:
         """A memref has one target at a time, which a comparison of addresses can tell."""
-        buffers = {
-            buffer: when for (buffer, _), when in held.items() if buffer.kind is not Kind.WORK
-        }
+        buffers = {buffer: when for (buffer, _), when in without_work(held).items()}
         shares = self.conditions.pick([*buffers.values(), ALWAYS])
         return {Target(buffer): when for buffer, when in zip((*buffers, other), shares)}
 

@@ -99,8 +99,7 @@ _NAMES = {
     Role.LOAD: "memref.load affine.load llvm.load ptr.load",
     Role.STORE: "memref.store affine.store llvm.store ptr.store",
     Role.START: """async.execute async.create_group async.runtime.create async.runtime.create_group
-        nvgpu.device_async_copy
-        nvgpu.device_async_create_group nvgpu.mbarrier.create""",
+        nvgpu.device_async_copy nvgpu.device_async_create_group nvgpu.mbarrier.create""",
     Role.LAUNCH: """gpu.launch gpu.launch_func gpu.memcpy gpu.memset gpu.wait omp.loop_nest""",
     Role.WAIT: "async.await async.await_all async.runtime.await nvgpu.device_async_wait",
     Role.JOIN_GROUP: "async.add_to_group async.runtime.add_to_group",

@@ -34,6 +34,7 @@ class Buffer:
     kind: Kind
     origin: Op
     serial: int
+    """Its position in `Memory.buffers`. -1 for the globals and for queues, which are not there."""
     made: Condition
     ended: Condition = NEVER
     enders: list[tuple[Condition, Op]] = field(default_factory=list)
@@ -190,9 +191,8 @@ class Memory:
                 live = conditions.both(self.here, conditions.unless(buffer.made, buffer.ended))
                 lost = conditions.unless(live, held.get(buffer, NEVER))
                 if conditions.unless(lost, conditions.any(self.in_flight(buffer).values())):
-                    text = (
-                        f"the buffer of `{buffer.origin.name}` leaks: it is not freed {when_lost}"
-                    )
+                    maker = buffer.origin.name
+                    text = f"the buffer of `{maker}` leaks: it is not freed {when_lost}"
                     self.findings.problem(buffer.origin, text)
                 elif lost:
                     text = "this buffer is not freed, and work on it is never waited for"

@@ -135,7 +135,7 @@ class _Module:
         """Check a function. Returns whether its callers have to know more than before."""
         self._findings.function = function.attr("sym_name")
         summary = self._summaries[function]
-        before = summary.progress()
+        before = summary.snapshot()
         memory = Memory(self._conditions, self._findings, self._globals)
         machine = Machine(memory, self._meanings, self._rules)
         try:
@@ -146,7 +146,7 @@ class _Module:
             self._findings.unchecked(machine.op or function, text)
             del self._summaries[function]
             return True
-        return summary.progress() != before
+        return summary.snapshot() != before
 
     def _execute(self, machine: Machine, function: Op, summary: Summary) -> None:
         first_variable = self._conditions.variables

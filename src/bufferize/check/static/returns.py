@@ -68,10 +68,9 @@ def summarise(machine: Machine, end: Op, summary: Summary, first_variable: int) 
     for state, when, _ in cases(memory, memory.here, values, len(arguments)):
         results, fates = state[: len(end.operands)], state[len(end.operands) :]
         outcome = results, tuple(position for position, fate in zip(freed, fates) if fate)
+        known = summary.outcomes.get(outcome, NEVER)
         possible = conditions.forget(when, first_variable)
-        summary.outcomes[outcome] = conditions.either(
-            summary.outcomes.get(outcome, NEVER), possible
-        )
+        summary.outcomes[outcome] = conditions.either(known, possible)
     returned = memory.buffers_of(machine.pointers(end.operands))
     for buffer in (*arguments.values(), *returned):
         if conditions.both(memory.here, conditions.any(memory.in_flight(buffer).values())):

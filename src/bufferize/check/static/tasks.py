@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bufferize.check.static import control
 from bufferize.check.static.conditions import ALWAYS, NEVER
-from bufferize.check.static.machine import NOWHERE, Machine, can_point, pointing_at
+from bufferize.check.static.machine import NOWHERE, Machine, can_point, pointing_at, without_work
 from bufferize.check.static.memory import Buffer, Kind, Pointer, Target
 from bufferize.check.static.states import Symbolic
 from bufferize.ir.graph import Op, Value
@@ -57,16 +57,11 @@ def _execute(machine: Machine, op: Op, work: Buffer) -> None:
         _unwrap(machine, op, operand, argument)
     values: list[Symbolic] = machine.join(control.run_region(machine, op.regions[0]))
     for result, value in zip(op.results[1:], values):
-        machine.values[result] = {
-            **pointing_at(work),
-            **(NOWHERE if isinstance(value, int) else value),
-        }
+        machine.values[result] = pointing_at(work) | (NOWHERE if isinstance(value, int) else value)
 
 
 def _unwrap(machine: Machine, op: Op, future: Value, value: Value) -> None:
-    held = {
-        x: when for x, when in machine.pointer(future).items() if x.buffer.kind is not Kind.WORK
-    }
+    held = without_work(machine.pointer(future))
     if held and value.type != I1:
         machine.values[value] = held
     else:
@@ -154,10 +149,10 @@ def _queues(machine: Machine, op: Op, is_wait: bool) -> Pointer:
     found: Pointer = {}
     for buffer, when in memory.buffers_of([machine.pointer(tag)]).items():
         queues = [memory.queue((buffer, element), op)]
-        if is_wait:
-            queues += (
-                memory.queues_on(buffer) if element is None else [memory.queue((buffer, None), op)]
-            )
+        if is_wait and element is None:
+            queues += memory.queues_on(buffer)
+        elif is_wait:  # Work on an unknown element may be on this one.
+            queues.append(memory.queue((buffer, None), op))
         found.update({Target(queue): when for queue in queues})
     if not found:  # Known only as a value.
         found[Target(memory.queue(tag, op))] = ALWAYS

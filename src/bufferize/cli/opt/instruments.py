@@ -28,7 +28,7 @@ class Instruments:
         self._dumps = 0
 
     def run(self, runner: Runner, steps: list[Step], operation: Any) -> None:
-        """Steps that are watched run one by one, and so do not share a lift."""
+        """Watched steps run one by one, so each of ours lifts and writes back the IR itself."""
         if not any(flag.startswith(_WATCHING) for flag in self.command.given):
             runner.run(steps, [operation])
             return
@@ -76,10 +76,9 @@ class Instruments:
 
     def _dump(self, when: str, step: Step, texts: list[str], outcome: str = "") -> None:
         folder = self.command["mlir-print-ir-tree-dir"]
+        header = f"// -----// IR Dump {when} {step.name}{outcome} ({step.name}) //----- //"
         for text in texts:
-            dump = (
-                f"// -----// IR Dump {when} {step.name}{outcome} ({step.name}) //----- //\n{text}\n"
-            )
+            dump = f"{header}\n{text}\n"
             if not folder:
                 process.say(dump)
                 continue

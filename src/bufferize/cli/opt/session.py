@@ -59,7 +59,7 @@ class _Session:
         for part in re.split(re.escape(marker) + rb"(?!-)", data):
             yield b"\n" * lines + part
             lines += part.count(b"\n")
-            self.context = self._new_context()  # Names of resources must not meet.
+            self.context = self._new_context()  # Or MLIR renames resources that parts share.
 
     def _process(self, data: bytes, path: str | None) -> bytes:
         environment = Environment(self.models)

@@ -24,7 +24,7 @@ class Writer:
         self._body_holders = {
             op.origin: op.origin for op in lifted.ops if op.sealed and op.handle is op.origin
         }
-        """For each sealed body that is spoken for, by origin: the op that has it."""
+        """For each sealed body that is already in use, by origin: the xDSL op that holds it."""
 
     def write(self) -> None:
         ops = [self.lifted.root, *self.lifted.root.walk()]
@@ -45,7 +45,7 @@ class Writer:
             self._connect(op)
         self._drop_old(set(blocks))
         for op in touched:
-            # A call's verifier searches the module, and the class takes any call.
+            # xDSL's `func` ops take all that MLIR's do, and verifying a call searches the module.
             if not op.name.startswith("func."):
                 classes.unregister_if_rejected(op.handle)
 

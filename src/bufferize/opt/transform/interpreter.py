@@ -89,8 +89,9 @@ def _explained(message: Message, failures: list[ops.Silenceable]) -> list[Messag
 
 
 def _interpret(step: Step, root: Any, script: Any) -> None:
-    """The caller verifies, once our ops are gone again. MLIR warns of them, from threads that
-    would wait for ever to enter our handler of diagnostics.
+    """The caller verifies, once our ops are gone again.
+
+    MLIR's verifier warns of them, from threads that would deadlock on our diagnostic handler.
     """
     try:
         callbacks.install(script, ops.OPS, ops.effect_of)

@@ -62,7 +62,7 @@ def _one_shot(request: Request, runner: PassRunner) -> None:
             raise Silenceable("expected module target, since signatures and calls are to change")
     environment = copy(runner.environment)
     if attrs.get("memcpy_op") == "linalg.copy":
-        environment.hooks = replace(environment.hooks, copy=_linalg_copy)
+        environment.options = replace(environment.options, copy=_linalg_copy)
     steps = our_steps(ours, given)
     with _failing_as("bufferization failed"):
         PassRunner(environment, runner.verify_each).run(steps, request.targets)

@@ -66,13 +66,13 @@ class Executable:
         if function not in self.signatures:
             raise CannotRun(f"there is no function @{function}")
         signature = self.signatures[function]
-        if any(slot.kind == "tensor" for slot in signature.arguments + signature.results):
+        if any(parameter.kind == "tensor" for parameter in signature.arguments + signature.results):
             raise CannotRun(f"@{function} still takes or returns tensors")
         if len(inputs) != len(signature.inputs):
             raise CannotRun(f"@{function} takes {len(signature.inputs)} inputs, not {len(inputs)}")
         accepted = [
-            slot.accept(value, f"argument {index} of @{function}")
-            for index, (slot, value) in enumerate(zip(signature.inputs, inputs))
+            parameter.accept(value, f"argument {index} of @{function}")
+            for index, (parameter, value) in enumerate(zip(signature.inputs, inputs))
         ]
         shapes = _other_shapes(signature.arguments, out_shapes)
         call = Call(function, signature, accepted, shapes, garbage, timeout)
@@ -83,13 +83,14 @@ def _other_shapes(
     arguments: Sequence[Parameter], out_shapes: Sequence[tuple[int, ...]]
 ) -> list[tuple[int, ...]]:
     given, shapes = iter(out_shapes), []
-    for slot in arguments:
-        if slot.role == "value":
+    for parameter in arguments:
+        if parameter.role == "value":
             continue
-        static = tuple(size for size in slot.shape or () if size is not None)
-        shape = next(given, static) if slot.role == "out" else static
-        shape = shape if slot.shape is None else shape[: len(slot.shape)]  # Without lanes.
-        if not slot.fits(shape):
+        static = tuple(size for size in parameter.shape or () if size is not None)
+        shape = next(given, static) if parameter.role == "out" else static
+        if parameter.shape is not None:
+            shape = shape[: len(parameter.shape)]  # Without the lanes of vectors.
+        if not parameter.fits(shape):
             raise CannotRun("the shape of an out-parameter or arena is not known")
         shapes.append(shape)
     return shapes

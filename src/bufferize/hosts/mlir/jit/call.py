@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bufferize.hosts.mlir.jit.heap import Heap
-from bufferize.hosts.mlir.jit.memref import Descriptor, lend_buffer
+from bufferize.hosts.mlir.jit.memref import Descriptor, descriptor_words, lend_buffer
 from bufferize.hosts.mlir.jit.signature import Array, Parameter, Signature
 from bufferize.hosts.mlir.jit.tasks import Scheduler
 
@@ -63,18 +63,18 @@ class Outcome:
         """The results of the function as it was on tensors, whichever way they came back."""
         returned, filled = iter(self.returned), iter(self.out_parameters)
         return [
-            next(filled if self.out_parameters and slot.kind == "tensor" else returned)
-            for slot in original.results
+            next(filled if self.out_parameters and parameter.kind == "tensor" else returned)
+            for parameter in original.results
         ]
 
 
 def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome:
     """Run the function whose packed entry point is at `entry`. It may never return."""
-    slots = call.signature.arguments
+    parameters = call.signature.arguments
     inputs, shapes = iter(call.inputs), iter(call.other_shapes)
     arguments = [
-        _Argument(heap, slot, next(inputs) if slot.role == "value" else next(shapes))
-        for slot in slots
+        _Argument(heap, parameter, next(inputs) if parameter.role == "value" else next(shapes))
+        for parameter in parameters
     ]
     results = _aligned(_result_layout(call.signature.results))
     cells = [cell for argument in arguments for cell in argument.cells] + [results]
@@ -83,9 +83,9 @@ def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome
     scheduler.finish()
 
     outcome = Outcome(
-        out_parameters=[each.contents() for each in arguments if each.slot.role == "out"],
-        arguments=[each.contents() for each in arguments if each.slot.role == "value"],
-        owned=[slot.owned for slot in call.signature.results],
+        out_parameters=[each.contents() for each in arguments if each.parameter.role == "out"],
+        arguments=[each.contents() for each in arguments if each.parameter.role == "value"],
+        owned=[parameter.owned for parameter in call.signature.results],
         faults=heap.faults,
         peak_bytes=heap.peak_bytes,
         allocations=heap.allocations,
@@ -100,25 +100,25 @@ def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome
 class _Argument:
     """The memory behind one argument. `cells` are its LLVM-level arguments."""
 
-    def __init__(self, heap: Heap, slot: Parameter, content: Array | tuple[int, ...]) -> None:
-        self.slot = slot
-        values = None if isinstance(content, tuple) else slot.form.encode(content)
-        if slot.kind == "scalar":
-            self.stored = _aligned(slot.form.storage)
+    def __init__(self, heap: Heap, parameter: Parameter, content: Array | tuple[int, ...]) -> None:
+        self.parameter = parameter
+        values = None if isinstance(content, tuple) else parameter.format.encode(content)
+        if parameter.kind == "scalar":
+            self.stored = _aligned(parameter.format.storage)
             self.stored[...] = values
             self.cells = [self.stored]
             return
-        buffer = lend_buffer(heap, slot, tuple(content) if values is None else values.shape)
-        self.stored = buffer.view(slot.form.storage)
+        buffer = lend_buffer(heap, parameter, tuple(content) if values is None else values.shape)
+        self.stored = buffer.view(parameter.format.storage)
         if values is not None:
             self.stored[...] = values
         self.ranked = np.array(buffer.words(), np.int64)
         unranked = (len(buffer.shape), self.ranked.ctypes.data)
-        words = unranked if slot.shape is None else buffer.words()
+        words = unranked if parameter.shape is None else buffer.words()
         self.cells = [np.array(word, np.int64) for word in words]
 
     def contents(self) -> Array:
-        return self.slot.form.decode(self.stored)
+        return self.parameter.format.decode(self.stored)
 
 
 def _aligned(dtype: np.dtype[Any]) -> Array:
@@ -127,48 +127,49 @@ def _aligned(dtype: np.dtype[Any]) -> Array:
     return np.ndarray((), dtype, room.data, -room.ctypes.data % _VECTOR_ALIGNMENT)
 
 
-def _result_layout(slots: tuple[Parameter, ...]) -> np.dtype[Any]:
+def _result_layout(parameters: tuple[Parameter, ...]) -> np.dtype[Any]:
     """The struct in which LLVM returns them."""
-    fields: list[np.dtype[Any]] = []
+    members: list[np.dtype[Any]] = []
     offsets, end = [], 0
-    for slot in slots:
-        if slot.kind == "scalar":
-            field, alignment = slot.form.storage, slot.form.alignment
+    for parameter in parameters:
+        if parameter.kind == "scalar":
+            member, alignment = parameter.format.storage, parameter.format.alignment
         else:
-            words = 2 if slot.shape is None else 3 + 2 * len(slot.shape)
-            field, alignment = np.dtype((np.int64, (words,))), 8
-        fields.append(field)
+            words = descriptor_words(None if parameter.shape is None else len(parameter.shape))
+            member = np.dtype((np.int64, (words,)))
+            alignment = member.alignment
+        members.append(member)
         offsets.append(end + -end % alignment)
-        end = offsets[-1] + field.itemsize
-    names = [str(index) for index in range(len(slots))]
-    return np.dtype({"names": names, "formats": fields, "offsets": offsets})
+        end = offsets[-1] + member.itemsize
+    names = [str(index) for index in range(len(parameters))]
+    return np.dtype({"names": names, "formats": members, "offsets": offsets})
 
 
-def _take_results(heap: Heap, slots: tuple[Parameter, ...], packed: Array) -> list[Array]:
+def _take_results(heap: Heap, parameters: tuple[Parameter, ...], packed: Array) -> list[Array]:
     values, buffers = [], []
-    for index, slot in enumerate(slots):
+    for index, parameter in enumerate(parameters):
         cell = packed[str(index)]
-        if slot.kind == "scalar":
-            values.append(slot.form.decode(cell))
+        if parameter.kind == "scalar":
+            values.append(parameter.format.decode(cell))
             continue
-        if slot.shape is None:
+        if parameter.shape is None:
             buffer = Descriptor.read_unranked(cell.ctypes.data)
             heap.free(int(cell[1]))  # An unranked result comes with its descriptor on the heap.
         else:
-            buffer = Descriptor.read(cell.ctypes.data, len(slot.shape))
-        _check_result(heap, index, slot, buffer)
-        storage, is_gone = slot.form.storage, buffer.allocated in heap.freed
+            buffer = Descriptor.read(cell.ctypes.data, len(parameter.shape))
+        _check_result(heap, index, parameter, buffer)
+        storage, is_gone = parameter.format.storage, buffer.allocated in heap.freed
         stored = np.zeros(buffer.shape, storage) if is_gone else buffer.view(storage)
-        values.append(slot.form.decode(stored))
-        buffers.append((index, slot.owned, buffer.allocated))
+        values.append(parameter.format.decode(stored))
+        buffers.append((index, parameter.owned, buffer.allocated))
     _free_results(heap, buffers)
     return values
 
 
-def _check_result(heap: Heap, index: int, slot: Parameter, buffer: Descriptor) -> None:
+def _check_result(heap: Heap, index: int, parameter: Parameter, buffer: Descriptor) -> None:
     if buffer.allocated in heap.freed:
         heap.report(f"result {index} is {heap.describe(buffer.allocated)}")
-    if not (slot.fits(buffer.shape) and buffer.has_layout(slot)):
+    if not (parameter.fits(buffer.shape) and buffer.has_layout(parameter)):
         heap.report(f"result {index} does not have the shape or layout of its type")
 
 

@@ -16,11 +16,13 @@ from bufferize.hosts.mlir.jit.call import COMPILE_LIMIT_S, Call, Code, Outcome
 from bufferize.hosts.mlir.jit.kernels import Kernel
 from bufferize.hosts.mlir.jit.signature import CannotRun
 
+_LOG_TAIL_BYTES = 400
+
 
 class _Worker:
     def __init__(self, package: str) -> None:
         self._connection, theirs = Pipe()
-        # A line of their own: anything that comes over the other one stops a running call.
+        # Kernels need their own pipe: any input on the first one stops a running call.
         self._kernel_calls, callers = Pipe()
         descriptors = [theirs.fileno(), callers.fileno()]
         # What the program prints, such as the message of a failed assertion.
@@ -58,7 +60,7 @@ class _Worker:
         return answer
 
     def _last_words(self) -> str:
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 400, 0))
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return f" ({lines[-1].strip()})" if lines else ""
 
@@ -83,9 +85,8 @@ def ask_worker(package: str, code: Code, call: Call, kernels: Sequence[Kernel]) 
             _workers[key] = _Worker(package)
         try:
             answer = _workers[key].ask(code, call, kernels)
-        except (
-            BaseException
-        ):  # It died, or we were interrupted or a kernel raised, and are out of step.
+        except BaseException:
+            # It died, we were interrupted, or a kernel raised: the two ends are out of step.
             _workers.pop(key).stop()
             raise
     if isinstance(answer, CannotRun):

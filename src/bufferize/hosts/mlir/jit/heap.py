@@ -18,13 +18,14 @@ PADDING = 1
 AFTER_FREEING = "after freeing it"
 
 _GUARD_SIZE = 128
+_GUARD_MASK = 0x91  # Any but 0: the guard byte is the garbage byte with these bits flipped.
 _FREED_BYTE = 0xDD
 _OVERHEAD = 768  # The guards of a block and our records of it, in bytes.
 _MOST_PAGED = 8192  # Live blocks with pages of their own: a process has only so many mappings.
 _QUARANTINE_BLOCKS = 32768
 _QUARANTINE_BYTES = 1 << 30
 _FAULTS_KEPT = 10
-_NO_ACCESS = 0
+_PROT_NONE = 0
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
@@ -53,7 +54,7 @@ class Heap:
         self.live_bytes = self.peak_bytes = self.allocations = 0
         self._frames: dict[int, Block] = {}
         # It changes with the garbage, so that what is read from a guard counts as undefined.
-        self._guard = garbage ^ 0x91
+        self._guard = garbage ^ _GUARD_MASK
         self._quarantine: deque[Block] = deque()
         self._quarantined_bytes = 0
 
@@ -93,7 +94,7 @@ class Heap:
         if block.pages is None:
             ctypes.memset(address, _FREED_BYTE, block.size)
         else:
-            _libc.mprotect(block.base, len(block.pages), _NO_ACCESS)
+            _libc.mprotect(block.base, len(block.pages), _PROT_NONE)
             block.pages.madvise(mmap.MADV_DONTNEED)
         self.freed.add(address)
         self._quarantine.append(block)

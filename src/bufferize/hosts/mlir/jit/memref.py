@@ -8,6 +8,13 @@ import numpy as np
 from bufferize.hosts.mlir.jit.heap import AFTER_FREEING, Heap
 from bufferize.hosts.mlir.jit.signature import Array, Parameter
 
+_DYNAMIC_OFFSET = 3  # Any but 0, so that code which ignores the offset shows.
+
+
+def descriptor_words(rank: int | None) -> int:
+    """Two pointers, an offset, the sizes and the strides. Unranked: the rank and a pointer."""
+    return 2 if rank is None else 3 + 2 * rank
+
 
 class Descriptor(NamedTuple):
     allocated: int
@@ -18,12 +25,12 @@ class Descriptor(NamedTuple):
 
     @classmethod
     def read(cls, address: int, rank: int) -> Self:
-        words = _words(address, 3 + 2 * rank)
+        words = _words(address, descriptor_words(rank))
         return cls(words[0], words[1], words[2], words[3 : 3 + rank], words[3 + rank :])
 
     @classmethod
     def read_unranked(cls, address: int) -> Self:
-        rank, ranked = _words(address, 2)
+        rank, ranked = _words(address, descriptor_words(None))
         return cls.read(ranked, rank)
 
     def words(self) -> tuple[int, ...]:
@@ -51,25 +58,27 @@ class Descriptor(NamedTuple):
             self.shape, dtype, memoryview(memory), (self.offset - first) * width, strides
         )
 
-    def has_layout(self, slot: Parameter) -> bool:
-        """Whether code that trusts the static type of `slot` would find the same elements."""
-        if slot.shape is None or 0 in self.shape:
+    def has_layout(self, parameter: Parameter) -> bool:
+        """Whether code that trusts the static type of `parameter` would find the same elements."""
+        if parameter.shape is None or 0 in self.shape:
             return True
-        promised = _dense_strides(self.shape) if slot.strides is None else slot.strides
-        return slot.offset in (None, self.offset) and all(
+        promised = _dense_strides(self.shape) if parameter.strides is None else parameter.strides
+        return parameter.offset in (None, self.offset) and all(
             size == 1 or wanted in (None, stride)
             for size, stride, wanted in zip(self.shape, self.strides, promised)
         )
 
 
-def lend_buffer(heap: Heap, slot: Parameter, shape: tuple[int, ...]) -> Descriptor:
+def lend_buffer(heap: Heap, parameter: Parameter, shape: tuple[int, ...]) -> Descriptor:
     """A caller's buffer. It has gaps where the layout allows, so that assuming none shows."""
-    strides = _dense_strides(shape) if slot.strides is None else _sparse_strides(slot, shape)
-    layout = Descriptor(0, 0, 3 if slot.offset is None else slot.offset, shape, strides)
+    is_dense = parameter.strides is None
+    strides = _dense_strides(shape) if is_dense else _sparse_strides(parameter, shape)
+    offset = _DYNAMIC_OFFSET if parameter.offset is None else parameter.offset
+    layout = Descriptor(0, 0, offset, shape, strides)
     first, end = layout.extent()
-    below = max(-first, 0)
-    address = heap.lend((below + end) * slot.form.storage.itemsize)
-    return layout._replace(allocated=address, aligned=address + below * slot.form.storage.itemsize)
+    below, width = max(-first, 0), parameter.format.storage.itemsize
+    address = heap.lend((below + end) * width)
+    return layout._replace(allocated=address, aligned=address + below * width)
 
 
 def copy(heap: Heap, width: int, source_address: int, target_address: int) -> None:
@@ -109,8 +118,8 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides[:-1]))
 
 
-def _sparse_strides(slot: Parameter, shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides = list(slot.strides or ())
+def _sparse_strides(parameter: Parameter, shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = list(parameter.strides or ())
     span = 1 + sum(abs(stride or 0) * size for stride, size in zip(strides, shape))
     for axis in reversed(range(len(shape))):
         if strides[axis] is None:

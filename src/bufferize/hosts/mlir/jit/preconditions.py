@@ -11,7 +11,7 @@ from typing import Any
 from bufferize.hosts.mlir import lowering, tree
 from bufferize.hosts.mlir.bindings import ir_of
 
-_EQUAL, _AT_MOST = 0, 3  # Predicates of `arith.cmpi`.
+_EQUAL, _AT_MOST = 0, 3  # `eq` and `sle` of `arith.cmpi`.
 
 
 class _Before:

@@ -10,6 +10,11 @@ from bufferize.hosts.mlir.jit.elements import Array, Element, element_of
 
 __all__ = ["Array", "CannotRun", "OutOfMemory", "Parameter", "Signature", "signatures"]
 
+Role = Literal["value", "out", "arena"]
+
+# For each of NumPy's kinds of numbers, those that convert to it.
+_CONVERTIBLE = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+
 
 class CannotRun(Exception):
     """The JIT cannot build or feed this program. That says nothing on whether it is right."""
@@ -30,10 +35,10 @@ class Parameter:
     offset: int | None = 0
     writable: bool | None = None
     owned: bool | None = None
-    role: Literal["value", "out", "arena"] = "value"
+    role: Role = "value"
 
     @property
-    def form(self) -> Element:
+    def format(self) -> Element:
         """How its elements lie in memory."""
         if (found := element_of(self.element)) is None:
             raise CannotRun(f"values of type {self.element} cannot be passed to or from the JIT")
@@ -42,12 +47,12 @@ class Parameter:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the NumPy arrays that hold its values."""
-        return self.form.dtype
+        return self.format.dtype
 
     @property
     def lanes(self) -> tuple[int, ...]:
         """The last axes of those arrays, if its elements are vectors."""
-        return self.form.lanes or ()
+        return self.format.lanes or ()
 
     def may_be_written(self, args: str) -> bool:
         """Whether the calling convention `args` lets a function overwrite this argument."""
@@ -65,15 +70,14 @@ class Parameter:
             given = np.asarray(value)
         except ValueError:
             raise CannotRun(f"{name} was given rows of different lengths") from None
-        kinds = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[self.dtype.kind]
-        if given.dtype.kind not in kinds:
+        if given.dtype.kind not in _CONVERTIBLE[self.dtype.kind]:
             raise CannotRun(f"{name} takes {self.element} values, but was given {given.dtype}")
         rank = max(given.ndim - len(self.lanes), 0)
         if not self.fits(given.shape[:rank]) or given.shape[rank:] != self.lanes:
             sizes = (*(self.shape or ()), *self.lanes)
             wanted = ", ".join("?" if size is None else str(size) for size in sizes)
             raise CannotRun(f"{name} has shape [{wanted}], but was given {list(given.shape)}")
-        return self.form.decode(self.form.encode(given.astype(self.dtype)))
+        return self.format.decode(self.format.encode(given.astype(self.dtype)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +89,7 @@ class Signature:
     @property
     def inputs(self) -> tuple[Parameter, ...]:
         """The arguments that the caller gives values for: not out-parameters or the arena."""
-        return tuple(slot for slot in self.arguments if slot.role == "value")
+        return tuple(parameter for parameter in self.arguments if parameter.role == "value")
 
 
 def signatures(module: Any) -> dict[str, Signature]:
@@ -99,8 +103,8 @@ def signatures(module: Any) -> dict[str, Signature]:
         function = attributes["function_type"].value
         visibility = _value(attributes, "sym_visibility")
         found[attributes["sym_name"].value] = Signature(
-            _slots(ir, function.inputs, attributes, "arg_attrs"),
-            _slots(ir, function.results, attributes, "res_attrs"),
+            _parameters(ir, function.inputs, attributes, "arg_attrs"),
+            _parameters(ir, function.results, attributes, "res_attrs"),
             public=visibility in (None, "public"),
         )
     return found
@@ -110,12 +114,12 @@ def _value(attributes: Any, name: str) -> Any:
     return getattr(attributes[name], "value", None) if name in attributes else None
 
 
-def _slots(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Parameter, ...]:
+def _parameters(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Parameter, ...]:
     each = list(attributes[key]) if key in attributes else [{}] * len(types)
-    return tuple(_slot(ir, type_, marks) for type_, marks in zip(types, each))
+    return tuple(_parameter(ir, type_, marks) for type_, marks in zip(types, each))
 
 
-def _slot(ir: Any, type_: Any, marks: Any) -> Parameter:
+def _parameter(ir: Any, type_: Any, marks: Any) -> Parameter:
     is_memref = isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
     if not is_memref and not isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
         return Parameter("scalar", str(type_))
@@ -137,12 +141,14 @@ def _slot(ir: Any, type_: Any, marks: Any) -> Parameter:
         known(offset),
         _value(marks, "bufferization.writable"),
         _value(marks, "bufferize.owned"),
-        "arena"
-        if "bufferize.arena" in marks
-        else "out"
-        if "bufferize.result" in marks
-        else "value",
+        _role(marks),
     )
+
+
+def _role(marks: Any) -> Role:
+    if "bufferize.arena" in marks:
+        return "arena"
+    return "out" if "bufferize.result" in marks else "value"
 
 
 def _is_identity(ir: Any, memref: Any) -> bool:

@@ -118,7 +118,8 @@ class Server:
 
     def _callback(self, function: Callable[..., int | None], state: Callable[[], Any]) -> Any:
         """A C function on words. `function` takes the state of the current call before those."""
-        words = [ctypes.c_int64] * function.__code__.co_argcount  # The result, for the state.
+        # The C signature has as many words: one more for the result, one less for the state.
+        words = [ctypes.c_int64] * function.__code__.co_argcount
         return ctypes.CFUNCTYPE(*words)(
             lambda *given: self._guarded(function, state(), *given) or 0
         )

@@ -5,7 +5,7 @@ from typing import Any
 from bufferize.hosts.mlir import tree
 from bufferize.ir.symbols import TABLE_OPS
 
-_GUESSES = 64
+_GUESSES = 64  # Members of a module that are tried in turn, before the whole payload is searched.
 
 
 class MarkFinder:

@@ -11,6 +11,7 @@ from bufferize.hosts.mlir.bindings import ir_of
 
 REMARK = "transform.debug.emit_param_as_remark"
 ANY_OP = "!transform.any_op"
+_PROPAGATE = "1 : i32"  # `failures(propagate)`.
 ADDED = "bufferize.added"
 """On each sequence and call of ours. On a call that stands for an op, it describes that op."""
 
@@ -54,7 +55,7 @@ def call(
     ir = ir_of(before)
     attrs = {
         "target": ir.FlatSymbolRefAttr.get(sequence),
-        "failure_propagation_mode": ir.Attribute.parse("1 : i32"),
+        "failure_propagation_mode": ir.Attribute.parse(_PROPAGATE),
         ADDED: note or ir.UnitAttr.get(),
     }
     place = {"loc": before.location, "ip": ir.InsertionPoint(before)}

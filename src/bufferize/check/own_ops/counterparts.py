@@ -28,7 +28,7 @@ from bufferize.ops.rewriter import Rewriter
 _SITE = "bufferize.site"
 
 
-class Form(NamedTuple):
+class Counterpart(NamedTuple):
     """Where an op on buffers has the operands and the results of the site's op."""
 
     site: Site
@@ -43,17 +43,17 @@ class Form(NamedTuple):
 class _Example(NamedTuple):
     """What tells apart ops of one spelling. The op itself dies with the scratch copy."""
 
-    form: Form
+    counterpart: Counterpart
     place: Location | None
     shapes: list[object]
 
 
-class Forms:
+class Counterparts:
     def __init__(self, original: Any, sites: Mapping[int, Site], models: Models) -> None:
         """`sites` are keyed by their positions in a walk of `original`."""
         self._sites = sites
         self._models = models
-        self._forms: dict[int, Form] = {}
+        self._found: dict[int, Counterpart] = {}
         scratch = copy_module(original)
         with api.editing(scratch) as root:
             ops = root.walk()
@@ -68,19 +68,19 @@ class Forms:
         self._names: set[str] = set()
         for op in hosts.lift(scratch).root.walk():
             mark = op.attr(_SITE)
-            if mark is not None and mark.value in self._forms:
+            if mark is not None and mark.value in self._found:
                 self._alike[_spelling(op)].append(
-                    _Example(self._forms[mark.value], op.location, _shapes(op))
+                    _Example(self._found[mark.value], op.location, _shapes(op))
                 )
                 self._names.add(op.name)
 
-    def of(self, op: Op) -> Form | None:
+    def of(self, op: Op) -> Counterpart | None:
         """For an op of the candidate."""
         alike = self._alike.get(_spelling(op)) if op.name in self._names else None
         if not alike:
             return None
         shapes, place = _shapes(op), op.location
-        return max(alike, key=lambda x: (x.place == place, x.shapes == shapes)).form
+        return max(alike, key=lambda x: (x.place == place, x.shapes == shapes)).counterpart
 
     def _watched(self, model: OpModel) -> OpModel:
         def rewrite(op: Op, rewriter: Rewriter) -> None:
@@ -113,7 +113,7 @@ class Forms:
         return not self._models.is_built_in(op.name)
 
     def _note(self, number: int, op: Op, operands: list[Value], results: list[Value]) -> None:
-        """An op that lacks one of these does only part of the work, and so gets no form."""
+        """An op that lacks one of these values does only part of the work, and is left out."""
         site = self._sites[number]
         places = defaultdict(list)
         for position, value in enumerate(op.operands):
@@ -121,22 +121,24 @@ class Forms:
         taken = {value: positions[-1] for value, positions in places.items()}
         given = {value: k for k, value in enumerate(op.results)}
         operands, results = list(map(uncast, operands)), list(map(uncast, results))
-        form = Form(
+        counterpart = Counterpart(
             site,
             # A value that is passed twice here may be two in another op of the same spelling.
             [places[x].pop(0) if places[x] else taken[x] for x in operands if x in taken],
             {k: taken[x] for k, x in enumerate(results) if x in taken},
             {k: given[x] for k, x in enumerate(results) if x in given},
         )
-        views = [site.op.results[k] for k in form.returned if type(results[k].type) is MemRef]
+        views = [
+            site.op.results[k] for k in counterpart.returned if type(results[k].type) is MemRef
+        ]
         viewed = {target for use in site.uses.values() for target in use.targets}
         if (
-            len(form.operands) == len(operands)
-            and len(form.destinations) + len(form.returned) == len(results)
-            and len(form.returned) == len(op.results)
+            len(counterpart.operands) == len(operands)
+            and len(counterpart.destinations) + len(counterpart.returned) == len(results)
+            and len(counterpart.returned) == len(op.results)
             and viewed.issuperset(views)
         ):
-            self._forms[number] = form
+            self._found[number] = counterpart
 
 
 def _spelling(op: Op) -> Hashable:
