@@ -49,6 +49,14 @@ def assert_right(module):
     assert (updated.tolist(), old) == ([0, 9, 2, 3], 1)
 
 
+def test_flags_from_a_file_that_windows_saved(opt, tmp_path):
+    flags = tmp_path / "flags.txt"
+    flags.write_text(f'--one-shot-bufferize="{WHOLE}"\r\n--cse\r\n', encoding="utf-8-sig")
+    status, output, errors = opt(PROGRAM, f"@{flags}")
+    assert (status, errors) == (0, "")
+    assert_right(output)
+
+
 def test_the_installed_command_reads_stdin():
     command = [Path(sys.executable).with_name("bufferize-opt"), f"-one-shot-bufferize={WHOLE}"]
     assert_right(subprocess.check_output([*command, "--cse"], input=PROGRAM, text=True))
