@@ -185,3 +185,20 @@ def test_a_pipe_takes_no_more_memory_than_a_file():
 
     done = command(stdin=NEGATE + "\n" * 3_000_000, preexec_fn=limit)
     assert (done.returncode, done.stdout) == (0, command(stdin=NEGATE).stdout)
+
+
+TWO_SIZES = """func.func @main(%x: tensor<?x?xf32>) -> f32 {
+  %e = math.exp %x : tensor<?x?xf32>
+  %zero = arith.constant dense<0.0> : tensor<f32>
+  %sum = linalg.reduce { arith.addf } ins(%e : tensor<?x?xf32>) outs(%zero : tensor<f32>) dimensions = [0, 1]
+  %r = tensor.extract %sum[] : tensor<f32>
+  return %r : f32
+}"""
+
+
+@pytest.mark.parametrize("bound", [1, 2, 4])
+def test_chosen_sizes_respect_the_bound_of_the_arena(bound):
+    result = check(parse(TWO_SIZES), arena_bound=bound)
+    assert result.ok, result
+    beyond = check(parse(TWO_SIZES), arena_bound=bound, sizes=bound + 1)
+    assert f"exceeds the arena's bound of {bound}" in str(beyond)

@@ -14,7 +14,7 @@ from bufferize.ops.options import Hooks
 
 __all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
 
-SHARED_OPTIONS = ("args", "models", "allow_unknown_ops")
+SHARED_OPTIONS = ("args", "arena_bound", "models", "allow_unknown_ops")
 """Those of a run that its check has to know."""
 
 
@@ -63,6 +63,7 @@ def check(
         seed=seed,
         entry=entry,
         args=args,
+        arena_bound=arena_bound,
         allow_unknown_ops=allow_unknown_ops,
         models=models,
         hooks=hooks,
@@ -78,6 +79,7 @@ def check_result(
     seed: int = 0,
     entry: str | None = None,
     args: api.Convention = "preserve",
+    arena_bound: int | None = None,
     allow_unknown_ops: bool = False,
     models: api.GivenModels = None,
     hooks: Hooks | None = None,
@@ -98,5 +100,6 @@ def check_result(
         seed=seed,
         entry=entry,
         args=args,
+        arena_bound=arena_bound,
     )
     return CheckResult(runs.functions, static)

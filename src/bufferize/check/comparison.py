@@ -28,6 +28,7 @@ def compare(
     seed: int = 0,
     entry: str | None = None,
     args: str = "preserve",
+    arena_bound: int | None = None,
     kernels: Sequence[Kernel] = (),
 ) -> CheckResult:
     """Check `candidate` against `reference`. Both are bufferized forms of `original`.
@@ -39,6 +40,7 @@ def compare(
         The other arguments are drawn from `seed`.
     sizes: one size for every `?` of those, or one for each. By default they differ if they can.
     args: the calling convention of `candidate`, which says what it may overwrite.
+    arena_bound: the largest dynamic size that `candidate` takes. No larger one is chosen.
     kernels: the Python functions that the two modules call.
     """
     defined = signatures(original)
@@ -51,7 +53,7 @@ def compare(
             if found.name not in defined:
                 raise CannotRun(f"there is no such function; the public ones are {public}")
             signature = defined[found.name]
-            source = Inputs(signature.arguments, inputs, sizes, seed)
+            source = Inputs(signature.arguments, inputs, sizes, seed, arena_bound)
             for check_bounds in (source.may_be_invalid, True):
                 trusted = Executable(reference, check_bounds=check_bounds, kernels=kernels)
                 _Comparison(found, signature, executable, trusted, args).run(source)

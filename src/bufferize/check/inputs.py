@@ -6,6 +6,7 @@ accepts.
 
 import io
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,8 +32,15 @@ _FLOAT_RANGE = (0.01, 0.5)
 
 class Inputs:
     def __init__(
-        self, parameters: Sequence[Parameter], given: GivenInputs, sizes: Sizes, seed: int
+        self,
+        parameters: Sequence[Parameter],
+        given: GivenInputs,
+        sizes: Sizes,
+        seed: int,
+        largest_size: int | None = None,
     ) -> None:
+        """`largest_size` limits the sizes that we choose, not those that are given."""
+        self._largest_size = largest_size or math.inf
         self._parameters = parameters
         self._seed = seed % 2**64
         self._given = _by_position(parameters, given)
@@ -76,10 +84,10 @@ class Inputs:
         """Valid dynamic sizes, with as many different ones as we can find."""
         count = self._unknowns
         seen = sorted({size for value in self._given.values() for size in value.shape})
-        equal = ([size] * count for size in (*_COMMON_SIZES, *seen))
+        equal = [[size] * count for size in (*_COMMON_SIZES, *seen) if size <= self._largest_size]
         sizes = next(filter(accepts, equal), None)
         if sizes is None:
-            return [_COMMON_SIZES[0]] * count
+            return equal[0]
         # Sizes that must be equal can only change together: look for such groups, small first.
         groups = (
             group
@@ -88,9 +96,10 @@ class Inputs:
         )
         settled: set[int] = set()
         for group in itertools.islice(filter(settled.isdisjoint, groups), _MOST_PROBES):
-            trial = [max(sizes) + 1 if i in group else size for i, size in enumerate(sizes)]
-            if len(settled) + len(group) >= count:
+            other = max(sizes) + 1 if max(sizes) < self._largest_size else min(sizes) - 1
+            if other < 1 or len(settled) + len(group) >= count:
                 break
+            trial = [other if i in group else size for i, size in enumerate(sizes)]
             if accepts(trial):
                 sizes = trial
                 settled.update(group)
