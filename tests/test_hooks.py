@@ -134,6 +134,15 @@ def test_an_op_filter_leaves_the_rest_for_a_second_run():
     assert run(after(module, WHOLE, FREE), range(4), 9) == [[0, 9, 2, 3], 1]
 
 
+def test_a_hook_gets_a_builder_for_another_place_from_the_state():
+    def copy(at, source, target):
+        return at.state.ahead_of(at.anchor).op("memref.copy", (source, target))
+
+    assert run(after(CONFLICT, WHOLE, FREE, copy=copy), range(4), 9) == [[0, 9, 2, 3], 1]
+    with pytest.raises(BufferizeError, match=r"use `builder\.state\.ahead_of\(op\)`"):
+        after(CONFLICT, WHOLE, copy=lambda at, source, target: at.ahead_of(at.anchor))
+
+
 def test_callbacks_make_the_allocations_and_the_copies():
     def allocate(rewriter, type_, sizes):
         attrs = {"operandSegmentSizes": segments(len(sizes), 0), "pool": "fast"}

@@ -49,7 +49,10 @@ def _is_arithmetic(element: Type) -> bool:
 
 
 def rounds_alone(op: Op) -> bool:
-    """Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding."""
+    """Whether the op rounds in the same way whatever ops stand next to it.
+
+    Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding.
+    """
     if not op.results:
         return True
     flags, number = op.attr("fastmath"), form_of(op.result.type).innermost
@@ -126,7 +129,7 @@ class Select(Scalar):
 
 
 class Sum(Scalar):
-    """Of two integers."""
+    """Adds two integers. The analysis of sizes sees through it."""
 
 
 class Affine(Scalar):
@@ -135,7 +138,7 @@ class Affine(Scalar):
 
 
 class Division(Scalar):
-    """Of integers."""
+    """Divides integers, which traps unless the divisor is known to be positive."""
 
     def may_trap(self, op: Op) -> bool:
         return (op.operands[-1].constant or 0) <= 0
@@ -149,7 +152,7 @@ class Remainder(Division):
 
 
 class Mask(Scalar):
-    """Nor are the low bits of an address."""
+    """A bitwise and. The low 31 bits of an address are no address."""
 
     def derives(self, op: Op) -> Sequence[Value]:
         is_low = any(0 <= (value.constant or -1) < 1 << 31 for value in op.operands)

@@ -46,8 +46,11 @@ class _Synchronising(OpModel):
         inner = [arg for block in op.blocks() for arg in block.args]
         if tensor_positions([*op.results, *inner]):
             raise misfit(op, type(self).__name__, "it returns a tensor, or a region takes one")
-        holds = bool(self.starts(op))
-        return [Use(op, index, True, escapes=holds) for index in tensor_positions(op.operands)]
+        is_asynchronous = bool(self.starts(op))
+        return [
+            Use(op, index, reads=True, escapes=is_asynchronous)
+            for index in tensor_positions(op.operands)
+        ]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """It is the same on memrefs."""
@@ -115,18 +118,21 @@ class Launch(Start):
         return ASYNCHRONOUS if self.starts(op) else PARALLEL
 
     def describe(self, op: Op) -> Sequence[Use]:
-        holds, args = bool(self.starts(op)), _tensor_arguments(op)
+        is_asynchronous, args = bool(self.starts(op)), _tensor_arguments(op)
         if args and _types(args) != _types(_tensors(op.operands)):
             raise misfit(op, "Launch", "the tensors that its region takes are not its operands")
         if results := _tensors(op.results):
-            if holds:
+            if is_asynchronous:
                 raise misfit(op, "Launch", "it returns a tensor before its work is over")
             ends = _ends(op)
             if not ends or any(_types(_tensors(x.operands)) != _types(results) for x in ends):
                 raise misfit(
                     op, "Launch", "the tensors that it returns are not those of its region"
                 )
-        return [Use(op, index, True, escapes=holds) for index in tensor_positions(op.operands)]
+        return [
+            Use(op, index, reads=True, escapes=is_asynchronous)
+            for index in tensor_positions(op.operands)
+        ]
 
     def enter(self, op: Op, rewriter: Rewriter) -> None:
         for arg, use in zip(_tensor_arguments(op), rewriter.uses):

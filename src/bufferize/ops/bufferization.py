@@ -27,7 +27,8 @@ class AllocTensor(OpModel):
         return None if isinstance(space, Integer) and space.value == 0 else space
 
     def is_undefined(self, op: Op) -> bool:
-        return not op.ints("operandSegmentSizes")[1]
+        _, has_copy, _ = op.ints("operandSegmentSizes")
+        return not has_copy
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         sizes, has_copy, _ = op.ints("operandSegmentSizes")
@@ -68,13 +69,13 @@ class Materialize(OpModel):
         return not op.results and op.attr("restrict") != UNIT
 
     def describe(self, op: Op) -> Sequence[Use]:
-        source = Use(op, 0, True, elementwise=True)
+        source = Use(op, 0, reads=True, elementwise=True)
         if not op.results:
             return [source]
-        return [
-            source,
-            Use(op, 1, False, True, op.result, source=0, elementwise=True, must_be_in_place=True),
-        ]
+        destination = Use(
+            op, 1, writes=True, result=op.result, source=0, elementwise=True, must_be_in_place=True
+        )
+        return [source, destination]
 
     def expand(self, op: Op) -> None:
         """An argument that only this op sees can be the destination of what leads up to it."""
@@ -94,6 +95,7 @@ class Materialize(OpModel):
 
 
 def _is_unshared(buffer: Value, op: Op) -> bool:
+    """Whether it is an argument of the function, whose memory nothing but `op` can reach."""
     block = op.block
     if buffer.owner is not block or len(buffer.uses) > 1 or len(block.region) > 1:
         return False
@@ -138,7 +140,7 @@ class ToBuffer(OpModel):
     def describe(self, op: Op) -> Sequence[Use]:
         if type(op.operands[0].type) is not Tensor:
             return ()
-        return [Use(op, 0, True, op.attr("read_only") != UNIT, escapes=True)]
+        return [Use(op, 0, reads=True, writes=op.attr("read_only") != UNIT, escapes=True)]
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         reason = Reason.layout("bufferization.to_buffer asks for another layout")

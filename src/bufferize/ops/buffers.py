@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import integer, segments
@@ -17,6 +17,7 @@ from bufferize.ops.reasons import Reason
 from bufferize.ops.views import ViewBuilder
 
 ALIGNMENT = 64
+"""In bytes, unless a hook says otherwise: a cache line, as in MLIR's own bufferization."""
 
 
 class Allocator(Protocol):
@@ -26,6 +27,10 @@ class Allocator(Protocol):
     warnings: list[Message]
     extras: dict[Hashable, object]
     alignment: int
+
+    def ahead_of(self, op: Op) -> BufferBuilder: ...
+
+    def behind(self, op: Op) -> BufferBuilder: ...
 
     def allocate(self, at: BufferBuilder, type_: MemRef, sizes: Sequence[Value]) -> Value: ...
 
@@ -42,6 +47,8 @@ class Allocator(Protocol):
 
 
 class BufferBuilder(ViewBuilder):
+    """It belongs to a run, whose state makes one for any place: `state.ahead_of(op)`."""
+
     __slots__ = ("alignment", "state")
 
     def __init__(self, block: Block, before: Op | None, anchor: Op, state: Allocator) -> None:
@@ -49,6 +56,14 @@ class BufferBuilder(ViewBuilder):
         self.state = state
         self.alignment = state.alignment
         """What the buffers that it makes must have, in bytes. 0 if any will do."""
+
+    @classmethod
+    def ahead_of(cls, op: Op) -> NoReturn:
+        raise TypeError(f"a {cls.__name__} belongs to a run; use `builder.state.ahead_of(op)`")
+
+    @classmethod
+    def behind(cls, op: Op) -> NoReturn:
+        raise TypeError(f"a {cls.__name__} belongs to a run; use `builder.state.behind(op)`")
 
     def inside(self, op: Op, arg_types: Sequence[Type] = ()) -> BufferBuilder:
         """As `region`, for contents that allocate, copy or free."""

@@ -12,8 +12,8 @@ from bufferize.ir.layouts import Groups
 from bufferize.ir.slices import Slice, dynamics, static_list
 from bufferize.ir.types import INDEX, Attribute, MemRef, Shape, Tensor, Type
 
-PARALLEL = Spelled("#linalg.iterator_type<parallel>")
-REDUCTION = Spelled("#linalg.iterator_type<reduction>")
+_PARALLEL_LOOP = Spelled("#linalg.iterator_type<parallel>")
+_REDUCTION_LOOP = Spelled("#linalg.iterator_type<reduction>")
 PAD_INTO = "bufferize.pad_into"
 """Our own op: `tensor.pad` with a destination. It never outlives the rewrite."""
 
@@ -113,7 +113,9 @@ class ShapedBuilder(Builder):
     def _generic(self, ins: Sequence[Value], out: Value | None, maps: Sequence[AffineMap]) -> Op:
         """Dimensions that the output's map leaves out are reductions."""
         kept = maps[-1].results
-        kinds = tuple(PARALLEL if dim in kept else REDUCTION for dim in range(maps[-1].dims))
+        kinds = tuple(
+            _PARALLEL_LOOP if dim in kept else _REDUCTION_LOOP for dim in range(maps[-1].dims)
+        )
         attrs: dict[str, Attribute] = {"indexing_maps": tuple(maps), "iterator_types": kinds}
         return self._linalg("linalg.generic", ins, out, attrs)
 

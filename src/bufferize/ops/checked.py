@@ -14,7 +14,7 @@ from bufferize.ir.record import Record
 from bufferize.ir.types import FunctionType, MemRef, Scalar, Strided, Tensor
 from bufferize.ops.builders import ShapedBuilder
 from bufferize.ops.control import Branching, Loop, RegionBranch
-from bufferize.ops.kinds import misfit
+from bufferize.ops.kinds import has_shape_and_element, misfit
 from bufferize.ops.model import OpModel, tensor_positions, touches_tensors
 from bufferize.ops.options import is_disguised, undisguised
 from bufferize.ops.reshape import Reshape
@@ -41,6 +41,12 @@ def place_of(error: BaseException) -> Location | None:
             place = Location(file, step.tb_lineno, 1)
         step = step.tb_next
     return place
+
+
+def where_raised(error: BaseException) -> list[Message]:
+    """A note on the user's line that raised, if there is one."""
+    place = place_of(error)
+    return [Message("note", place, "it was raised here")] if place else []
 
 
 def checked(model: OpModel) -> OpModel:
@@ -78,9 +84,9 @@ class _Contract:
             except Exception as error:
                 whose = f"the model of '{name}'" if op else f"the model {self.kind}"
                 text = f"{whose} raised {failure_text(error)}; correct the model"
-                place = place_of(error)
-                notes = [Message("note", place, "it was raised here")] if place else []
-                raise (op.error(text, notes) if op else BufferizeError(text, place)) from error
+                if op is None:
+                    raise BufferizeError(text, place_of(error)) from error
+                raise op.error(text, where_raised(error)) from error
 
         return guarded
 
@@ -155,7 +161,7 @@ class _Contract:
         if new is not None:
             is_new = type(new) is Value and new is not old and type(new.type) is type(old.type)
             problem = f"`resolve_conflict` should return None, or a new value like {old.type}"
-            self._require(is_new and new.type[:2] == old.type[:2], op, problem)
+            self._require(is_new and has_shape_and_element(new.type, old.type), op, problem)
         return new
 
     def expand(self, op: Op) -> None:
@@ -195,7 +201,7 @@ def _binding_problem(k: int, result: Value, tensor: Tensor, rewriter: Rewriter) 
     if type(buffer) is not Value:
         return f"`rewrite` gave result {k} no buffer"
     wanted = rewriter.dense_type(tensor) if is_disguised(tensor) else tensor
-    if type(buffer.type) is not MemRef or buffer.type[:2] != wanted[:2]:
+    if type(buffer.type) is not MemRef or not has_shape_and_element(buffer.type, wanted):
         return f"result {k} is {tensor}, but `rewrite` gave it {buffer.type}"
     return None
 

@@ -10,7 +10,8 @@ from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Strided, Tensor
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.checked import failure_text, is_attribute, place_of
+from bufferize.ops.checked import failure_text, is_attribute, where_raised
+from bufferize.ops.kinds import has_shape_and_element
 from bufferize.ops.options import DECLINE, Hooks, Options, TensorLike
 
 
@@ -28,7 +29,7 @@ def _is_layout(layout: object, tensor: Tensor) -> bool:
 
 
 def _is_type(type_: object, tensor: Tensor, *_: object) -> bool:
-    is_alike = type(type_) is MemRef and type_[:2] == tensor[:2]
+    is_alike = type(type_) is MemRef and has_shape_and_element(type_, tensor)
     layout = getattr(type_, "layout", None)
     return is_alike and (not isinstance(layout, Strided) or _is_layout(layout, tensor))
 
@@ -77,7 +78,7 @@ def _guarded(name: str, hook: Any) -> Any:
         return replace(hook, **{key: _guarded(key, member) for key, member in vars(hook).items()})
     if not callable(hook):
         return hook
-    holds, wanted = _CONTRACTS.get(name, (lambda *_: True, ""))
+    is_valid, wanted = _CONTRACTS.get(name, (lambda *_: True, ""))
 
     def guarded(*args: object) -> object:
         try:
@@ -85,11 +86,9 @@ def _guarded(name: str, hook: Any) -> Any:
         except BufferizeError:
             raise
         except Exception as error:
-            place = place_of(error)
-            notes = [Message("note", place, "it was raised here")] if place else []
             text = f"the hook `{name}` raised {failure_text(error)}; correct it"
-            raise _error(text, args, notes) from error
-        if not holds(result, *args):
+            raise _error(text, args, where_raised(error)) from error
+        if not is_valid(result, *args):
             raise _error(f"the hook `{name}` returned {result!r}; return {wanted}", args, [])
         return result
 

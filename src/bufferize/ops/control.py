@@ -37,7 +37,8 @@ class Exit(OpModel):
 
     def describe(self, op: Op) -> Sequence[Use]:
         return [
-            Use(op, index, True, must_be_in_place=True) for index in tensor_positions(op.operands)
+            Use(op, index, reads=True, must_be_in_place=True)
+            for index in tensor_positions(op.operands)
         ]
 
     def changes(self, op: Op) -> Sequence[Hashable]:
@@ -54,7 +55,7 @@ class RegionBranch(Routing):
 
 
 class Branching(RegionBranch):
-    """Runs one of its regions once. What that region's terminator takes are the op's results."""
+    """Runs one of its regions once. The operands of that region's terminator are its results."""
 
     def __init__(self, closed: bool = False) -> None:
         self.closed = closed
@@ -142,7 +143,10 @@ class SharedOutputs(OpModel):
 
     def describe(self, op: Op) -> Sequence[Use]:
         first = len(op.operands) - len(op.results)
-        return [Use(op, first + k, True, True, result) for k, result in enumerate(op.results)]
+        return [
+            Use(op, first + k, reads=True, writes=True, result=result)
+            for k, result in enumerate(op.results)
+        ]
 
     def drop_outputs(self, op: Op) -> None:
         raise NotImplementedError
@@ -263,7 +267,7 @@ class Call(OpModel):
         return symbol.name if isinstance(symbol, Symbol) else None
 
     def describe(self, op: Op) -> Sequence[Use]:
-        return [Use(op, index, True, True) for index in tensor_positions(op.operands)]
+        return [Use(op, index, reads=True, writes=True) for index in tensor_positions(op.operands)]
 
     def needs_dense(self, op: Op) -> bool:
         return True

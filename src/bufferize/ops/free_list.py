@@ -15,7 +15,7 @@ from bufferize.ops.flags import FlagBuilder
 from bufferize.ops.memref import Allocation
 
 
-class List(Allocation):
+class ListAllocation(Allocation):
     """The kind of a list, where that is itself on a list."""
 
     def __init__(self, entries: Allocation) -> None:

@@ -8,12 +8,12 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import MemRef, Scalar, Tensor, is_reference, is_static
+from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_reference, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.model import Meaning, OpModel, tensor_positions
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_results, insert_segment
-from bufferize.ops.use import PART, SAME, UNKNOWN, Relation, Use
+from bufferize.ops.use import PART, UNKNOWN, Relation, Use
 
 Rewrite = Callable[[Op, Rewriter], None]
 Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
@@ -21,6 +21,13 @@ Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
 
 def misfit(op: Op, kind: str, problem: str) -> Exception:
     return op.error(f"'{op.name}' does not fit its model, {kind}: {problem}; correct the model")
+
+
+def has_shape_and_element(type_: Type, like: Type) -> bool:
+    """Whether two tensors or memrefs differ only in kind, encoding, layout or memory space."""
+    if not isinstance(type_, (Tensor, MemRef)) or not isinstance(like, (Tensor, MemRef)):
+        return False
+    return type_.shape == like.shape and type_.element == like.element
 
 
 def _tensor_at(op: Op, position: int, kind: str) -> int:
@@ -235,7 +242,7 @@ class View(OpModel):
         return [
             Use(op, index, result=result, relation=self.relation, part=part)
             if index == source
-            else Use(op, index, True)
+            else Use(op, index, reads=True)
             for index in tensor_positions(op.operands)
         ]
 
@@ -273,11 +280,13 @@ class SubsetInsertion(OpModel):
         part = self.part(op)
         # Without a result, it is a step of a parallel loop into that loop's shared output.
         result = op.results[0] if op.results else None
-        keeps = part.sizes != op.operands[into].shape or any(step != 1 for step in part.strides)
-        insertion = Use(op, into, keeps, True, result, SAME, part=part, source=source)
+        keeps_some = part.sizes != op.operands[into].shape or any(x != 1 for x in part.strides)
+        insertion = Use(
+            op, into, reads=keeps_some, writes=True, result=result, part=part, source=source
+        )
         insertion.must_be_in_place = result is None
         return [
-            insertion if index == into else Use(op, index, True)
+            insertion if index == into else Use(op, index, reads=True)
             for index in tensor_positions(op.operands)
         ]
 
@@ -372,6 +381,6 @@ class Composite(OpModel):
         wanted, built = _only_result(op, "Composite").tensor, self.build(op, builder)
         if not isinstance(built, Value):
             raise misfit(op, "Composite", f"`build` returned {built!r}, not a value")
-        if built.type[:2] != wanted[:2]:
+        if not has_shape_and_element(built.type, wanted):
             raise misfit(op, "Composite", f"`build` made {built.type} for {wanted}")
         return built

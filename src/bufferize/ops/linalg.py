@@ -86,7 +86,8 @@ def _is_permutation(results: tuple[int, ...], dims: int) -> bool:
     return sorted(results) == list(range(dims))
 
 
-def _in_step(value: Value, map_: AffineMap, output: Value, output_map: AffineMap) -> bool:
+def _is_elementwise(value: Value, map_: AffineMap, output: Value, output_map: AffineMap) -> bool:
+    """Whether each iteration accesses an operand at the position that it writes in the output."""
     if map_.results == output_map.results:
         return True
     return value.shape == output.shape and all(
@@ -114,14 +115,14 @@ class Structured(DestinationStyle):
         if len(used) < len(operands):  # Before LLVM 22, linalg.map has none for its output.
             used = [*used, False]
         maps = indexing_maps(op) if op.results else None
-        once = maps is not None and is_permutation(maps[-1])
+        writes_once = maps is not None and is_permutation(maps[-1])
         uses = []
         for index, value in enumerate(operands):
             if type(value.type) is not Tensor:
                 continue
             use = Use(op, index, used[index])
-            if maps is not None and once:
-                use.elementwise = _in_step(value, maps[index], operands[-1], maps[-1])
+            if maps is not None and writes_once:
+                use.elementwise = _is_elementwise(value, maps[index], operands[-1], maps[-1])
             if index >= first_out:
                 use.writes, use.targets = True, (op.results[index - first_out],)
                 if not use.reads and not use.elementwise:
@@ -187,7 +188,7 @@ class Generic(Structured):
     """Its body and its maps are free, so another op's body can be fused into it."""
 
 
-class Fill(Structured):
+class StructuredFill(Structured):
     def is_fill(self, op: Op) -> bool:
         return True
 
@@ -204,7 +205,7 @@ class Fill(Structured):
         return super().recompute(op, builder)
 
 
-class Copy(Structured):
+class StructuredCopy(Structured):
     def is_copy(self, op: Op) -> bool:
         return True
 
@@ -233,6 +234,7 @@ _LOWEST: dict[Type, str] = {
     Scalar("f32"): "0xFF7FFFFF",
     Scalar("f64"): "0xFFEFFFFFFFFFFFFF",
 }
+"""The bits of the lowest finite number of each type, from which a maximum starts."""
 
 
 class Softmax(DestinationStyle):
@@ -266,8 +268,8 @@ class Softmax(DestinationStyle):
 STRUCTURED = Structured(pure=True)
 MODELS: dict[str, OpModel] = {
     "linalg.generic": Generic(pure=True),
-    "linalg.fill": Fill(pure=True),
-    "linalg.copy": Copy(pure=True),
+    "linalg.fill": StructuredFill(pure=True),
+    "linalg.copy": StructuredCopy(pure=True),
     "linalg.batch_matmul": BatchMatmul(pure=True),
     "linalg.softmax": Softmax(overwrites=True, pure=True),
     "linalg.yield": Reader(pure=True),

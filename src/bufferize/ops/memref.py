@@ -64,14 +64,14 @@ def stated_alignment(op: Op) -> int:
     return stated.value if isinstance(stated, Integer) else 1
 
 
-class Access(OpModel):
+class BufferAccess(OpModel):
     """It may read and write its buffers, and is done with them when it is over."""
 
     def assumed_alignment(self, op: Op) -> int:
         return stated_alignment(op)
 
 
-class Load(BufferOp, Access):
+class Load(BufferOp, BufferAccess):
     """Its results were stored in its first operand."""
 
 
@@ -165,7 +165,7 @@ class Reallocation(Free):
     """Frees its first operand, and returns a new buffer."""
 
 
-class Store(Access):
+class Store(BufferAccess):
     """Puts its first operand into its second."""
 
     def changes(self, op: Op) -> Sequence[Hashable]:
@@ -197,6 +197,7 @@ def is_freed_alike(one: Allocation, other: Allocation) -> bool:
 
 
 def same_kind(one: Allocation | None, other: Allocation | None, at: Op) -> Allocation | None:
+    """The model that frees a value which may be a buffer of either. An error if they differ."""
     if one is not None and other is not None and not is_freed_alike(one, other):
         raise at.error(
             "buffers that are freed in different ways meet here; copy one into a buffer of the"
@@ -227,7 +228,7 @@ HEAP = HeapAllocation()
 CLONE = Clone()
 LOAD = Load()
 STORE = Store()
-ACCESS = Access()
+ACCESS = BufferAccess()
 _RESHAPES = ("collapse_shape", "expand_shape", "reshape")
 _VIEWS = (
     *("extract_strided_metadata", "memory_space_cast"),

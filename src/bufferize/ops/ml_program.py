@@ -57,7 +57,7 @@ def _buffer(op: Op, rewriter: Rewriter) -> Value:
     return rewriter.get_global(_name(op), type_)
 
 
-class Load(OpModel):
+class GlobalLoad(OpModel):
     def has_effects(self, op: Op) -> bool:
         return False
 
@@ -71,7 +71,7 @@ class Load(OpModel):
         rewriter.replace(op, _buffer(op, rewriter))
 
 
-class Store(OpModel):
+class GlobalStore(OpModel):
     def changes(self, op: Op) -> Sequence[Hashable]:
         return (_name(op),)
 
@@ -83,7 +83,7 @@ class Store(OpModel):
 
 MODELS: dict[str, OpModel] = {
     "ml_program.global": Global(),
-    "ml_program.global_load": Load(),
-    "ml_program.global_load_const": Load(),
-    "ml_program.global_store": Store(),
+    "ml_program.global_load": GlobalLoad(),
+    "ml_program.global_load_const": GlobalLoad(),
+    "ml_program.global_store": GlobalStore(),
 }

@@ -144,7 +144,7 @@ class OpModel:
         return twin.result
 
     def rearranges(self, op: Op) -> Sequence[int] | None:
-        """If it only transposes or repeats its first operand, the axis of that for each of its own.
+        """If it only transposes or repeats its first operand: for each result axis, the operand's.
 
         -1 stands for a new axis, along which the operand is repeated.
         """
@@ -232,10 +232,8 @@ class Unknown(OpModel):
         shared = [value for value in (*op.results, *inner) if type(value.type) is Tensor]
         for position, use in enumerate(uses):
             # Targets of one use share a buffer, so one of them can stand for all.
-            use.targets, use.relation = (
-                shared if position < MAX_FULLY_LINKED else shared[:1],
-                UNKNOWN,
-            )
+            use.targets = shared if position < MAX_FULLY_LINKED else shared[:1]
+            use.relation = UNKNOWN
         return uses
 
     def region_kind(self, op: Op) -> RegionKind:

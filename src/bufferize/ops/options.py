@@ -60,7 +60,10 @@ DISGUISED = Spelled("tensor-like")
 
 
 def is_disguised(type_: Type) -> bool:
-    return isinstance(type_, (Tensor, MemRef)) and type_[-1] == DISGUISED
+    """Whether it is a user's tensor-like type, or its buffer, as the passes see it."""
+    if isinstance(type_, Tensor):
+        return type_.encoding == DISGUISED
+    return isinstance(type_, MemRef) and type_.space == DISGUISED
 
 
 def undisguised(type_: Type) -> Type:

@@ -52,7 +52,8 @@ class Tiling:
 
 def _pack(op: Op, rewriter: Rewriter) -> None:
     source, into, *rest = op.operands
-    border = rest.pop(0) if op.ints("operandSegmentSizes")[2] else None
+    _, _, has_border, *_ = op.ints("operandSegmentSizes")
+    border = rest.pop(0) if has_border else None
     tiling = Tiling(op, source, into, rest)
     if whole := tiling.as_transpose(rewriter):
         cut, order = whole

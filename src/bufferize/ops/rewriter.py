@@ -260,6 +260,7 @@ class Rewriter(BufferBuilder):
         return into
 
     def pad(self, source: Value, border: Value, into: Value, part: Slice) -> Value:
+        """Only the border is filled: two slabs for each axis, none of which overlap."""
         offsets: list[Extent] = [0] * len(into.shape)
         sizes = self.sizes(into)
         for axis, (low, size) in enumerate(zip(part.offsets, part.sizes)):

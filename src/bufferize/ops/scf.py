@@ -15,7 +15,7 @@ from bufferize.ops.kinds import Reader
 from bufferize.ops.model import ONCE, OpModel, RegionKind
 
 
-def _steps(low: int | None, high: int | None, step: int | None) -> int | None:
+def _trip_count(low: int | None, high: int | None, step: int | None) -> int | None:
     if low is None or high is None or step is None or step <= 0:
         return None
     return max(0, -((low - high) // step))
@@ -25,12 +25,12 @@ def _for_trips(op: Op) -> int | None:
     low, high, step = op.operands[0].constant, op.operands[1].constant, op.operands[2].constant
     if ((low or 0) < 0 or (high or 0) < 0) and op.attr("unsignedCmp") == UNIT:
         return None
-    return _steps(low, high, step)
+    return _trip_count(low, high, step)
 
 
 def _affine_trips(op: Op) -> int | None:
     low, high = (op.attr(name).constant for name in ("lowerBoundMap", "upperBoundMap"))
-    return _steps(low, high, op.attr("step").value)
+    return _trip_count(low, high, op.attr("step").value)
 
 
 class While(Loop):
@@ -128,8 +128,8 @@ def _inline(block: Block, builder: Builder) -> list[Value]:
 
 
 MODELS: dict[str, OpModel] = {
-    "scf.for": Loop(1, _for_trips),
-    "scf.while": While(0),
+    "scf.for": Loop(trip_count=_for_trips),
+    "scf.while": While(leading=0),
     "scf.if": Branching(),
     "scf.index_switch": Branching(),
     "scf.execute_region": Branching(),
@@ -138,7 +138,7 @@ MODELS: dict[str, OpModel] = {
     "scf.parallel": Parallel(),
     "scf.reduce": ScalarLoop(),
     "scf.reduce.return": Reader(pure=True),
-    "affine.for": Loop(1, _affine_trips),
+    "affine.for": Loop(trip_count=_affine_trips),
     "affine.if": Branching(),
     "affine.parallel": ScalarLoop(),
     "memref.alloca_scope": StackScope(),

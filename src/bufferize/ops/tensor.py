@@ -1,4 +1,4 @@
-"""`tensor`."""
+"""`tensor`: views, insertions and look-ups, and the ops that are spelled out in terms of those."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.tensor import Lookup
 
-_COUNTS_THROUGH = Reason.layout("a gather or a scatter needs a contiguous buffer")
+_NOT_CONTIGUOUS = Reason.layout("a gather or a scatter needs a contiguous buffer")
 
 
 class Writer(DestinationStyle):
@@ -41,7 +41,7 @@ class Scatter(Writer):
         super().rewrite(op, rewriter)
         op.set_operand(0, _contiguous(into, rewriter))
         rewriter.move_behind(op)
-        rewriter.copy(op.operands[0], into, _COUNTS_THROUGH)
+        rewriter.copy(op.operands[0], into, _NOT_CONTIGUOUS)
 
 
 def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
@@ -49,7 +49,7 @@ def _contiguous(buffer: Value, rewriter: Rewriter) -> Value:
     is_unknown = None in strided(buffer.memref).strides
     if is_contiguous(buffer.memref) or (is_unknown and not rewriter.options.policy.settles_layouts):
         return buffer
-    return rewriter.duplicate(buffer, _COUNTS_THROUGH)
+    return rewriter.duplicate(buffer, _NOT_CONTIGUOUS)
 
 
 def _has_rows(type_: MemRef) -> bool:
@@ -69,6 +69,7 @@ class TransferWrite(Writer):
         return _has_rows(type_)
 
     def reads_destination(self, op: Op) -> bool:
+        """Unless the vector, with no mask, covers the whole tensor from its origin."""
         vector, into, *rest = op.operands
         parent = op.parent_op
         if len(rest) > len(into.shape) or (parent and parent.name == "vector.mask"):

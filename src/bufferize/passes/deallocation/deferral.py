@@ -113,7 +113,7 @@ class _Lists:
 
     def _nested(self, entry: MemRef, task: Op) -> MemRef:
         """The type of a task's list, which is itself an entry."""
-        outer, kind = free_list.type_for(entry), free_list.List(self._kind(entry, task))
+        outer, kind = free_list.type_for(entry), free_list.ListAllocation(self._kind(entry, task))
         self._kinds[outer] = same_kind(self._kinds.get(outer), kind, task)
         return outer
 
