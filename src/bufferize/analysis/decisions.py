@@ -90,13 +90,11 @@ class Decisions:
             return True
         return any(
             access.use.must_be_in_place and access.writes and (access.targets or access.source)
-            for accesses in self.facts.accesses.values()
-            for access in accesses
+            for access in self.facts.all_accesses()
         )
 
     def _apply(self, copy_rule: CopyRule) -> None:
-        lists = [*self.facts.accesses.values(), list(self.memory.loads.values())]
-        for access in (access for accesses in lists for access in accesses):
+        for access in (*self.facts.all_accesses(), *self.memory.loads.values()):
             if not (access.writes and is_forced(access)):
                 access.reason = copy_rule(access)
             if access.reason is None:
@@ -125,8 +123,8 @@ class Decisions:
                     if rival is None:
                         taken[storage] = access.node
                     else:
-                        site = Site.of(access.op, access.use.index)
-                        access.reason = Reason(Cause.CARRIED, "", Site.defining(rival.value), site)
+                        definition = Site.defining(rival.value)
+                        access.reason = Reason(Cause.CARRIED, "", definition, access.site)
 
     def _detach_results(self, region: list[Block], loaded: list[Node]) -> None:
         """What leaves the region is no view of these values."""
@@ -140,6 +138,7 @@ class Decisions:
                     access.reason = _MAY_CHANGE
 
     def _find_homes(self) -> None:
+        """Find the values that are certainly in one buffer, and the loop slots that stay in one."""
         for node in self.facts.nodes.values():
             if node.slot is not None:
                 node.slot.stable = _stays(node.slot)
@@ -165,26 +164,26 @@ class Decisions:
         }
         reads, writes = [], []
         in_flight = set(map(self.storage, self.in_flight.unfinished))
-        frozen = set(in_flight)
-        held_by: dict[AliasClass, list[int]] = {}
+        read_only = set(in_flight)
+        arguments_in: dict[AliasClass, list[int]] = {}
         for node in facts.nodes.values():
             if node.read_only is node:
-                frozen.add(self.storage(node))
+                read_only.add(self.storage(node))
         written = self._written() if facts.exchanges else ()
         for position, node in args.items():
             if node.is_read:
                 reads.append(position)
             if node.value not in self.copied_at_definition:
                 storage = self.storage(node)
-                held_by.setdefault(storage, []).append(position)
+                arguments_in.setdefault(storage, []).append(position)
                 if node.read_only is None and (storage.writes or storage in written):
                     writes.append(position)
-        results = self._results(args, held_by, frozen)
-        holds = frozenset([k for storage in in_flight for k in held_by.get(storage, ())])
+        results = self._results(args, arguments_in, read_only)
+        escapes = frozenset([k for storage in in_flight for k in arguments_in.get(storage, ())])
         promised = self.promises.made_to
         promises = tuple([(k, promised[node]) for k, node in args.items() if node in promised])
         return TensorSummary(
-            frozenset(reads), frozenset(writes), results, changes_memory, holds, promises
+            frozenset(reads), frozenset(writes), results, changes_memory, escapes, promises
         )
 
     def _written(self) -> set[AliasClass]:
@@ -193,7 +192,10 @@ class Decisions:
         return {self.storage(node) for node in nodes if node.aliases.root().writes}
 
     def _results(
-        self, args: dict[int, Node], held_by: dict[AliasClass, list[int]], frozen: set[AliasClass]
+        self,
+        args: dict[int, Node],
+        arguments_in: dict[AliasClass, list[int]],
+        read_only: set[AliasClass],
     ) -> tuple[Result, ...]:
         scope = self.facts.scope
         position_of: dict[object, int] = {
@@ -208,13 +210,13 @@ class Decisions:
                 position, node, result = access.use.index, access.node, Result()
                 if access.reason is None:
                     storage, equals = self.storage(node), position_of.get(node.home)
+                    if equals is not None and not node.subset.same(args[equals].subset):
+                        equals = None
                     result = Result(
-                        frozenset(held_by.get(storage, ())),
+                        frozenset(arguments_in.get(storage, ())),
                         frozenset({first_in.setdefault(storage, position)} - {position}),
-                        storage in frozen,
-                        equals
-                        if equals is not None and node.subset.same(args[equals].subset)
-                        else None,
+                        storage in read_only,
+                        equals,
                     )
                 results[position] = join_results(results.get(position, result), result)
         count = len(Function.signature(scope).results)

@@ -5,7 +5,8 @@ Nothing recorded here depends on what is later decided to work in place.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from bufferize.analysis import loop_groups
 from bufferize.analysis.records import (
@@ -57,6 +58,7 @@ class Facts:
         self.exchanges: list[tuple[list[Access], list[Node]]] = []
         """Initial values whose buffers a loop may hand to any of these results."""
         self.loop: Op | None = None
+        """The innermost sequential loop around the op that the scan is at."""
         self.repetition = 0
         """Where the innermost region or block that may run again starts."""
         self.launched: list[tuple[Access, Op]] = []
@@ -68,10 +70,15 @@ class Facts:
         self.promises: list[tuple[Access, Op]] = []
         """Uses in whose very buffer an op promises to work, which may be one of a callee."""
         self._fence = 0
+        """Where the innermost region starts whose runs may overlap in time."""
         self._launch: Op | None = None
+        """The innermost op whose region may go on after it."""
         self.points = Numbering(scope, self._width, self._arrange, entry=1)
         self.summary_of = summary_of
         self.subsets = Subsets()
+
+    def all_accesses(self) -> Iterator[Access]:
+        return chain.from_iterable(self.accesses.values())
 
     def node(self, value: Value) -> Node:
         node = self.nodes.get(value)

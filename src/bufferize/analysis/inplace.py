@@ -97,20 +97,20 @@ class Decider:
 
     def _read_only(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
         # Upstream blames whichever use would join a write to a read-only value, even a view.
-        frozen = first.read_only or second.read_only
-        if frozen is None and access.writes:
-            frozen = access.node.read_only
+        read_only = first.read_only or second.read_only
+        if read_only is None and access.writes:
+            read_only = access.node.read_only
             if (
-                frozen is not None
+                read_only is not None
                 and not self.facts.policy.precise_conflicts
-                and frozen.aliases.root().read_only
+                and read_only.aliases.root().read_only
             ):
                 return None
-        if frozen is None:
+        if read_only is None:
             return None
         written = first if first.writes else second
         write = access if access.writes else next(written.writes_within(0, FOREVER))
-        return Reason(Cause.READ_ONLY, "", Site.defining(frozen.value), _site(write))
+        return Reason(Cause.READ_ONLY, "", Site.defining(read_only.value), write.site)
 
     def _shared_by_iterations(
         self, write: Access | None, first: AliasClass, second: AliasClass
@@ -125,40 +125,36 @@ class Decider:
             matters = self.facts.policy.distrusts_hints or first.is_read or second.is_read
             if is_exchange or (matters and self.options.check_parallel_regions):
                 cause = Cause.CARRIED if is_exchange else Cause.PARALLEL
-                return Reason(cause, "", Site.defining(oldest.value), _site(fenced))
+                return Reason(cause, "", Site.defining(oldest.value), fenced.site)
         return None
 
     def _conflict(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
         if self._refused and (first, second) in self._refused:
             return self._refused[first, second]
-        precise, earned = (
-            self.facts.policy.precise_conflicts,
-            HARMLESS_PAIRS_PER_ENTRY * min(first.size, second.size),
-        )
-        self._budget += earned
-        crowded = (
-            self._budget - earned - PAIRS_BEFORE_INDEXING
-            if precise and self._near is _all_of
-            else None
-        )
+        precise = self.facts.policy.precise_conflicts
+        # If the budget falls this far, the search starts again with the subset index.
+        may_index = precise and self._near is _all_of
+        index_at = self._budget - PAIRS_BEFORE_INDEXING if may_index else None
+        self._budget += HARMLESS_PAIRS_PER_ENTRY * min(first.size, second.size)
         for protected, write in _new_pairs(access, first, second, self._near):
             is_harmful = not is_harmless(protected, write, precise)
-            if not is_harmful and self._budget == crowded:
+            if not is_harmful and self._budget == index_at:
                 self._near = self._subset_index().near
                 return self._conflict(access, first, second)
             if not is_harmful and self._budget:
                 self._budget -= 1
             else:
-                read, detail = protected[2], "" if is_harmful else _GAVE_UP
+                _, _, read, _ = protected
+                detail = "" if is_harmful else _GAVE_UP
                 definition = Site.defining((read.node.definition or read.node).value)
-                reason = Reason(Cause.CONFLICT, detail, definition, _site(write), _site(read))
+                reason = Reason(Cause.CONFLICT, detail, definition, write.site, read.site)
                 if write is not access and protected is not access.span:
                     self._refused[first, second] = reason
                 return reason
         return None
 
     def _subset_index(self) -> SubsetIndex:
-        accesses = [access for found in self.facts.accesses.values() for access in found]
+        accesses = list(self.facts.all_accesses())
         classes = dict.fromkeys(node.aliases.root() for node in self.facts.nodes.values())
         ranges = [protected for aliases in classes for protected in aliases.ranges]
         ranges += [access.span for access in accesses if access.span is not None]
@@ -177,6 +173,7 @@ def _all_of(_: Entry, aliases: AliasClass) -> Sequence[TimeIndex[Access]]:
 
 
 def _new_pairs(access: Access, first: AliasClass, second: AliasClass, near: Near) -> Pairs:
+    """The ranges and the writes within them that accepting `access` would bring into one class."""
     for aliases in (first,) if first is second else (first, second):
         if access.writes and aliases.ranges:
             yield from _around([access], aliases, near)
@@ -211,15 +208,12 @@ def is_forced(access: Access) -> bool:
 
 
 def accept(access: Access, first: AliasClass, second: AliasClass) -> None:
+    """Let it work in place. The classes are those of its operand and of its results."""
     merged = first.merge(second)
     if access.writes:
         merged.add_write(access)
     if access.span is not None:
         merged.add_range(access.span)
-
-
-def _site(access: Access) -> Site:
-    return Site.of(access.op, access.use.index)
 
 
 def could_write(access: Access) -> bool:

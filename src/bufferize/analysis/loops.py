@@ -2,7 +2,7 @@
 
 A loop's block arguments start classes of their own, and the loop as a whole counts as a write to
 its initial values. That is sound as long as each iteration is handed buffers that are distinct,
-writable and the loop's alone; `inplace` puts a copy wherever a terminator would break that.
+writable and the loop's alone; `decisions` puts a copy wherever a terminator would break that.
 """
 
 from __future__ import annotations
@@ -71,15 +71,15 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
     ]
     if len(slots) == 1:
         slots[0].steps = _steps(facts, slots[0], group, len(facts.edges[op]))
-    stays = slots[0] if len(slots) == 1 and slots[0].steps else None
-    subset = stays.init.node.subset if stays else None
+    staying = slots[0] if len(slots) == 1 and slots[0].steps else None
+    subset = staying.init.node.subset if staying else None
     results: dict[Value, Node] = {}
     end = facts.points.end[op]
     for edge, position, _ in group.moves:
         if edge.results:
             value = edge.results[position]
             node = results[value] = facts.new_node(value, end, subset)
-            node.follows, node.slot = stays is not None, stays
+            node.follows, node.slot = staying is not None, staying
     if facts.policy.precise_conflicts and slots and not loop_groups.group(slots[0].arg).clobbered:
         _link_unwritten(facts, group, slots, results)
         return slots
@@ -110,7 +110,7 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
 
 
 def _steps(
-    facts: Facts, slot: LoopSlot, group: _Group, hop_count: int
+    facts: Facts, slot: LoopSlot, group: _Group, edge_count: int
 ) -> list[tuple[RegionEdge, int, Access, Node]]:
     """The way round the loop, if each region hands on the very elements that it was given."""
     steps = []
@@ -120,7 +120,7 @@ def _steps(
             return []
         steps.append((edge, position, access, given))
         given = facts.nodes[edge.args[position]]
-    return steps if given is slot.arg and len(steps) == hop_count else []
+    return steps if given is slot.arg and len(steps) == edge_count else []
 
 
 def _link_unwritten(

@@ -21,7 +21,7 @@ from bufferize.ops.control import Call, Routing
 from bufferize.ops.model import UNKNOWN_OP, OpModel
 from bufferize.ops.use import Use
 
-# Beside the groups of memrefs and the names of globals, these are regions of memory.
+# Beside the groups of memrefs and the names of globals, these are abstract locations.
 _OUTSIDE = object()
 """Memref arguments and memref globals, any of which may overlap."""
 _EXPOSED = object()
@@ -49,7 +49,7 @@ class Memory:
         """For a load, the writes to its memory that are not in the class of its stand-in."""
         self.writers: set[Op] = set()
         self.mutable_views: dict[Block, list[Node]] = defaultdict(list)
-        """For the entry of a region, the loaded values whose memory may change or go behind it."""
+        """For the entry of a region, the loaded values whose memory may change or end after it."""
         self._stand_ins: dict[Hashable, Node] = {}
         self._overlap: Overlap | None = None
 
@@ -82,17 +82,14 @@ class Memory:
         is_restricted = op.attr("restrict") == UNIT
         is_outside = group.has_global or (group.has_argument and not is_restricted)
         is_exposed = is_outside or group.is_exposed or group.is_wild
-        region = _OUTSIDE if is_outside else group
+        location = _OUTSIDE if is_outside else group
         if group.is_wild or (is_exposed and has_wild_load):
-            region = _EXPOSED
-        frame = self._stack_frame(op, group)
-        if (
-            frame is None
-            and (is_exposed or group.has_argument)
-            and (is_called or not is_restricted)
-        ):
-            frame = self.facts.scope.body
-        self._add_load(op, region, _WILD if is_exposed else None, frame)
+            location = _EXPOSED
+        lasts_for = self._stack_frame(op, group)
+        others_reach_it = is_exposed or group.has_argument
+        if lasts_for is None and others_reach_it and (is_called or not is_restricted):
+            lasts_for = self.facts.scope.body
+        self._add_load(op, location, _WILD if is_exposed else None, lasts_for)
 
     def _stack_frame(self, op: Op, group: Group) -> Block | None:
         """The entry of the first region around the load whose end frees memory of the group."""
@@ -102,30 +99,32 @@ class Memory:
             op = op.block.owner
         return op.block.region[0]
 
-    def _add_load(self, op: Op, region: Hashable, rival: Hashable, lasts_for: Block | None) -> None:
+    def _add_load(
+        self, op: Op, location: Hashable, rival: Hashable, lasts_for: Block | None
+    ) -> None:
         node = self.facts.nodes[op.result]
         if lasts_for is not None:
             self.mutable_views[lasts_for].append(node)
-        access = self.loads[op] = self._access(op, self._stand_in(region, node), False)
+        access = self.loads[op] = self._access(op, self._stand_in(location, node), False)
         access.targets, access.reads = [node], True
         self.rivals[op] = [] if rival is None else [self._stand_in(rival, node).aliases]
 
-    def _stand_in(self, region: Hashable, loaded: Node) -> Node:
-        if region not in self._stand_ins:
-            node = Node(loaded.value, loaded.point, Subset(region, 0), None)
-            self._stand_ins[region], node.aliases = node, AliasClass(node)
-        return self._stand_ins[region]
+    def _stand_in(self, location: Hashable, loaded: Node) -> Node:
+        if location not in self._stand_ins:
+            node = Node(loaded.value, loaded.point, Subset(location, 0), None)
+            self._stand_ins[location], node.aliases = node, AliasClass(node)
+        return self._stand_ins[location]
 
     def _add_writes(self, op: Op) -> None:
-        model, regions = self.facts.models.of(op), self._written_by([op])
+        model, locations = self.facts.models.of(op), self._written_by([op])
         if self._overlap is not None and op in self._overlap.finished_at:
-            regions |= self._written_by(_with_nested(self._overlap.finished_at[op]))
+            locations |= self._written_by(_with_nested(self._overlap.finished_at[op]))
         if self._written_late and (model.awaits(op) or isinstance(model, Call)):
-            regions |= self._written_late
-        if regions:
+            locations |= self._written_late
+        if locations:
             self.writers.add(op)
-        for region in regions if op not in self.loads else ():
-            if stand_in := self._stand_ins.get(region):
+        for location in locations if op not in self.loads else ():
+            if stand_in := self._stand_ins.get(location):
                 write = self._access(op, stand_in, True)
                 self._note_write_back(write, list(model.changes(op)))
                 stand_in.aliases.add_write(write)
@@ -136,21 +135,21 @@ class Memory:
         return self._written_by(_with_nested(unfinished)) & self._stand_ins.keys()
 
     def _written_by(self, ops: Iterable[Op]) -> set[Hashable]:
-        regions: set[Hashable] = set()
+        locations: set[Hashable] = set()
         for op in ops:
             model = self.facts.models.of(op)
             if isinstance(model, Call):
                 summary = self.facts.summary_of(op)
                 if summary is not None and not summary.changes_memory:
                     continue
-                regions |= {_WILD, _ALL_GLOBALS}
+                locations |= {_WILD, _ALL_GLOBALS}
             elif self._overlap is not None and writes_unseen(op, model):
-                regions.add(_WILD)
+                locations.add(_WILD)
             for changed in model.changes(op):
-                regions.update(self._regions_of(changed))
-        return regions
+                locations.update(self._locations_of(changed))
+        return locations
 
-    def _regions_of(self, changed: Hashable) -> list[Hashable]:
+    def _locations_of(self, changed: Hashable) -> list[Hashable]:
         if not isinstance(changed, Value):
             return [changed]
         if self._overlap is None or type(changed.type) is not MemRef:
@@ -162,7 +161,7 @@ class Memory:
             _EXPOSED: is_outside or group.is_exposed,
             _WILD: group.is_wild,
         }
-        return [group, *(region for region, is_reached in reached.items() if is_reached)]
+        return [group, *(location for location, is_reached in reached.items() if is_reached)]
 
     def _note_write_back(self, write: Access, changed: list[Hashable]) -> None:
         """Storing a tensor to the memory that it is already in changes nothing."""

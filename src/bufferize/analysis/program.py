@@ -83,7 +83,10 @@ class Analysis:
         if scope in self.decisions:  # From an earlier round of a recursion.
             self.decisions[scope].facts.dismantle()
         decisions = self.decisions[scope] = Decisions(
-            *(scope, self.models, options, self.summary_of),
+            scope,
+            self.models,
+            options,
+            self.summary_of,
             read_only_args=read_only,
             has_loads=self._has_loads,
             overlaps=self._overlaps,

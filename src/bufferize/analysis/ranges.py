@@ -16,7 +16,7 @@ from bufferize.limits import MAX_CYCLE_CROSSINGS, MAX_EXACT_READERS
 
 def propagate_reads(facts: Facts) -> None:
     """A view, or the start of a loop, reads its operand if what comes of it is read."""
-    pending = [x.node for accesses in facts.accesses.values() for x in accesses if x.reads]
+    pending = [x.node for x in facts.all_accesses() if x.reads]
     feeds = facts.feeds
     while pending:
         node = pending.pop()
@@ -62,6 +62,7 @@ class Ranges:
         return self._across_blocks(read, definition, home, last)
 
     def _across_blocks(self, read: Access, definition: Node, home: Block, last: int) -> list[Range]:
+        """Out through the regions around the read, then back to `home`, the definition's block."""
         facts, block, start = self.facts, read.op.block, self.facts.points.start
         found: list[Range] = []
         nest, is_known = [], False
@@ -116,20 +117,20 @@ class _Graph:
         blocks, self._paths = tree.blocks, Paths(tree)
         self._spans = [facts.points.spans[block] for block in blocks]
         self._is_cyclic = is_cyclic = [block in facts.cyclic for block in blocks]
-        self._turns = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]
+        self._crossings = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]
 
     def between(
         self, home: Block, block: Block, covered: set[Block]
     ) -> Iterator[tuple[int, int, bool]]:
         """Stretches of the blocks on the way, and whether any block of each is in a cycle."""
-        paths, spans, turns = self._paths, self._spans, self._turns
+        paths, spans, crossings = self._paths, self._spans, self._crossings
         above = paths.down_to(home, paths.parents[block], covered)
         for start, stop in joined(paths.approach[block] + above):
-            low, high = bisect_right(turns, start), bisect_left(turns, stop)
+            low, high = bisect_right(crossings, start), bisect_left(crossings, stop)
             if high - low > MAX_CYCLE_CROSSINGS:
                 yield spans[start][0], spans[stop - 1][1], True
             else:
-                for first, past in pairwise([start, *turns[low:high], stop]):
+                for first, past in pairwise([start, *crossings[low:high], stop]):
                     yield spans[first][0], spans[past - 1][1], self._is_cyclic[first]
 
 

@@ -6,8 +6,6 @@ every write of a chain of branches, and in every round of a cycle of blocks.
 
 from __future__ import annotations
 
-from itertools import chain
-
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import Access, Node
 from bufferize.ir.graph import Value
@@ -22,20 +20,16 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     copied_at_definition: dict[Value, Reason] = {}
     for remaining in reversed(range(MAX_READ_ONLY_ROUNDS)):
         marked = _mark_views(roots)
-        costly = (
-            _copied_repeatedly(facts)
-            if remaining and marked and facts.policy.precise_conflicts
-            else {}
-        )
+        may_copy = remaining and marked and facts.policy.precise_conflicts
+        costly = _copied_repeatedly(facts) if may_copy else {}
         if not costly:
             break
         for node in marked:
             node.read_only = None
         for root, write in costly.items():
             root.read_only, root.external = None, False
-            site = Site.of(write.op, write.use.index)
             copied_at_definition[root.value] = Reason(
-                Cause.READ_ONLY, "", Site.defining(root.value), site
+                Cause.READ_ONLY, "", Site.defining(root.value), write.site
             )
         roots = [root for root in roots if root.read_only]
     return copied_at_definition
@@ -55,7 +49,7 @@ def _mark_views(roots: list[Node]) -> list[Node]:
 def _copied_repeatedly(facts: Facts) -> dict[Node, Access]:
     once: set[Node] = set()
     found: dict[Node, Access] = {}
-    for write in chain.from_iterable(facts.accesses.values()):
+    for write in facts.all_accesses():
         root = write.node.read_only
         if root is None or not (write.writes and write.reads) or write.node.content is root:
             continue

@@ -9,7 +9,7 @@ from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Subset
 from bufferize.ops.control import RegionEdge
-from bufferize.ops.reasons import Reason
+from bufferize.ops.reasons import Reason, Site
 from bufferize.ops.use import Use
 
 _NO_SUBSETS: Final[Mapping[Hashable, Subset]] = {}
@@ -88,16 +88,23 @@ class Access:
         """Why it gets a new buffer. None if it works in place."""
 
     @property
+    def site(self) -> Site:
+        return Site.of(self.op, self.use.index)
+
+    @property
     def needs_contents(self) -> bool:
         """Whether a new buffer has to start as a copy."""
         return self.reads and self.node.definition is not None
 
 
 READ: Final = 0
+"""Protects what a read expects, from where that is defined."""
 CARRIED: Final = 1
 """Protects a read in a later iteration, so what holds within one iteration excuses nothing."""
 OCCUPIED: Final = 2
+"""An op that writes in place has the buffer to itself until it is over."""
 HELD: Final = 3
+"""The buffer is in use out of sight, in any of its elements."""
 FOREVER: Final = 1 << 40
 
 Range: TypeAlias = tuple[int, int, Access, int]

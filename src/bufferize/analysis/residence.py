@@ -55,22 +55,22 @@ class Residence:
     def _spread(self, facts: dict[Value, T]) -> dict[Value, T]:
         reached = list(facts)
         for value in reached:
-            for heir in self._heirs.get(value, ()):
-                if heir not in facts:
-                    facts[heir] = facts[value]
-                    reached.append(heir)
+            for receiver in self._receivers.get(value, ()):
+                if receiver not in facts:
+                    facts[receiver] = facts[value]
+                    reached.append(receiver)
         return facts
 
     @cached_property
-    def _heirs(self) -> dict[Value, list[Value]]:
+    def _receivers(self) -> dict[Value, list[Value]]:
         """For each tensor, those that may get its buffer."""
-        graph, heirs = CallGraph(self._root, self._models), defaultdict(list)
+        graph, receivers = CallGraph(self._root, self._models), defaultdict(list)
         for op in self._root.walk():
             for sources, targets in self._flows(op, graph):
                 for source, target in zip(sources, targets):
                     if type(source.type) is Tensor:
-                        heirs[source].append(target)
-        return heirs
+                        receivers[source].append(target)
+        return receivers
 
     def _flows(self, op: Op, graph: CallGraph) -> Iterator[Passing]:
         model = self._models.of(op)

@@ -71,7 +71,7 @@ class Scan(Facts):
             self.loop = op
         if kind.repeats:
             self.repetition = start
-        if kind.overlaps and self._heeds(model):
+        if kind.overlaps and self._respects_concurrency(model):
             self._fence = start
             self._launch = op if kind is ASYNCHRONOUS else self._launch
         self._walk_regions(op, read_only_args=not isinstance(model, (Loop, SharedOutputs)))
@@ -83,13 +83,13 @@ class Scan(Facts):
         else:
             self._visit(op, model)
 
-    def _heeds(self, model: OpModel) -> bool:
+    def _respects_concurrency(self, model: OpModel) -> bool:
         """Upstream takes an op that it does not know to run its regions in order."""
         return self.policy.guards_unknown_ops or model is not UNKNOWN_OP
 
     def _may_go_on(self, op: Op, model: OpModel) -> bool:
-        """An op without a model needs a region for that, or a result that could be a token."""
-        if model.region_kind(op) is not ASYNCHRONOUS or not self._heeds(model):
+        """Whether its work may outlast it. With no model, that takes a region or a token."""
+        if model.region_kind(op) is not ASYNCHRONOUS or not self._respects_concurrency(model):
             return False
         has_token = any(is_reference(result.type) for result in op.results)
         return model is not UNKNOWN_OP or bool(op.regions) or has_token

@@ -54,12 +54,12 @@ class SubsetIndex:
             (write.point, write.point, write, write.subset.key) for write in writes
         ]
         timed += [(x[0], x[1], x, subset.key) for x in ranges if (subset := exposed(x))]
-        frames: dict[Coordinates, list[Interval[tuple[Box, Entry]]]] = defaultdict(list)
+        by_tensor: dict[Coordinates, list[Interval[tuple[Box, Entry]]]] = defaultdict(list)
         for first, last, entry, key in timed:
             if key in outlines:
-                frame, box = outlines[key]
-                frames[frame].append((first, last, (box, entry)))
-        clusters = [cluster for entries in frames.values() for cluster in _runs(entries)]
+                coordinates, box = outlines[key]
+                by_tensor[coordinates].append((first, last, (box, entry)))
+        clusters = [cluster for entries in by_tensor.values() for cluster in _runs(entries)]
         for colour, cluster in _coloured(
             [cluster for cluster in clusters if len(cluster[2]) > SHORT_LIST]
         ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from bufferize.analysis.decisions import Decisions
@@ -32,11 +31,6 @@ def analyse(root: Op, models: Models, options: Options) -> Analysis:
     return Analysis(root, models, options)
 
 
-def _accesses(decisions: Decisions) -> Iterator[Access]:
-    for accesses in decisions.facts.accesses.values():
-        yield from accesses
-
-
 def _own_scopes(analysis: Analysis) -> list[Decisions]:
     """Those that are not in a nested symbol table."""
     root = analysis.root
@@ -50,14 +44,15 @@ def _own_scopes(analysis: Analysis) -> list[Decisions]:
 
 def statistics(analysis: Analysis) -> dict[str, int]:
     """How many tensor operands work in place and how many do not, under upstream's names."""
-    copied = [x.reason is not None for scope in _own_scopes(analysis) for x in _accesses(scope)]
+    scopes = _own_scopes(analysis)
+    copied = [x.reason is not None for scope in scopes for x in scope.facts.all_accesses()]
     return {"num-tensor-in-place": copied.count(False), "num-tensor-out-of-place": sum(copied)}
 
 
 def check_promises(analysis: Analysis) -> None:
     """Refuse if an op that promises to write its very destination cannot."""
     for decisions in analysis.decisions.values():
-        for access in _accesses(decisions):
+        for access in decisions.facts.all_accesses():
             if access.reason is not None and access.use.must_be_in_place and access.writes:
                 broken_promise(access.op, access.reason, analysis.options)
 
@@ -69,7 +64,7 @@ def insert_copies(analysis: Analysis) -> dict[str, int]:
     spaces = Residence(analysis.root, analysis.models).spaces
     for decisions in _own_scopes(analysis):
         of_results = list(decisions.memory.loads.values())
-        for access in _accesses(decisions):
+        for access in decisions.facts.all_accesses():
             if access.use.relation is PART and not access.writes:
                 of_results.append(access)  # Of a slice, only the slice is copied.
             elif access.reason is not None:

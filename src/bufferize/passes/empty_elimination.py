@@ -11,6 +11,7 @@ at most once. An insertion is any op whose model gives a `Use` with a `source`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
@@ -19,7 +20,7 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
-from bufferize.ir.types import MemRef
+from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
@@ -28,6 +29,14 @@ from bufferize.passes.empty_placement import Placement
 
 Extractor = Callable[[Op, Op, Op], Value | None]
 """Given the insertion, the empty op and its user: the tensor to use instead, or None to decline."""
+
+
+class _Roles(NamedTuple):
+    """Of an insertion: the positions of its two tensors, and the slice."""
+
+    source: int
+    destination: int
+    part: Slice | None
 
 
 def eliminate_empty_tensors(analysis: Analysis, extract: Extractor | None = None) -> int:
@@ -67,12 +76,12 @@ def _inserted_values(decisions: Decisions) -> Iterator[Access]:
         yield from (source for source in reversed(chain) if source.reason is None)
 
 
-def _roles(op: Op, models: Models) -> tuple[int, int, Slice | None] | None:
-    """For an insertion, the positions of its source and its destination, and the slice."""
+def _roles(op: Op, models: Models) -> _Roles | None:
+    """None for an op that is no insertion."""
     if models.unrestricted(op).is_copy(op):
-        return 0, 1, None
+        return _Roles(0, 1, None)
     uses = models.uses(op)
-    return next(((x.source, x.index, x.part) for x in uses if x.source is not None), None)
+    return next((_Roles(x.source, x.index, x.part) for x in uses if x.source is not None), None)
 
 
 def _uses_of_empties(source: Access, decisions: Decisions, followed: set[Node]) -> Iterator[Use]:
@@ -93,16 +102,20 @@ def _uses_of_empties(source: Access, decisions: Decisions, followed: set[Node]) 
                 pending.append(node.slot.init)
 
 
+def _may_cast(source: Tensor, target: Tensor) -> bool:
+    if source.element != target.element or source.encoding != target.encoding:
+        return False
+    if source.shape is None:
+        return True
+    shape = target.shape or ()
+    sizes_agree = all(None in (a, b) or a == b for a, b in zip(source.shape, shape))
+    return len(source.shape) == len(shape) and sizes_agree
+
+
 def _replace(use: Use, tensor: Value) -> bool:
-    old, new = use.value.tensor, tensor.tensor
-    if new != old:
-        sizes = zip(new.shape or (), old.shape or ())
-        is_alike = new.shape is None or len(new.shape) == len(old.shape or ())
-        if (
-            new[1:] != old[1:]
-            or not is_alike
-            or any(None not in (a, b) and a != b for a, b in sizes)
-        ):
+    old = use.value.tensor
+    if tensor.type != old:
+        if not _may_cast(tensor.tensor, old):
             return False
         at = Builder.behind(tensor.op) if tensor.op else Builder.ahead_of(use.op)
         tensor = at.value("tensor.cast", (tensor,), old)
@@ -117,7 +130,8 @@ def build_extraction(insertion: Op, empty: Op, user: Op, models: Models) -> Valu
     """
     roles = _roles(insertion, models)
     assert roles is not None, f"{insertion.name} is no insertion"
-    source, destination, part = insertion.operands[roles[0]], insertion.operands[roles[1]], roles[2]
+    source, destination = insertion.operands[roles.source], insertion.operands[roles.destination]
+    part = roles.part
     placement = Placement.around(user, models)
     if not placement.may_write_early(destination, part, empty.result, user, insertion):
         return None

@@ -24,10 +24,8 @@ _ALWAYS = Reason(Cause.REQUESTED, "the reference copies everything")
 
 def build_reference(job: Job) -> None:
     expand(job)
-    rewrite(
-        Analysis(job.root, job.models, job.options, partial(_copy_everything, job.models)),
-        job.state,
-    )
+    copy_rule = partial(_copy_everything, job.models)
+    rewrite(Analysis(job.root, job.models, job.options, copy_rule), job.state)
 
 
 def _copy_everything(models: Models, access: Access) -> Reason | None:

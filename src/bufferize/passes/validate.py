@@ -41,7 +41,7 @@ def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
                 refuse_unsupported(op, value.type)
                 accepted.add(value.type)
         is_unknown = models.unrestricted(op) is UNKNOWN_OP and models.of(op) is UNKNOWN_OP
-        if is_unknown and not options.allow_unknown_ops and _is_meant(op, models):
+        if is_unknown and not options.allow_unknown_ops and _needs_a_model(op, models):
             unknown.setdefault(op.name, op)
     if unknown:
         first, *others = unknown.values()
@@ -71,10 +71,10 @@ def broken_promise(op: Op, reason: Reason, options: Options) -> list[Message]:
     return [Message("warning", op.location, text), *notes]
 
 
-def _is_meant(op: Op, models: Models) -> bool:
+def _needs_a_model(op: Op, models: Models) -> bool:
     """Whether the op has tensors and no filter keeps it, or the op that it ends, on them."""
     parent = op.parent_op
-    is_exit = op.next is None and parent is not None and not op.results
+    is_exit = op.next is None and not op.results
     if is_exit and parent is not None and not models.allows(parent):
         return False
     return touches_tensors(op) and models.allows(op)

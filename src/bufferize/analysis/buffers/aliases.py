@@ -31,7 +31,9 @@ def is_dense(buffer: Value) -> bool:
 
 
 class Aliases:
-    """summary_of: gives None for a callee that is out of sight.
+    """The bases of one function, with their views and their sources.
+
+    summary_of: gives None for a callee that is out of sight.
     separates_placed: each buffer in an arena is a base, so that what is stored in it is its own.
     """
 
@@ -76,6 +78,9 @@ class Aliases:
     def origins(self, bases: Iterable[Value]) -> list[Value]:
         """The bases, and all whose buffer they may be."""
         return order.post_order(bases, lambda base: self.sources.get(base, ()))
+
+    def returned_bases(self) -> list[Value]:
+        return self.bases(value for end in self.returns for value in end.operands)
 
     def returned(self, position: int) -> list[Value]:
         return self.origins(self.bases(end.operands[position] for end in self.returns))
@@ -125,8 +130,7 @@ class Aliases:
         for base in self.sources:
             is_carried = base.op is None and self.is_loop_body(base.block)
             levels[base] = nesting[base.block] - is_carried
-        for end in self.returns:
-            levels.update(dict.fromkeys(self.bases(end.operands), -1))
+        levels.update(dict.fromkeys(self.returned_bases(), -1))
         return self.lowest(levels)
 
     def result_origins(self) -> dict[int, Origins]:

@@ -32,11 +32,17 @@ class _Extent(NamedTuple):
     last_point: int
 
     def joined(self, other: _Extent) -> _Extent:
-        return _Extent(min(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]))
+        return _Extent(
+            min(self.first_block, other.first_block),
+            max(self.last_block, other.last_block),
+            max(self.last_point, other.last_point),
+        )
 
 
 class HeldEscapes(Escapes):
-    """is_internal: the function's callers can free what it leaves in use.
+    """The escapes of a function in a program that has holders.
+
+    is_internal: the function's callers can free what it leaves in use.
     recurses: whether a call may lead back to the function.
     """
 

@@ -219,9 +219,8 @@ class Holders:
         elif isinstance(model, Load):
             self._load(op.results, [self.aliases.base(op.operands[0])])
         elif isinstance(model, Store):
-            self.holds[self.stored(self.aliases.base(op.operands[1]))] += self.nodes(
-                op.operands[:1]
-            )
+            value, target = op.operands[:2]
+            self.holds[self.stored(self.aliases.base(target))] += self.nodes([value])
         elif not _is_exit(op, self.aliases.models):
             self._scan_other(op, model)
 
@@ -348,9 +347,9 @@ class Holders:
                 node = (arguments if port.role is Role.ARGUMENT else op.results)[int(port.which)]
             else:
                 itself = port._replace(loads=0)
-                node = shared[itself] = shared.get(itself) or self._effect_of_call(
-                    port, op, arguments, summary
-                )
+                if itself not in shared:
+                    shared[itself] = self._effect_of_call(port, op, arguments, summary)
+                node = shared[itself]
             return self.contents(node, port.loads)
 
         # A token holds its work, which holds the buffers only until that is over.

@@ -27,9 +27,8 @@ class Ports:
                     self._add_outgoing(Port(Role.RESULT, position, 1), holders.contents(node))
         for arg in holders.nodes(holders.aliases.function.body.args):
             for loads in range(MAX_LOAD_DEPTH + 1):
-                self.incoming[holders.contents(arg, loads)] = Port(
-                    Role.ARGUMENT, arg.position, loads
-                )
+                port = Port(Role.ARGUMENT, arg.position, loads)
+                self.incoming[holders.contents(arg, loads)] = port
             self._add_outgoing(Port(Role.STORED, arg.position), holders.stored(arg))
         for port, works in completion.left.items():
             self.outgoing[port] = [work.node for work in works]

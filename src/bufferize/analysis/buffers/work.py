@@ -263,7 +263,7 @@ class Completion:
         if user.next is None and isinstance(around, Branching):
             return owner.results[position : position + 1]
         if user.next is None and isinstance(around, Loop):
-            hop = next(hop for hop in around.edges(owner) if hop.terminator is user)
-            slot = position - hop.first
-            return [hop.args[slot], *hop.results[slot : slot + 1]] if slot >= 0 else []
+            edge = next(edge for edge in around.edges(owner) if edge.terminator is user)
+            slot = position - edge.first
+            return [edge.args[slot], *edge.results[slot : slot + 1]] if slot >= 0 else []
         return []

@@ -138,17 +138,18 @@ class FunctionPlanner:
     def _settle_loops(self) -> None:
         buffering, tangled, changed = MultiBuffering(self._analysis, self._job.state), [], False
         for buffer in self._heap_buffers():
-            holders = buffering.holders(buffer) if buffer.op and size_of(buffer.op) else []
-            if holders is None:
+            carriers = buffering.carriers(buffer) if buffer.op and size_of(buffer.op) else []
+            if carriers is None:
                 tangled.append(buffer)
-            elif holders and buffer.op:
-                buffering.multi_buffer(buffer.op, holders)
+            elif carriers and buffer.op:
+                buffering.multi_buffer(buffer.op, carriers)
                 changed = True
         self._leave_on_heap(tangled, "a loop hands it on in too many ways, or inside a tensor")
         if changed:
             self._look_again()
 
     def _slots_at_home(self) -> tuple[dict[Op | None, list[Slot]], Numbering]:
+        """By the parallel loop around them, or else the function."""
         found: dict[Op | None, list[Slot]] = {}
         numbering = Numbering(self._function)
         for slot in slots_of(self._heap_buffers(), self._analysis, numbering):
@@ -161,9 +162,8 @@ class FunctionPlanner:
         if self._analysis.sources:
             self._settle_loops()
         at_home, numbering = self._slots_at_home()
-        if pool_families(
-            at_home.get(self._function, []), self._analysis, numbering, self._job.state
-        ):
+        sequential = at_home.get(self._function, [])
+        if pool_families(sequential, self._analysis, numbering, self._job.state):
             self._look_again()
             at_home, numbering = self._slots_at_home()
         for loop in reversed(self._analysis.ops):
@@ -177,9 +177,7 @@ class FunctionPlanner:
     def ask_callers(self) -> None:
         """They pass a frame for each memory space, and one for each slot that may be returned."""
         slots, analysis = self.slots(), self._analysis
-        returned = set(
-            analysis.origins(x for end in analysis.returns for x in analysis.bases(end.operands))
-        )
+        returned = set(analysis.origins(analysis.returned_bases()))
         lasting = {x: None for x in slots if any(op.result in returned for op in x.allocations)}
         scratch = by_space(slot for slot in slots if slot not in lasting)
         frames = [Frame(members, space) for space, members in scratch.items()]

@@ -1,8 +1,8 @@
 """Buffers that a loop hands on, so that one is made while an earlier one is still in use.
 
 An earlier one can enter an iteration only as an argument of a repeating block that dominates the
-allocation. With n such holders, n + 1 buffers made before the loop are enough: each iteration takes
-the first that no holder points into.
+allocation. With n such *carriers*, n + 1 buffers made before the loop are enough: each iteration
+takes the first that no carrier points into.
 """
 
 from __future__ import annotations
@@ -24,10 +24,7 @@ class MultiBuffering:
         self._state = state
         self._analysis = analysis
         self._tree = tree = analysis.tree
-        self._targets: dict[Value, list[Value]] = {}
-        for target, sources in analysis.sources.items():
-            for source in sources:
-                self._targets.setdefault(source, []).append(target)
+        self._targets = analysis.targets
         args = list(filter(self._is_carried, analysis.sources))
         self._first = analysis.lowest({arg: tree.number[arg.block] for arg in args})
         self._last = analysis.highest({arg: tree.last_number[arg.block] for arg in args})
@@ -39,7 +36,7 @@ class MultiBuffering:
             block in self._tree.cyclic or self._analysis.is_loop_body(block)
         )
 
-    def holders(self, buffer: Value) -> list[Value] | None:
+    def carriers(self, buffer: Value) -> list[Value] | None:
         """None if they are too many, or cannot be told apart by address."""
         number, found = self._tree.number[buffer.block], []
         seen, pending = {buffer}, [buffer]
@@ -53,22 +50,22 @@ class MultiBuffering:
                 self._steps_left -= 1
                 if self._steps_left < 0 or len(found) > MAX_CARRIERS:
                     return None
-        return found if all(type(holder.type) is MemRef for holder in found) else None
+        return found if all(type(carrier.type) is MemRef for carrier in found) else None
 
-    def multi_buffer(self, allocation: Op, holders: list[Value]) -> None:
-        outside = self._outside(holders)
-        buffers = [as_storage(allocation) for _ in range(len(holders) + 1)]
+    def multi_buffer(self, allocation: Op, carriers: list[Value]) -> None:
+        outside = self._outside(carriers)
+        buffers = [as_storage(allocation) for _ in range(len(carriers) + 1)]
         for buffer in buffers:
             outside.block.insert(buffer, outside)
         choices, size = [buffer.result for buffer in buffers], size_of(allocation)
         allocation.result.replace_with(
-            first_not_held(self._state.ahead_of(allocation), choices, holders, size)
+            first_not_held(self._state.ahead_of(allocation), choices, carriers, size)
         )
         allocation.erase()
 
-    def _outside(self, holders: list[Value]) -> Op:
-        """An op that runs before all the holders' loops, and in none of them."""
-        block = min((holder.block for holder in holders), key=self._tree.number.__getitem__)
+    def _outside(self, carriers: list[Value]) -> Op:
+        """An op that runs before all the carriers' loops, and in none of them."""
+        block = min((carrier.block for carrier in carriers), key=self._tree.number.__getitem__)
         if block not in self._tree.cyclic:
             return block.owner
         while block in self._tree.cyclic:
@@ -77,11 +74,11 @@ class MultiBuffering:
 
 
 def first_not_held(
-    place: BufferBuilder, buffers: list[Value], holders: list[Value], size: int
+    place: BufferBuilder, buffers: list[Value], carriers: list[Value], size: int
 ) -> Value:
-    """Picks at run time. There is one buffer more than holders, and each has `size` bytes."""
+    """Picks at run time. There is one buffer more than carriers, and each has `size` bytes."""
     at = FlagBuilder.at(place)
-    held, choice = [at.address(holder) for holder in holders], buffers[-1]
+    held, choice = [at.address(carrier) for carrier in carriers], buffers[-1]
     for buffer in buffers[-2::-1]:
         start = at.address(buffer)
         is_held: Flag = False

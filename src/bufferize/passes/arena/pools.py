@@ -1,7 +1,7 @@
 """Buffers of which a value may be any, though few of them exist at once.
 
 After a row of branches that each make a new buffer or pass on the old one, the result may be any of
-them, so all would be kept. Such a family takes turns in a pool instead, as in a loop: the holders
+them, so all would be kept. Such a family takes turns in a pool instead, as in a loop: the carriers
 are the values of the family that are live where a member is made.
 """
 
@@ -40,8 +40,8 @@ def pool_families(slots: list[Slot], analysis: Buffers, numbering: Numbering, st
     for family, group in members.items():
         if len(group) > POOL_GAIN and len({slot.space for slot in group}) == 1:
             ops = sorted((op for x in group for op in x.allocations), key=times.start.__getitem__)
-            holders = _holders(ops, values[family], analysis, times)
-            changed |= holders is not None and _pool(group, holders, analysis, state)
+            carriers = _carriers(ops, values[family], analysis, times)
+            changed |= carriers is not None and _pool(group, carriers, analysis, state)
     return changed
 
 
@@ -51,7 +51,7 @@ class _Times(NamedTuple):
     deaths: dict[Value, int]
 
 
-def _holders(
+def _carriers(
     allocations: list[Op], family: list[Value], analysis: Buffers, times: _Times
 ) -> dict[Op, list[Value]] | None:
     """None if they are too many, or cannot be told apart by address."""
@@ -70,19 +70,19 @@ def _holders(
 
 
 def _pool(
-    group: list[Slot], holders: dict[Op, list[Value]], analysis: Buffers, state: State
+    group: list[Slot], carriers: dict[Op, list[Value]], analysis: Buffers, state: State
 ) -> bool:
     requests = [slot.request for slot in group]
     alignment = max(request.alignment for request in requests)
     size = round_up(max(request.size for request in requests), alignment)
-    count = 1 + max(map(len, holders.values()))
+    count = 1 + max(map(len, carriers.values()))
     if not 0 < POOL_GAIN * count * size <= busiest(requests)[0]:
         return False
-    ahead = next(iter(holders))
+    ahead = next(iter(carriers))
     while (parent := analysis.tree.parent.get(ahead.block)) is not None:
         ahead = parent.terminator if parent.region is ahead.block.region else ahead.block.owner
     pool = [allocate_bytes(ahead, size, alignment, group[0].space) for _ in range(count)]
-    for op, values in holders.items():
+    for op, values in carriers.items():
         become_view(
             op, first_not_held(state.ahead_of(op), pool[: len(values) + 1], values, size), 0
         )

@@ -82,7 +82,11 @@ class _Skyline:
                 tried[k] *= factor if self._random() < SHAKE_UP_CHANCE else 1 / factor
 
     def _stack(self, weights: list[float], hugs_walls: bool) -> list[int]:
-        """Sets of requests are integers, whose lowest bit is the heaviest."""
+        """One try. Sets of requests are integers, whose lowest bit is the heaviest.
+
+        Stretch k of the skyline runs from `edges[k]` to `edges[k + 1]`, at `heights[k]`. A request
+        that fills a stretch comes first; with `hugs_walls`, one that touches an end comes next.
+        """
         requests = self._requests
         order = sorted(range(len(requests)), key=weights.__getitem__, reverse=True)
         start_at, end_at = [0] * (self._steps + 1), [0] * (self._steps + 1)
@@ -109,7 +113,7 @@ class _Skyline:
             waiting ^= bit
             k = order[bit.bit_length() - 1]
             first, last, size, alignment = requests[k]
-            offsets[k] = height + -height % alignment
+            offsets[k] = height + -height % alignment  # Rounded up.
             heights[at] = offsets[k] + size
             if last + 1 < right:
                 heights.insert(at + 1, height)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from bufferize.analysis.buffers.program import Program
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, is_static
@@ -36,41 +38,29 @@ def _double_buffer(op: Op, model: Loop, models: Models, held: set[Value]) -> Non
     end, yielded = edges[-1].terminator, edges[-1].values
     bases = list(map(models.viewed, yielded))
     # Anything else, such as the result of a branch, might be the old buffer in disguise.
-    if any(
-        type(x.type) is MemRef and x.op is not None and not is_our_allocation(x.op, models)
-        for x in bases
-    ):
+    makers = (x.op for x in bases if type(x.type) is MemRef and x.op is not None)
+    if not all(is_our_allocation(maker, models) for maker in makers):
         return
-    old = (
-        dict(zip(carried, carried))
-        if len(edges) == 1
-        else dict(zip(edges[0].values, edges[0].args))
-    )
-    counts = dict.fromkeys(bases, 0)
-    for base in bases:
-        counts[base] += 1
+    # What the last region calls each buffer that the iteration began with.
+    passed, received = (carried, carried) if len(edges) == 1 else (edges[0].values, edges[0].args)
+    old, counts = dict(zip(passed, received)), Counter(bases)
     spares: list[tuple[int, Op, Value]] = []
     for position, (arg, new) in enumerate(zip(carried, bases)):
         is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
         is_free &= new not in held and arg not in held
         maker = new.op
         is_alike = yielded[position].type == arg.type == new.type
-        if (
-            is_free
-            and is_alike
-            and maker
-            and maker.parent is end.block
-            and _may_leave(maker, models)
-        ):
+        if not (is_free and is_alike) or maker is None or maker.parent is not end.block:
+            continue
+        if _may_leave(maker, models):
             spares.append((position, maker, old[arg]))
     if spares:
         inits = op.operands[first:]
         _carry(op, model, [(maker, given) for _, maker, given in spares], models)
         trips = model.trip_count(op)
-        for position, maker, _ in spares if trips is not None else ():
-            op.results[position].replace_with(
-                maker.result if trips and trips % 2 else inits[position]
-            )
+        if trips is not None:  # Then it is known whose turn is the last.
+            for position, maker, _ in spares:
+                op.results[position].replace_with(maker.result if trips % 2 else inits[position])
 
 
 def _may_leave(op: Op, models: Models) -> bool:

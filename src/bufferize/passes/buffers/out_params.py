@@ -78,10 +78,8 @@ def return_through_arguments(job: Job) -> None:
     program = live_program(job.root, job.models)
     wanted = _pass_down({x: set(job.tensor_results[x]) for x in entries}, program, job.state)
     for function in filter(wanted.__contains__, program.bottom_up()):
-        buffers, calls = (
-            ResultBuffers(Buffers(function, program), job.state),
-            program.graph.callers[function],
-        )
+        buffers = ResultBuffers(Buffers(function, program), job.state)
+        calls = program.graph.callers[function]
         outs, types = {}, Function.signature(function).results
         for position in sorted(wanted[function]):
             type_ = types[position]

@@ -79,12 +79,8 @@ class ResultBuffers:
     def _may_become(self, buffer: Value, result: Value) -> bool:
         if buffer in self._claimed or not self.analysis.is_ours(buffer) or not is_dense(buffer):
             return False
-        if (
-            self._keeps_alignment
-            and buffer.op
-            and buffer.op.inherits
-            and buffer.op.attr("alignment")
-        ):
+        op = buffer.op
+        if self._keeps_alignment and op and op.inherits and op.attr("alignment"):
             return False
         has_sizes = self.state.dynamic_sizes(buffer) is not None
         if not has_sizes or buffer.memref._replace(shape=result.shape) != result.type:
@@ -96,17 +92,17 @@ class ResultBuffers:
 
     def _exclusive(self, buffers: list[Value]) -> list[Value]:
         """Some of them, such that a call makes at most one, once."""
-        holders: dict[Block, Op] = {}
+        op_in: dict[Block, Op] = {}
         earlier: set[Block] = set()
         later: set[Block] = set()
         chosen = []
         for buffer in buffers:
             path = self._way_in(buffer)
             is_on_a_way = any(op.block in earlier or op.block in later for op in path)
-            if path and not is_on_a_way and all(holders.get(op.block, op) is op for op in path):
+            if path and not is_on_a_way and all(op_in.get(op.block, op) is op for op in path):
                 chosen.append(buffer)
                 for op in path:
-                    holders[op.block] = op
+                    op_in[op.block] = op
                     _extend(earlier, op.block, self._predecessors.__getitem__)
                     _extend(later, op.block, order.successors)
         return chosen

@@ -25,7 +25,7 @@ def adopt_allocations(program: Program, state: State) -> bool:
 
 def _may_meet_ours(analysis: Buffers) -> list[Op]:
     escapes = analysis.escapes
-    returned = set(analysis.bases(x for end in analysis.returns for x in end.operands))
+    returned = set(analysis.returned_bases())
     return [
         buffer.op
         for buffer, model in analysis.allocations.items()

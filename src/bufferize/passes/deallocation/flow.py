@@ -38,7 +38,9 @@ class Flow(ABC):
         self.liveness = buffers.liveness()
         self.ownership = Ownership(buffers.escapes)
         self.journal: list[Op] = []
-        self.deferred: list[Callable[[], object]] = []
+        """The ops that the walk has made, which `undo` erases."""
+        self.postponed: list[Callable[[], object]] = []
+        """The changes that could not be undone, and so wait for the end of the walk."""
         self._enter_call = enter_call
         self.joins = Joins(self.ownership)
         self.lenders: dict[Op, tuple[Value, dict[Value, None]]] = {}
@@ -59,19 +61,19 @@ class Flow(ABC):
     def own(self, base: Value, flag: Flag) -> Flag:
         return False if self.buffers.escapes.is_unmanaged(base) else flag
 
-    def apply_deferred(self) -> None:
+    def apply_postponed(self) -> None:
         """Ends the walk."""
-        for change in self.deferred:
+        for change in self.postponed:
             change()
-        self.deferred.clear()
+        self.postponed.clear()
 
     def mark(self) -> tuple[int, int]:
-        return len(self.journal), len(self.deferred)
+        return len(self.journal), len(self.postponed)
 
     def undo(self, mark: tuple[int, int]) -> None:
         while len(self.journal) > mark[0]:
             self.journal.pop().erase()
-        del self.deferred[mark[1] :]
+        del self.postponed[mark[1] :]
 
     # Blocks.
 
@@ -79,7 +81,7 @@ class Flow(ABC):
         """`owned` are the bases that the region starts out responsible for."""
         if len(region) == 1:
             scope = self.block(region[0], owned)
-            leave(region[0].terminator, scope.holders)
+            leave(region[0].terminator, scope.members)
         elif region:
             self.walk_graph(region, owned, leave)
 
@@ -104,8 +106,8 @@ class Flow(ABC):
                 if base not in live_out and base not in pinned:
                     dying.setdefault(last_use.get(base, born), []).append(base)
 
-        for base, user in last_use.items() if scope.holders else ():
-            if base in scope.holders and base not in live_out and base not in pinned:
+        for base, user in last_use.items() if scope.members else ():
+            if base in scope.members and base not in live_out and base not in pinned:
                 dying.setdefault(user, []).append(base)
         admit(owned, None)
         scope.retire(dying.get(None, ()))
@@ -120,7 +122,7 @@ class Flow(ABC):
                 for base in moved:
                     candidates += scope.remove(base)
             if op in dying:
-                ending = [base for base in dying[op] if base in scope.holders]
+                ending = [base for base in dying[op] if base in scope.members]
                 scope.retire(ending)
                 at = FlagBuilder(block, following, op, self.state, self.journal)
                 scope.release(ending + candidates, at)
@@ -132,7 +134,7 @@ class Flow(ABC):
         flags = self.joins.enter(args, self.joins.of_each(args))
         for arg in filter(is_tracked, args):
             self.ownership.exactly[arg] = None  # Not all incoming values have been seen.
-        self.deferred += [partial(block.add_arg, x) for x in flags if isinstance(x, Value)]
+        self.postponed += [partial(block.add_arg, x) for x in flags if isinstance(x, Value)]
 
     # Ops that make bases. Each returns the members of the scope whose ownership it took.
 
@@ -218,11 +220,8 @@ class Flow(ABC):
             self.joins.restart(result)
         for end, handed in exits.items():
             self.joins.absorb(results, handed, end)
-        added = [
-            x
-            for x in self.joins.enter(results, self.joins.of_each(results))
-            if isinstance(x, Value)
-        ]
+        flags = self.joins.enter(results, self.joins.of_each(results))
+        added = [flag for flag in flags if isinstance(flag, Value)]
 
         def return_flags() -> None:
             for end, handed in exits.items():
@@ -230,5 +229,5 @@ class Flow(ABC):
             append_results(op, added)
 
         if added:
-            self.deferred.append(return_flags)
+            self.postponed.append(return_flags)
         return moved

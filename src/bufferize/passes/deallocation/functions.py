@@ -24,7 +24,7 @@ from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow, Leave
 from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
-from bufferize.passes.deallocation.returns import Convention, Exits, Returned, sign
+from bufferize.passes.deallocation.returns import Convention, Exits, Returned, update_signature
 from bufferize.passes.deallocation.scope import Handed
 
 _FRESH = Returned(True)
@@ -92,7 +92,7 @@ class _Deallocation:
         if any(isinstance(self.models.of(op), Allocation | Call) for op in function.walk()):
             flow = _Flow(self._note(Buffers(function, self.program)), self.state, self._enter_call)
             flow.opaque(function)
-            flow.apply_deferred()
+            flow.apply_postponed()
 
     def recursion(self, conventions: dict[Op, Convention]) -> None:
         """Results have a flag or are fresh. What they borrow starts as nothing, and grows."""
@@ -103,18 +103,16 @@ class _Deallocation:
         analyses = {function: self._analyse(function) for function in conventions}
         made = [kind for buffers in analyses.values() if buffers for kind in self._kinds(buffers)]
         for function, convention in conventions.items():
-            if convention.flags is None or convention.flags:
-                positions = _memref_results(function)
+            positions = _memref_results(function)
+            has_flags = convention.flags is None or bool(convention.flags)
+            if has_flags:
                 conventions[function] = Convention((), flags=set(positions), final=convention.final)
-                self._returned[function] = {
-                    k: Returned(None, self._assumed_kind(function, k, made)) for k in positions
-                }
             else:
                 conventions[function] = Convention(final=convention.final)
-                self._returned[function] = {
-                    k: Returned(True, self._assumed_kind(function, k, made))
-                    for k in _memref_results(function)
-                }
+            owned = None if has_flags else True
+            self._returned[function] = {
+                k: Returned(owned, self._assumed_kind(function, k, made)) for k in positions
+            }
 
         def update(function: Op) -> bool:
             if earlier := walks.get(function):
@@ -135,9 +133,7 @@ class _Deallocation:
 
     def _kinds(self, buffers: Buffers) -> Iterator[tuple[MemRef, Allocation]]:
         """Of the buffers that a function makes, or gets from a finished callee, and may return."""
-        for base in buffers.origins(
-            x for end in buffers.returns for x in buffers.bases(end.operands)
-        ):
+        for base in buffers.origins(buffers.returned_bases()):
             kind = buffers.allocations.get(base)
             if base.op in self.graph.callee:
                 known = self._returned.get(self.graph.callee[base.op], {})
@@ -165,10 +161,11 @@ class _Deallocation:
         return None
 
     def _note(self, buffers: Buffers) -> Buffers:
+        """Remember its deferred frees, and report the buffers that cannot be freed."""
         escapes = buffers.escapes
         if self.program.has_holders:
             self.deferring[buffers.function] = escapes
-        returned = set(buffers.bases(x for end in buffers.returns for x in end.operands))
+        returned = set(buffers.returned_bases())
         for base in buffers.origins(returned) if self.state.options.allocate else ():
             kind = buffers.allocations.get(base)
             if base.op and kind and not kind.on_heap and not base.op.inherits:
@@ -211,12 +208,12 @@ class _Deallocation:
         if walk is None:
             returned = dict.fromkeys(positions, _FRESH)
         else:
-            walk.flow.apply_deferred()
+            walk.flow.apply_postponed()
             expected = self._expected_kinds(function)
             returned = {k: walk.settle(k, convention, expected.get(k)) for k in positions}
             walk.return_flags([k for k, result in returned.items() if result.owned is None])
             self._returned[function] = returned
-        sign(function, returned, convention)
+        update_signature(function, returned, convention)
 
     def _expected_kinds(self, function: Op) -> dict[int, Allocation | None]:
         """How callers that cannot wait for this function's walk are going to free its results."""
@@ -251,4 +248,4 @@ class _Deallocation:
             op.set_attr("res_attrs", None)
 
         if added:
-            flow.deferred.append(take_flags)
+            flow.postponed.append(take_flags)

@@ -50,20 +50,20 @@ class GraphWalk:
         for block in tree.blocks:
             bases = self._enter(block, scope) if block in tree.parent else list(self._owned)
             passed = self.flow.carry(scope, block, bases, self._liveness.outliving.get(block, ()))
-            end, self._marks[block] = block.terminator, len(scope.undo)
+            end, self._marks[block] = block.terminator, len(scope.log)
             for child in tree.children.get(block, ()):
                 self._look_ahead(child, passed, scope)
             if not end.successors:
                 leave(end, dict.fromkeys(scope.since(0)))
             elif any(tree.number[x] <= tree.number[block] for x in self._jump(end, scope)):
                 changed = True
-        scope.undo.clear()  # It refers to the scope.
+        scope.log.clear()  # It refers to the scope.
         return changed
 
     def _look_ahead(self, block: Block, passed: list[Value], scope: UndoableScope) -> None:
         """From the end of its immediate dominator, whose terminator is the last use of `passed`."""
-        unneeded, mark = (*passed, *self._liveness.ended.get(block, ())), len(scope.undo)
-        self._ended[block] = ended = [base for base in unneeded if base in scope.holders]
+        unneeded, mark = (*passed, *self._liveness.ended.get(block, ())), len(scope.log)
+        self._ended[block] = ended = [base for base in unneeded if base in scope.members]
         scope.retire(ended)
         self._lost[block] = scope.shed(ended)
         scope.rewind(mark)
@@ -75,7 +75,7 @@ class GraphWalk:
             scope.shed(ended)
         args = list(filter(is_tracked, block.args))
         for join in map(self.joins.of, args):
-            kept = (x for x in join.borrows if x in scope.holders or not self._is_local(x))
+            kept = (x for x in join.borrows if x in scope.members or not self._is_local(x))
             join.borrows = dict.fromkeys(kept)
         if args:
             self.flow.enter_args(block, block.args)
@@ -85,12 +85,12 @@ class GraphWalk:
         """Returns the successors of whose arguments something new was learnt."""
         model = self.buffers.models.unrestricted(end)
         if not isinstance(model, Jump):
-            if any(self.ownership.flags[base] is not False for base in scope.holders):
+            if any(self.ownership.flags[base] is not False for base in scope.members):
                 raise end.error(f"cannot free buffers across '{end.name}'; give it a Jump model")
             return []
         changed, routes, edges = [], {}, model.edges(end)
         for position, (target, first) in enumerate(edges):
-            older = [base for base in self._lost[target] if base in scope.holders]
+            older = [base for base in self._lost[target] if base in scope.members]
             leaving = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
             if not leaving and not any(map(is_tracked, target.args)):
                 continue
@@ -103,7 +103,7 @@ class GraphWalk:
                 changed.append(target)
             routes[position] = at, handed, list(target.args)
         if routes:
-            self.flow.deferred.append(partial(self._reroute, end, model, edges, routes))
+            self.flow.postponed.append(partial(self._reroute, end, model, edges, routes))
         return changed
 
     def _reroute(self, end: Op, model: Jump, edges: list[Edge], routes: dict[int, _Route]) -> None:

@@ -31,7 +31,9 @@ class LoopWalk:
         moved = {base: None for base in sole if takes and base not in staying}
         if op in self.flow.lenders:  # What an earlier walk borrowed may move in now.
             self.flow.lenders[op][1].clear()
-        entry = self._pool(op, self.ownership.hand_over(moved, inits, self.flow.before(op)))
+        entry = self._borrow_together(
+            op, self.ownership.hand_over(moved, inits, self.flow.before(op))
+        )
         self.joins.absorb(carried, entry, op)
         exits = self._iterate(op, edges)
         leaving = next((edge for edge in edges if edge.results), edges[0])
@@ -49,18 +51,18 @@ class LoopWalk:
 
         targets = [list(edge.args) for edge in edges]
         if any(is_tracked(arg) for args in targets for arg in args):
-            self.flow.deferred.append(pass_flags)
+            self.flow.postponed.append(pass_flags)
         return list(moved)
 
-    def _pool(self, op: Op, handed: list[Handed]) -> list[Handed]:
+    def _borrow_together(self, op: Op, handed: list[Handed]) -> list[Handed]:
         """Let one stand-in borrow for all of a loop's values, which keeps their sets small."""
         for one in handed:
             if one.borrows:
-                pool, lenders = self.flow.lenders.setdefault(op, (Value(INDEX, op), {}))
+                stand_in, lenders = self.flow.lenders.setdefault(op, (Value(INDEX, op), {}))
                 lenders.update(one.borrows)
-                lenders.pop(pool, None)
-                self.ownership.enter(pool, False, None, lenders)
-                one.borrows, one.exactly = {pool: None}, None
+                lenders.pop(stand_in, None)
+                self.ownership.enter(stand_in, False, None, lenders)
+                one.borrows, one.exactly = {stand_in: None}, None
         return handed
 
     def _iterate(self, op: Op, edges: list[RegionEdge]) -> dict[Op, list[Handed]]:
@@ -76,9 +78,9 @@ class LoopWalk:
                 self.flow.enter_args(end.block, list(given.args))
                 scope = self.flow.block(end.block, list(filter(is_tracked, given.args)))
                 handed = self.ownership.hand_over(
-                    scope.holders, self.flow.passed(edge.values), self.flow.before(end)
+                    scope.members, self.flow.passed(edge.values), self.flow.before(end)
                 )
-                exits[end] = self._pool(op, handed)
+                exits[end] = self._borrow_together(op, handed)
                 changed |= self.joins.absorb(edge.args, exits[end], end) and edge is edges[-1]
         return exits
 
@@ -111,4 +113,4 @@ class LoopWalk:
             if join is not None and join.is_dynamic and results
         ]
         if added:
-            self.flow.deferred.append(lambda: append_results(op, added))
+            self.flow.postponed.append(lambda: append_results(op, added))

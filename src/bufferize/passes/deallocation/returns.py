@@ -127,7 +127,8 @@ class Exits(NamedTuple):
             assumed[position] = assumed[position]._replace(args=args, siblings=siblings)
 
 
-def sign(function: Op, returned: dict[int, Returned], convention: Convention) -> None:
+def update_signature(function: Op, returned: dict[int, Returned], convention: Convention) -> None:
+    """Add the flags to the function's results, and say which of the others its callers own."""
     flags = (I1,) * sum(result.owned is None for result in returned.values())
     if not flags and not (returned and convention.final):
         return

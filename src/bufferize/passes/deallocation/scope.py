@@ -80,11 +80,11 @@ class Ownership:
             if flag is False:
                 continue
             is_comparable = base not in self.escapes.shifted  # Else its free is deferred.
-            holders = certain.get(base, []) + (possible.get(base, []) if is_comparable else [])
-            if any(type(passed[position][0].type) is not MemRef for position in holders):
+            receivers = certain.get(base, []) + (possible.get(base, []) if is_comparable else [])
+            if any(type(passed[position][0].type) is not MemRef for position in receivers):
                 continue  # It lives on inside a tensor, out of our reach.
-            heirs = holders[:1] if base in certain else holders
-            for position in heirs:
+            new_owners = receivers[:1] if base in certain else receivers
+            for position in new_owners:
                 takes: Flag = flag
                 if base not in certain:
                     takes = at.both(flag, at.same_allocation(base, passed[position][0]))
@@ -93,8 +93,8 @@ class Ownership:
                     handed[position].kind, self.kinds[base], at.anchor
                 )
                 flag = False if base in certain else at.both(flag, at.negate(takes))
-            for earlier, later in pairwise(holders):
-                handed[later].siblings[holders[0] if base in certain else earlier] = None
+            for earlier, later in pairwise(receivers):
+                handed[later].siblings[receivers[0] if base in certain else earlier] = None
             self.free(base, flag, at)
         return handed
 
@@ -107,6 +107,7 @@ class Ownership:
         certain: dict[Value, list[int]],
         possible: dict[Value, list[int]],
     ) -> None:
+        """Note for each leaving base whether the value at `position` must or may point into it."""
         seen = set()
         pending = [(start, True)]
         while pending:
@@ -128,7 +129,7 @@ class Scope:
 
     def __init__(self, ownership: Ownership) -> None:
         self.ownership = ownership
-        self.holders: dict[Value, int] = {}
+        self.members: dict[Value, int] = {}
         """For each member, how many members outside its ring borrow from it."""
         self.unused: set[Value] = set()
         """Members that are past their last use, and alive only for their borrowers."""
@@ -136,42 +137,42 @@ class Scope:
         """Members that may each point into all the others. They can only end together."""
 
     def add(self, bases: Collection[Value]) -> None:
-        holders, borrows = self.holders, self.ownership.borrows
+        members, borrows = self.members, self.ownership.borrows
         for base in bases:
-            holders[base] = 0
+            members[base] = 0
         borrowers = [base for base in bases if borrows[base]]
         if len(borrowers) > 1:
             self._find_rings(dict.fromkeys(borrowers))
         for base in borrowers:
             for lender in self._lenders(base):
-                holders[lender] += 1
+                members[lender] += 1
 
     def _find_rings(self, bases: dict[Value, None]) -> None:
         lenders = {base: [x for x in self.ownership.borrows[base] if x in bases] for base in bases}
         if any(lenders.values()):
-            for members in order.components(list(bases), lenders.__getitem__):
-                if len(members) > 1:
-                    ring = deque(members)
-                    self._rings.update(dict.fromkeys(members, ring))
+            for component in order.components(list(bases), lenders.__getitem__):
+                if len(component) > 1:
+                    ring = deque(component)
+                    self._rings.update(dict.fromkeys(component, ring))
 
     def _lenders(self, base: Value) -> list[Value]:
-        lenders = [lender for lender in self.ownership.borrows[base] if lender in self.holders]
+        lenders = [lender for lender in self.ownership.borrows[base] if lender in self.members]
         if base in self._rings:
             return [x for x in lenders if self._rings.get(x) is not self._rings[base]]
         return lenders
 
     def is_sole_owner(self, base: Value) -> bool:
-        is_alone = self.holders.get(base) == 0 and base not in self._rings
+        is_alone = self.members.get(base) == 0 and base not in self._rings
         is_alone &= not self.ownership.escapes.is_held(base)
         return is_alone and self.ownership.flags[base] is not False
 
     def remove(self, base: Value) -> list[Value]:
         """Returns the members that it borrowed from."""
-        del self.holders[base]
+        del self.members[base]
         self.unused.discard(base)
         lenders = self._lenders(base) if self.ownership.borrows[base] else []
         for lender in lenders:
-            self.holders[lender] -= 1
+            self.members[lender] -= 1
         return lenders
 
     def retire(self, bases: Iterable[Value]) -> None:
@@ -183,7 +184,7 @@ class Scope:
         pending, removed = list(bases)[::-1], []
         while pending:
             base = pending.pop()
-            if base in self.unused and self.holders[base] == 0:
+            if base in self.unused and self.members[base] == 0:
                 for member in self._if_over(self._rings[base]) if base in self._rings else (base,):
                     removed.append(member)
                     pending += self.remove(member)
@@ -191,7 +192,7 @@ class Scope:
 
     def _if_over(self, ring: deque[Value]) -> Iterable[Value]:
         for _ in range(len(ring)):
-            if ring[0] not in self.unused or self.holders[ring[0]]:
+            if ring[0] not in self.unused or self.members[ring[0]]:
                 return ()  # The next look starts at this member.
             ring.rotate()
         return ring

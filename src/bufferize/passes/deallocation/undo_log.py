@@ -15,43 +15,43 @@ class UndoableScope(Scope):
 
     def __init__(self, ownership: Ownership) -> None:
         super().__init__(ownership)
-        self.undo: list[Callable[[], object]] = []
+        self.log: list[Callable[[], object]] = []
         self._births: dict[Value, int] = {}
-        self._members: list[Value] = []
+        self._by_age: list[Value] = []
         """The oldest come first."""
 
     def add(self, bases: Collection[Value]) -> None:
         super().add(bases)
         for base in bases:
-            self._births[base] = len(self.undo)
-            self._members.append(base)
-            self.undo.append(partial(self._take_out, base))
+            self._births[base] = len(self.log)
+            self._by_age.append(base)
+            self.log.append(partial(self._take_out, base))
 
     def retire(self, bases: Iterable[Value]) -> None:
         if fresh := [base for base in bases if base not in self.unused]:
             super().retire(fresh)
-            self.undo.append(partial(self.unused.difference_update, fresh))
+            self.log.append(partial(self.unused.difference_update, fresh))
 
     def remove(self, base: Value) -> list[Value]:
-        self.undo.append(partial(self._put_back, base, base in self.unused))
+        self.log.append(partial(self._put_back, base, base in self.unused))
         return self._take_out(base)
 
     def _take_out(self, base: Value) -> list[Value]:
-        del self._members[self._rank(self._births[base])]
+        del self._by_age[self._rank(self._births[base])]
         return super().remove(base)
 
     def _put_back(self, base: Value, is_unused: bool) -> None:
-        self._members.insert(self._rank(self._births[base]), base)
+        self._by_age.insert(self._rank(self._births[base]), base)
         super().add([base])
         super().retire([base] * is_unused)
 
     def _rank(self, birth: int) -> int:
-        return bisect_left(self._members, birth, key=self._births.__getitem__)
+        return bisect_left(self._by_age, birth, key=self._births.__getitem__)
 
     def since(self, mark: int) -> list[Value]:
-        """The members that were added after `undo` had that length."""
-        return self._members[self._rank(mark) :]
+        """The members that were added after `log` had that length."""
+        return self._by_age[self._rank(mark) :]
 
     def rewind(self, mark: int) -> None:
-        while len(self.undo) > mark:
-            self.undo.pop()()
+        while len(self.log) > mark:
+            self.log.pop()()
