@@ -23,11 +23,13 @@ def parse() -> argparse.Namespace:
         usage="%(prog)s [IN.mlir] [-o OUT] [options]",
         description="Turn an MLIR program on tensors into a leak-free program on memrefs.",
         epilog=_table_of_stages(),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Each new argument gets a formatter, which would import `shutil` to find a width.
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=80),
         allow_abbrev=False,
     )
     for add_group in (_files, _conventions, _ops, _stages, _reports, _checking):
         add_group(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     options = parser.parse_args()
     if problem := _misuse(options):
         parser.error(problem)

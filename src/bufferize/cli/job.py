@@ -9,7 +9,7 @@ from typing import Any
 
 from bufferize import api
 from bufferize.cli import files, process, progress, reading
-from bufferize.hosts.mlir import text, tree
+from bufferize.hosts.mlir import bindings, text, tree
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.report.model import Report
 
@@ -67,6 +67,7 @@ def _load(options: Namespace, name: str) -> tuple[Any, str]:
     data = files.read(options.input)
     if not (options.check or options.models):
         process.spare_numpy()
+        bindings.spare_dialect_modules(options.mlir)
     context = text.new_context(options.mlir, allow_unregistered=True)
     process.allow_numpy()
     module = reading.parse(data, name, context, options.input)

@@ -81,6 +81,8 @@ def guarded(error: BufferizeError, cpu_seconds: float) -> Iterator[None]:
 def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
     global _to_parent
     gc.disable()
+    # MLIR's library refers to far more symbols than a run calls, so each is found when it is.
+    sys.setdlopenflags(os.RTLD_LAZY)
     _fill_closed_streams()
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     from_child, _to_parent = os.pipe()

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.symbols import is_table
 from bufferize.ops import (
     arith,
-    async_,
     bufferization,
     cf,
-    dma,
     func,
-    gpu,
     linalg,
     memref,
     ml_program,
-    omp,
     packing,
-    pointers,
     scf,
     strided_view,
     tensor,
@@ -40,13 +37,16 @@ _DIALECTS = (
 BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
 }
-_BESIDE_TENSORS: dict[str, OpModel] = {
-    name: model
-    for dialect in (async_, dma, gpu, omp, pointers)
-    for name, model in dialect.MODELS.items()
-}
-"""These say what an op does with buffers. One that takes or gives a tensor has no model."""
 _BUILT_IN_DIALECTS = {name.partition(".")[0] for name in (*BUILT_IN, *arith.SCALAR_DIALECTS)}
+
+
+@cache
+def _beside_tensors() -> dict[str, OpModel]:
+    """These say what an op does with buffers. One that takes or gives a tensor has no model."""
+    from bufferize.ops import async_, dma, gpu, omp, pointers
+
+    dialects = (async_, dma, gpu, omp, pointers)
+    return {name: model for dialect in dialects for name, model in dialect.MODELS.items()}
 
 
 class Models:
@@ -102,13 +102,13 @@ class Models:
         return self._by_name.get(name, UNKNOWN_OP)
 
     def _default(self, op: Op) -> OpModel:
-        if op.name in _BESIDE_TENSORS:
-            return UNKNOWN_OP if touches_tensors(op) else _BESIDE_TENSORS[op.name]
         model: OpModel = UNKNOWN_OP
         if op.name.startswith(arith.SCALAR_DIALECTS):
             model = arith.SCALAR
         elif op.name.startswith("linalg.") and (op.sealed or op.regions):
             model = linalg.STRUCTURED
+        elif not is_table(op) and op.name in _beside_tensors():  # A module alone loads none.
+            return UNKNOWN_OP if touches_tensors(op) else _beside_tensors()[op.name]
         self._by_name[op.name] = model
         return model
 

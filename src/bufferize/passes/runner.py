@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable
-from difflib import get_close_matches
 from typing import get_args
 
 from bufferize.passes.job import Job
@@ -23,6 +22,8 @@ def named(given: str | Iterable[str], choices: Collection[str], verb: str) -> se
             raise ValueError(
                 f"cannot {verb} '{name}'; the optional stages are {', '.join(choices)}"
             )
+        from difflib import get_close_matches
+
         close = get_close_matches(name, choices, 1)
         remedy = f"did you mean '{close[0]}'?" if close else f"there are {', '.join(choices)}"
         raise ValueError(f"cannot {verb} '{name}', which is no stage; {remedy}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bufferize.report.records import (
     Arena,
@@ -31,7 +31,6 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True, repr=False)
 class Report(Findings):
     """What `bufferize.run` found out, with the ways to show that."""
 

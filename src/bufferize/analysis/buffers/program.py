@@ -7,7 +7,6 @@ from functools import cached_property
 
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.escapes import Escapes
-from bufferize.analysis.buffers.held import HeldEscapes
 from bufferize.analysis.buffers.holders import has_holders
 from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import BufferSummary, Origins
@@ -22,14 +21,14 @@ class Buffers(Aliases):
 
     def __init__(self, function: Op, program: Program) -> None:
         super().__init__(function, program.models, program.summary, program.has_holders)
-        graph, recursion = program.graph, program.recursions.get(function, ())
-        self.escapes = (
-            HeldEscapes(
-                self, graph.is_internal(function), lambda x: graph.callee.get(x) in recursion
-            )
-            if program.has_holders
-            else Escapes(self)
-        )
+        self.escapes = self._held_escapes(program) if program.has_holders else Escapes(self)
+
+    def _held_escapes(self, program: Program) -> Escapes:
+        from bufferize.analysis.buffers.held import HeldEscapes
+
+        graph, recursion = program.graph, program.recursions.get(self.function, ())
+        is_internal = graph.is_internal(self.function)
+        return HeldEscapes(self, is_internal, lambda call: graph.callee.get(call) in recursion)
 
     def liveness(self) -> Liveness:
         return Liveness(self, self.escapes)

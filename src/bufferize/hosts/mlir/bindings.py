@@ -52,6 +52,12 @@ def ir_of(host_object: object) -> Any:
     return load(package_of(host_object))
 
 
+def spare_dialect_modules(package: str) -> None:
+    """The bindings import a dialect's Python classes when they first meet it. We use none."""
+    load(package)
+    load(package, "_mlir_libs._mlir").globals.dialect_search_modules = []
+
+
 def register_own_dialects(context: Any) -> None:
     """Other builds give each new context all their dialects. torch-mlir has to be asked."""
     package = package_of(context)

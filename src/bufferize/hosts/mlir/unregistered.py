@@ -7,8 +7,8 @@ from typing import Any
 
 from bufferize.hosts.mlir.bindings import ir_of
 
-_START = re.compile(r'"(?:[^"\\]|\\.)*"\([^)]*\)(?:\[[^]]*\])? <(?={)')
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}]')
+_START = r'"(?:[^"\\]|\\.)*"\([^)]*\)(?:\[[^]]*\])? <(?={)'
+_TOKEN = r'"(?:[^"\\]|\\.)*"|[{}]'
 
 
 def attribute_names(op: Any) -> set[str]:
@@ -27,11 +27,11 @@ def properties(ir: Any, op: Any) -> dict[str, Any]:
         large_elements_limit=0, use_local_scope=True, assume_verified=True, skip_regions=True
     )
     twin.erase()
-    start = _START.match(text, text.index('"'))
+    start = re.compile(_START).match(text, text.index('"'))
     if start is None:
         return {}
     depth = 0
-    for token in _TOKEN.finditer(text, start.end()):
+    for token in re.compile(_TOKEN).finditer(text, start.end()):
         depth += (token[0] == "{") - (token[0] == "}")
         if depth == 0:
             break

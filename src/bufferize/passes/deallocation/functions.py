@@ -17,12 +17,10 @@ from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.registry import Models
 from bufferize.ops.segments import append_results
 from bufferize.ops.state import State, outlives_the_stack
-from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.dead_code import live_program
 from bufferize.passes.deallocation.adoption import adopt_allocations
 from bufferize.passes.deallocation.deferral import build_lists
 from bufferize.passes.deallocation.flow import Flow, Leave
-from bufferize.passes.deallocation.jumps import GraphWalk
 from bufferize.passes.deallocation.loops import LoopWalk
 from bufferize.passes.deallocation.returns import Convention, Exits, Returned, update_signature
 from bufferize.passes.deallocation.scope import Handed
@@ -41,7 +39,10 @@ def deallocate(
     program, state = live_program(root, models), state or models.new_state()
     if state.frees and state.options.allocate and adopt_allocations(program, state):
         program = live_program(root, models)
-    settle_holders(program, state)
+    if program.has_holders:
+        from bufferize.passes.buffers.holding import settle_holders
+
+        settle_holders(program, state)
     graph, run = program.graph, _Deallocation(program, state)
     for group in graph.bottom_up():
         conventions = {function: convention_of(function, graph) for function in group}
@@ -66,6 +67,8 @@ class _Flow(Flow):
         return LoopWalk(self).walk(op, model, sole)
 
     def walk_graph(self, region: list[Block], owned: list[Value], leave: Leave) -> None:
+        from bufferize.passes.deallocation.jumps import GraphWalk
+
         GraphWalk(self, region, owned).walk(leave)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -23,8 +22,7 @@ from bufferize.passes.deallocation.scope import Handed
 _OWN_BUFFER = Reason(Cause.RESULT)
 
 
-@dataclass(frozen=True)
-class Convention:
+class Convention(NamedTuple):
     """What a function promises about its memref results."""
 
     fresh: Collection[int] | None = None

@@ -16,7 +16,7 @@ from bufferize.ops.memref import HEAP, Allocation, same_kind
 from bufferize.passes.deallocation.deferral import Deferred
 
 
-@dataclass
+@dataclass(repr=False)
 class Handed:
     """What goes along with one value that is passed to a block, a result or a caller."""
 
