@@ -36,6 +36,7 @@ from bufferize.models import (
     Return,
     Scalar,
     Strided,
+    Tensor,
     TensorLike,
     segments,
 )
@@ -205,6 +206,19 @@ def test_functions_and_calls_of_the_user_give_the_same_program(leading, options)
     result = renamed(text.replace("target =", "callee =").replace(".wrap", ".call"), "flow", "func")
     plain, _ = bufferized(CALLS, **options)
     assert str(result) == str(plain)
+
+
+def test_a_hook_can_make_a_buffer_for_a_tensor_outside_the_rewrite():
+    def copy(builder, source, target):
+        staged = builder.empty(Tensor(source.shape, source.memref.element))
+        builder.op("memref.copy", [source, staged])
+        return builder.op("memref.copy", [staged, target])
+
+    program = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }"
+    x = np.float32(range(4))
+    for options in ({}, {"out_params": True, "out_shapes": [(4,)]}):
+        [result] = support.execute(program, x, hooks=Hooks(copy=copy), **options)
+        assert result.tolist() == x.tolist()
 
 
 def test_the_passes_on_buffers_use_the_hooks_too():

@@ -1,4 +1,4 @@
-"""Limits on work. They keep the compile time linear, and none of them makes a result wrong."""
+"""Limits on work, against compile times that grow too fast. None of them makes a result wrong."""
 
 from typing import Final
 

@@ -10,10 +10,10 @@ from bufferize.ir.attributes import integer, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.slices import dynamics, statics
+from bufferize.ir.slices import Slice, dynamics, statics
 from bufferize.ir.symbols import SymbolTables
-from bufferize.ir.types import INDEX, Attribute, MemRef, Strided, Type
-from bufferize.ops.reasons import Reason
+from bufferize.ir.types import INDEX, Attribute, MemRef, Strided, Tensor, Type
+from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.views import ViewBuilder
 
 ALIGNMENT = 64
@@ -50,6 +50,7 @@ class BufferBuilder(ViewBuilder):
     """It belongs to a run, whose state makes one for any place: `state.ahead_of(op)`."""
 
     __slots__ = ("alignment", "state")
+    leaves_frees_to_deallocation = False
 
     def __init__(self, block: Block, before: Op | None, anchor: Op, state: Allocator) -> None:
         super().__init__(block, before, anchor)
@@ -162,6 +163,14 @@ class BufferBuilder(ViewBuilder):
         total = self.add(span, offset)
         flat = MemRef(statics([total]), type_.element, None, type_.space)
         return self.reinterpret(self.allocate(flat, dynamics([total])), offset, sizes, strides)
+
+    def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
+        return self.allocate(MemRef(type_.shape, type_.element), sizes)
+
+    def insert(self, source: Value, into: Value, part: Slice) -> Value:
+        into = self.viewable(into)
+        self.copy(source, self.subview(into, part, source.shape), Reason(Cause.INSERTION))
+        return into
 
     def viewable(self, buffer: Value) -> Value:
         """Views need strides, which a layout that is an affine map may not have."""

@@ -13,10 +13,8 @@ from bufferize.ir.slices import Slice, Subset, Subsets, statics
 from bufferize.ir.types import Attribute, MemRef, Scalar, Shape, Strided, Tensor, Type
 from bufferize.ops.buffers import Allocator, BufferBuilder
 from bufferize.ops.options import DECLINE, DISGUISED, Layout, Options, is_disguised
-from bufferize.ops.reasons import Cause, Reason
+from bufferize.ops.reasons import Reason
 from bufferize.ops.use import Use
-
-_INSERTION = Reason(Cause.INSERTION)
 
 
 @lru_cache(maxsize=256)
@@ -32,6 +30,7 @@ class Rewriter(BufferBuilder):
         *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
         *("folded", "yielded", "_plain_types", "_globals", "_subsets", "_subset_of_value"),
     )
+    leaves_frees_to_deallocation = True
 
     def __init__(self, root: Op, state: Allocator, options: Options) -> None:
         super().__init__(root.body, None, root, state)
@@ -256,7 +255,7 @@ class Rewriter(BufferBuilder):
         into = self.viewable(into)
         target = self._subsets.sliced(self.subset(into), part, source.shape)
         if target.key != self.subset(source).key and 0 not in source.shape:
-            self.copy(source, self.subview(into, part, source.shape), _INSERTION)
+            super().insert(source, into, part)
         return into
 
     def pad(self, source: Value, border: Value, into: Value, part: Slice) -> Value:

@@ -14,7 +14,7 @@ from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops import tensor_like
 from bufferize.ops.buffers import ALIGNMENT, BufferBuilder
 from bufferize.ops.control import Call
-from bufferize.ops.memref import HEAP, Allocation, BufferView, is_freed_alike, uncast
+from bufferize.ops.memref import HEAP, Allocation, BufferView, Free, is_freed_alike, uncast
 from bufferize.ops.model import OpModel
 from bufferize.ops.options import Options, is_disguised
 from bufferize.ops.segments import OPERANDS
@@ -129,7 +129,23 @@ class State:
         hook, like = self.options.copy, self.options.tensor_like
         if like and is_disguised(source.type):
             return like.copy(at, source, target)
-        return hook(at, source, target) if hook else at.op("memref.copy", (source, target))
+        if hook is None:
+            return at.op("memref.copy", (source, target))
+        last = at.before.previous if at.before else at.block.last
+        made = hook(at, source, target)
+        if not at.leaves_frees_to_deallocation:
+            self._free_staging(at, last.next if last else at.block.first)
+        return made
+
+    def _free_staging(self, at: BufferBuilder, op: Op | None) -> None:
+        """What a hook has allocated from this op on, and has not freed."""
+        while op is not None and op is not at.before:
+            model = self.model_of(op)
+            if isinstance(model, Allocation) and model.on_heap:
+                users = (self.model_of(user) for user, _ in op.result.uses)
+                if not any(isinstance(user, Free) for user in users):
+                    model.free(at, op.result)
+            op = op.next
 
     def dynamic_sizes(self, buffer: Value) -> Sequence[Value] | None:
         model = buffer.op and self.model_of(buffer.op)
