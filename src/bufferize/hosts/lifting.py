@@ -45,7 +45,9 @@ class Lifted:
         self._depths: dict[Block | None, int] = {None: 0}
         self._branching: set[Block] = set()
         self._pending: dict[Any, Value] = {}
-        self._lift_all(codec.walk(root), 0)
+        self._sealed_ops: dict[Op, list[Any]] = {}
+        """The host's ops in each sealed body."""
+        self._lift_all(codec.walk(root))
         self._resolve_forward_uses()
         for block, _ in self.blocks:
             block.changed = False
@@ -61,23 +63,24 @@ class Lifted:
 
     def dismantle(self) -> None:
         """Free the graph, which is all cycles, without the garbage collector."""
-        for op in self.root.walk() + self.ops:
+        for op in dict.fromkeys(self.ops + self.root.walk()):
             op.dismantle()
         del self.codec.open_body, self.ops, self.blocks, self._values, self._blocks
 
     def _open_body(self, op: Op) -> None:
         assert op.sealed is not None and op.sealed.origin is op.origin
-        captures = op.sealed.captures
+        captures, hosts = op.sealed.captures, self._sealed_ops.pop(op)
         op.unseal()
-        op.add_region([self._block(op.origin.regions[0].blocks[0], 0)])
+        op.add_region([self._block(self.codec.block_of(hosts[0]), 0)])
         self._values.update(captures)
-        self._lift_all(self.codec.walk(op.origin), 1)
+        self._lift_all(hosts)
         for inner in op.body.ops if captures else ():
             inner.changed = True  # What it captures may have been replaced.
 
-    def _lift_all(self, hosts: list[Any], position: int) -> None:
+    def _lift_all(self, hosts: list[Any]) -> None:
         codec, values, blocks, types = self.codec, self._values, self._blocks, self.codec.types
         names, block_of = list(map(codec.name_of, hosts)), codec.block_of
+        position = 0
         while position < len(hosts):
             host = hosts[position]
             operands = []
@@ -91,7 +94,7 @@ class Lifted:
                 value = Value(types.get(host_type) or codec.decode_type(host_type), op, result)
                 values[result] = value
                 op.results.append(value)
-            if position:
+            if self.ops:  # The first is the root.
                 block = blocks[block_of(host)]
                 block.insert(op, None)
                 if len(block.region) > 1:
@@ -124,8 +127,11 @@ class Lifted:
     def _block(self, host: Any, depth: int) -> Block:
         block = self._blocks[host] = Block()
         block.handle = host
-        for argument in list(self.codec.arguments_of(host)):
-            value = Value(self.codec.decode_type(argument.type), block, argument)
+        codec = self.codec
+        for argument in list(codec.arguments_of(host)):
+            host_type = argument.type
+            type_ = codec.types.get(host_type) or codec.decode_type(host_type)
+            value = Value(type_, block, argument)
             self._values[argument] = value
             block.args.append(value)
         self._depths[block] = depth
@@ -161,6 +167,7 @@ class Lifted:
         forwards = argument if first == last and len(hosts[last].operands) == 1 else None
         pure, indexed = scalar_bodies.ASSERT not in inside, scalar_bodies.INDEX in inside
         op.seal(SealedBody(op.origin, captures, used, forwards, pure, indexed))
+        self._sealed_ops[op] = hosts[first : last + 1]
         return last + 1 - first
 
     def _is_scalar(self, value: Any) -> bool:

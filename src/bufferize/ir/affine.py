@@ -123,6 +123,9 @@ class AffineMap(Record):
         # The bindings' objects refuse to be compared with None.
         return self.dims, self.results, self.handle or ()
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is AffineMap and self._key() == other._key())
+
     def __hash__(self) -> int:
         return hash(self.results)
 

@@ -42,8 +42,8 @@ class Builder:
         op = Op(name, list(operands), self.anchor.source, self.anchor.origin)
         if attrs:
             op.attrs = attrs
-        if types:
-            op.results = [Value(type_, op) for type_ in types]
+        for type_ in types:
+            op.results.append(Value(type_, op))
         self.block.insert(op, self.before)
         return op
 

@@ -150,7 +150,7 @@ class Block:
     __slots__ = ("args", "changed", "constants", "first", "handle", "last", "owner", "region")
 
     def __init__(self, arg_types: Iterable[Type] = ()) -> None:
-        self.args = [Value(type_, self) for type_ in arg_types]
+        self.args = [Value(type_, self) for type_ in arg_types] if arg_types else []
         self.first: Op | None = None
         self.last: Op | None = None
         self.owner: Op = None  # type: ignore[assignment]  # Set by Op.add_region.
@@ -198,6 +198,15 @@ class Block:
         self.args.append(arg)
         self.changed = True
         return arg
+
+    def take_args(self, args: Iterable[Value]) -> None:
+        """Take over arguments, with their users, from blocks that are given up."""
+        for arg in args:
+            arg.owner, arg.handle = self, None
+            self.args.append(arg)
+            for user, _ in arg.uses:
+                user.changed = True
+        self.changed = True
 
     def drop_args(self, dropped: set[Value]) -> None:
         self.args = [arg for arg in self.args if arg not in dropped]
@@ -372,6 +381,11 @@ class Op:
             block.owner, block.region = self, blocks
         self.regions = [*self.regions, blocks]
 
+    def replace_body(self, block: Block) -> None:
+        """Give up the only block for another."""
+        block.owner, block.region = self, self.regions[0]
+        block.region[:] = [block]
+
     def seal(self, body: SealedBody) -> None:
         self.sealed = body
         for value in body.captures.values():
@@ -410,7 +424,8 @@ class Op:
         return twin
 
     def detach(self) -> None:
-        block, previous, following = self.block, self.previous, self.next
+        block, previous, following = self.parent, self.previous, self.next
+        assert block is not None, self.name
         if previous is None:
             block.first = following
         else:

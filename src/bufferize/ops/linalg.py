@@ -12,7 +12,7 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
-from bufferize.ops.model import OpModel
+from bufferize.ops.model import OpModel, takes_memrefs
 from bufferize.ops.strided_view import REPEATED
 from bufferize.ops.use import Use
 
@@ -62,7 +62,7 @@ def forwarded_input(op: Op) -> int | None:
 
 def is_indexed(body: Block) -> bool:
     """Whether a body asks for its position in the iteration space."""
-    return any(op.name == "linalg.index" for op in body.ops)
+    return "linalg.index" in [op.name for op in body.ops]
 
 
 def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
@@ -131,9 +131,7 @@ class Structured(DestinationStyle):
         return uses
 
     def is_pure(self, op: Op) -> bool:
-        if any(type(value.type) is MemRef for value in op.operands):
-            return False
-        return op.sealed is None or op.sealed.pure
+        return not takes_memrefs(op) and (op.sealed is None or op.sealed.pure)
 
     def is_fill(self, op: Op) -> bool:
         return False

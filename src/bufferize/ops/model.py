@@ -49,6 +49,13 @@ def tensor_positions(values: Sequence[Value]) -> list[int]:
     return positions
 
 
+def takes_memrefs(op: Op) -> bool:
+    for value in op.operands:  # noqa: SIM110  (a generator is measurably slower here)
+        if type(value.type) is MemRef:
+            return True
+    return False
+
+
 def touches_tensors(op: Op) -> bool:
     for value in op.operands:
         if type(value.type) is Tensor:
@@ -114,7 +121,7 @@ class OpModel:
 
     def has_effects(self, op: Op) -> bool:
         """Whether it may look at a memref, change one, or stop the program. Its regions aside."""
-        return not self.is_pure(op) or any(type(value.type) is MemRef for value in op.operands)
+        return not self.is_pure(op) or takes_memrefs(op)
 
     def may_trap(self, op: Op) -> bool:
         """Whether some operands make it fail or go out of bounds. It then stays below checks."""

@@ -32,13 +32,11 @@ def has_holders(graph: CallGraph, models: Models) -> bool:
     """If not, only a buffer's aliases can reach it."""
     plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
     suspects = {name for name in graph.names if not isinstance(models.named(name), plain)}
-    ops = (op for ops in graph.ops.values() for op in ops if op.name in suspects)
+    ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
     return any(_makes_holder(op, models) for op in ops)
 
 
 def _makes_holder(op: Op, models: Models) -> bool:
-    if op.sealed is not None:
-        return False
     if not (op.regions or any(map(is_tracked, op.operands))):
         return _makes_pointer(op)
     model = models.unrestricted(op)

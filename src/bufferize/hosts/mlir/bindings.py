@@ -13,7 +13,7 @@ from bufferize.limits import MAX_LOCATIONS
 DEFAULT_PACKAGE = "mlir"
 OLDEST_LLVM = 22
 # The bindings do not tell their version, so we look for the youngest of the members that we use.
-_NEWEST_NEEDED = (("OpAttributeMap", "keys"), ("Operation", "block"))
+_NEWEST_NEEDED = (("OpAttributeMap", "keys"), ("OpAttributeMap", "get"), ("Operation", "block"))
 _ESCAPE = re.compile(rb"\\(\\|..)")
 
 

@@ -62,17 +62,15 @@ class Codec:
         return names
 
     def attribute(self, origin: Any, name: str) -> Attribute | None:
-        attributes = origin.attributes
-        if name not in attributes:
-            return None
-        return self.decode(self.host_attribute(attributes, name, origin))
+        host = self.host_attribute(origin.attributes, name, origin)
+        return None if host is None else self.decode(host)
 
     def host_attribute(self, attributes: Any, name: str, origin: Any) -> Any:
         try:
-            return attributes[name]
+            return attributes.get(name)
         except TypeError:
             self._accept_complex_constants(origin.context)
-            return attributes[name]
+            return attributes.get(name)
 
     def _accept_complex_constants(self, context: Any) -> None:
         """The bindings raise on dense elements that are neither integers nor floats."""

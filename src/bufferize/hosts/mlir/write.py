@@ -96,9 +96,11 @@ class Writer:
     def _operands(self, op: Op) -> list[Any]:
         operands: list[Any] = []
         for operand in op.operands:
-            if operand.handle is None:
+            handle = operand.handle
+            if handle is None:
                 self._unresolved.append((op, len(operands)))
-            operands.append(self._stand_in if operand.handle is None else operand.handle)
+                handle = self._stand_in
+            operands.append(handle)
         return operands
 
     def _attributes(self, op: Op) -> dict[str, Any]:
@@ -108,7 +110,7 @@ class Writer:
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes
-            for name in old.keys() if len(old) else ():
+            for name in old.keys():  # noqa: SIM118  (the map itself gives no names)
                 if name not in op.attrs:
                     attributes[name] = self.codec.host_attribute(old, name, op.origin)
         for name, value in op.attrs.items():

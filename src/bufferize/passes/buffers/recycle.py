@@ -12,6 +12,7 @@ from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
+from bufferize.ir.record import Record
 from bufferize.ir.types import is_static
 from bufferize.ops.memref import Allocation
 from bufferize.ops.registry import Models
@@ -25,16 +26,15 @@ from bufferize.tuning import HOISTING_SLACK
 
 
 def recycle_buffers(graph: CallGraph, models: Models) -> None:
-    if any(_has_a_chance(function, graph, models) for function in graph.functions):
+    allocating = {name for name in graph.names if isinstance(models.named(name), Allocation)}
+    if any(_has_a_chance(function, graph, allocating) for function in graph.functions):
         for timeline in Timelines(graph, models).of.values():
             if timeline.buffers:
                 _Recycler(timeline, models).run()
 
 
-def _has_a_chance(function: Op, graph: CallGraph, models: Models) -> bool:
-    allocations = [
-        op for op in graph.ops[function] if isinstance(models.named(op.name), Allocation)
-    ]
+def _has_a_chance(function: Op, graph: CallGraph, allocating: set[str]) -> bool:
+    allocations = [op for op in graph.ops[function] if op.name in allocating]
     return len(allocations) > 1 or any(op.parent_op is not function for op in allocations)
 
 
@@ -116,4 +116,4 @@ class _Recycler:
 
 
 def _spelling(op: Op) -> Hashable:
-    return op.name, *map(str, op.attrs.values())
+    return op.name, *[x if isinstance(x, Record) else str(x) for x in op.attrs.values()]

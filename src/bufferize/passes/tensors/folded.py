@@ -13,9 +13,10 @@ class FoldedBodies:
     def fold(self, op: Op) -> None:
         """The op's one block has to be pure, and to work on scalars only."""
         body = self._bodies[op] = op.body
-        *inner, end = body.ops
-        captures = {x: x for user in (*inner, end) for x in user.operands if x.block is not body}
-        only = end.operands[0] if not inner and len(end.operands) == 1 else None
+        ops = body.ops
+        local, end = {body, *ops}, ops[-1]
+        captures = {x: x for user in ops for x in user.operands if x.owner not in local}
+        only = end.operands[0] if len(ops) == len(end.operands) == 1 else None
         forwards = only.position if only is not None and only.owner is body else None
         used = [bool(arg.uses) for arg in body.args]
         op.regions = ()

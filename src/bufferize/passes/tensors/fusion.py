@@ -29,16 +29,16 @@ _USUAL_ATTRS = frozenset(
 
 def fuse_elementwise(ops: list[Op], models: Models) -> list[Op]:
     """Among `ops`. Returns the ops whose bodies were opened."""
-    forwarder = _Forwarder(models)
+    fuser = _Fuser(models)
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
-            if value.op in generics:
-                forwarder.attempt(value.op, op)
-    return forwarder.opened
+            if (producer := value.op) in generics:
+                fuser.attempt(producer, op)
+    return fuser.opened
 
 
-class _Forwarder:
+class _Fuser:
     def __init__(self, models: Models) -> None:
         self.models = models
         self._sizes: dict[Op, int] = {}
@@ -64,10 +64,11 @@ class _Forwarder:
             or len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2
         ):
             return None
-        if any(user is not reader or not 0 <= index < first_out for user, index in value.uses):
-            return None
+        for user, index in value.uses:
+            if user is not reader or not 0 <= index < first_out:
+                return None
         theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
-        read, *again = (theirs[index] for _, index in value.uses)
+        read, *again = [theirs[index] for _, index in value.uses]
         composed = _compose(read, producer.attr("indexing_maps"))
         if composed is None or again not in ([], [read]):
             return None
@@ -79,7 +80,9 @@ class _Forwarder:
         )
         if is_indexed and not keeps_loops:
             return None
-        # Each loop needs an operand that gives its bound.
+        # Each loop needs an operand that gives its bound. Mostly the last output gives them all.
+        if linalg.is_permutation(theirs[-1]):
+            return maps
         others = [x for k, x in enumerate(theirs) if reader.operands[k] is not value]
         bounded = {dim for x in (*maps, *others) for dim in x.results}
         return maps if bounded.issuperset(range(read.dims)) else None
@@ -88,12 +91,15 @@ class _Forwarder:
         """The producer's inputs then live until the reader, in place of the temporary."""
         size = estimated_bytes(producer.result.type)
         inputs = {value for value in producer.operands[:-1] if type(value.type) is Tensor}
-        if any(strides.is_updated(value, self.models) for value in inputs):
-            return False
-        origins = [self._origin(value) for value in inputs]
-        if any(is_slice for _, is_slice in origins) and self._has_a_target(reader):
-            return False  # A stencil could no longer be built where it goes.
-        held = sum(estimated_bytes(x.type) for x, _ in origins if x.op and x.op.operands)
+        held = 0
+        for value in inputs:
+            if strides.is_updated(value, self.models):
+                return False
+            origin, is_slice = self._origin(value)
+            if is_slice and self._has_a_target(reader):
+                return False  # A stencil could no longer be built where it goes.
+            if (maker := origin.op) and maker.operands:
+                held += estimated_bytes(origin.type)
         if held <= size + size // FUSION_SLACK_DIVISOR:
             return True
         has_room = any(x.type == reader.results[0].type for x in inputs)
@@ -164,31 +170,33 @@ def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> boo
 
 
 def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
-    body, count = reader.body, len(reader.results)
+    body, inner, temporary = reader.body, producer.body, producer.result
+    count = len(reader.results)
     slots = list(zip(reader.operands, reader.attr("indexing_maps"), body.args))
     ins, outs = slots[:-count], slots[-count:]
-    for value, map_, old in zip(producer.operands, maps, producer.body.args):
-        known = next((arg for x, same, arg in ins if x is value and same == map_), None)
-        ins += [] if known else [(value, map_, Value(old.type, body))]
-        old.replace_with(known or ins[-1][2])
-    *moving, end = producer.body.ops
+    for value, map_, arg in zip(producer.operands, maps, inner.args):
+        for other, other_map, known in ins:
+            if other is value and other_map == map_:
+                arg.replace_with(known)
+                break
+        else:
+            ins.append((value, map_, arg))
+    *moving, end = inner.ops
     for value, _, arg in ins:
-        if value is producer.result:
+        if value is temporary:
             arg.replace_with(end.operands[0])
-    ins = [slot for slot in ins if slot[0] is not producer.result]
+    operands, all_maps, args = zip(*[slot for slot in ins if slot[0] is not temporary], *outs)
 
     # Hosts cannot put arguments in the middle of a block, so the body gets a new one.
-    merged = Block([arg.type for _, _, arg in ins + outs])
-    for (_, _, old), new in zip(ins + outs, merged.args):
-        old.replace_with(new)
+    merged = Block()
+    merged.take_args(args)
     for op in moving + body.ops:
         merged.insert(op, None)
-    reader.regions = ()
-    reader.add_region([merged])
+    reader.replace_body(merged)
     attrs: dict[str, Attribute | None] = {
-        "indexing_maps": tuple([map_ for _, map_, _ in ins + outs]),
-        "operandSegmentSizes": segments(len(ins), count),
+        "indexing_maps": all_maps,
+        "operandSegmentSizes": segments(len(operands) - count, count),
         "linalg.memoized_indexing_maps": None,
     }
-    reader.become(reader.name, [value for value, _, _ in ins + outs], attrs)
+    reader.become(reader.name, list(operands), attrs)
     producer.discard()

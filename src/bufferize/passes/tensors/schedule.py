@@ -8,11 +8,15 @@ one either, since it may free that. Whoever read a value before its update still
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
 from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.tuning import FEWEST_SCHEDULED_OPS, WORTHWHILE_PEAK
+
+_SIZE = attrgetter("size")
 
 
 class Task:
@@ -44,10 +48,7 @@ def schedule(liveness: LivenessEstimate) -> bool:
 
 
 def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> bool:
-    if (
-        len(ops) < FEWEST_SCHEDULED_OPS
-        or sum(op in liveness.uses for op in ops) < FEWEST_SCHEDULED_OPS
-    ):
+    if len(ops) < FEWEST_SCHEDULED_OPS or len(liveness.uses.keys() & ops) < FEWEST_SCHEDULED_OPS:
         return False
     tasks, readers = _tasks(ops, liveness)
     original, floor = _peak(tasks, readers)
@@ -107,7 +108,7 @@ def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
             allocated += made.size
         if not remaining[made]:
             dying.append(made)
-    return allocated, sum([content.size for content in dying])
+    return allocated, sum(map(_SIZE, dying))
 
 
 def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, int]:

@@ -36,11 +36,12 @@ def is_view(use: Use, models: Models) -> bool:
 
 def view_behind(value: Value, models: Models) -> Use | None:
     """The use of which the value is such a view."""
-    if value.op is None:
-        return None
-    uses = models.uses(value.op) if len(value.op.results) == 1 else ()
-    use = next((use for use in uses[:MAX_USES_CHECKED] if use.targets), None)
-    return use if use is not None and is_view(use, models) else None
+    maker = value.op
+    if maker is not None and len(maker.results) == 1:
+        for use in models.uses(maker)[:MAX_USES_CHECKED]:
+            if use.targets:
+                return use if is_view(use, models) else None
+    return None
 
 
 def viewed(use: Use, source: MemRef, models: Models) -> MemRef | None:
