@@ -39,7 +39,9 @@ _FRAMES_PER_REGION = 12
 
 
 @contextmanager
-def editing(target: Target, verified: bool = False, *, verify_result: bool = True) -> Iterator[Op]:
+def editing(
+    target: Target, verified: bool = False, *, verify_result: bool = True, disposable: bool = False
+) -> Iterator[Op]:
     """Lift a module or an op, and write the graph back, unless the block raises or breaks it."""
     was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
     # The graph is all cycles and lives to the end, so collections would find nothing, slowly.
@@ -48,7 +50,7 @@ def editing(target: Target, verified: bool = False, *, verify_result: bool = Tru
     try:
         host = hosts.lift(target, verified)
         yield host.root
-        host.write_back(verify_result)
+        host.write_back(verify_result, disposable)
         if was_collecting:  # A command leaves it to the end of its process.
             host.dismantle()
     finally:
@@ -104,6 +106,7 @@ def run(
     print_after: Stages = (),
     time_stages: bool = False,
     verified: bool = False,
+    disposable: bool = False,
     figures: bool = True,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
@@ -122,6 +125,7 @@ def run(
     print_after: stages after which the program is printed to stderr, or "all".
     time_stages: put the seconds that each stage took in the report.
     verified: the caller vouches that the module is valid, which saves verifying it again.
+    disposable: the caller drops the module if this raises, which saves keeping a copy of it.
     figures: if False, the report may hold only the warnings and the hint, which saves time.
     on_stage: is told the name of each stage as it begins.
     """
@@ -137,7 +141,7 @@ def run(
 
     on_stage("lift")
     start = time.perf_counter()
-    with editing(module, verified) as root:
+    with editing(module, verified, disposable=disposable) as root:
         job = job_on(root)
         seconds, stages = [("lift", time.perf_counter() - start)], runner.chosen(job, disabled)
         for stage in (stage for stage in STAGES if stage.name in printed):

@@ -14,7 +14,7 @@ from bufferize.ir.errors import BufferizeError, Location
 from bufferize.ops.checked import checked, failure_text, place_of
 from bufferize.ops.checked_hooks import combined, only_hooks
 from bufferize.ops.model import OpModel
-from bufferize.ops.options import Hooks
+from bufferize.ops.options import NO_HOOKS, Hooks
 from bufferize.ops.registry import Models
 
 ENTRY_POINT = "bufferize.models"
@@ -38,9 +38,9 @@ def load_models(
     hooks: Hooks | None = None,
 ) -> Models:
     """Installed models, registered ones, those of the files, and `given`. The later one wins."""
-    extensions = [*_installed(), _Extension(dict(_registered), Hooks())]
+    extensions = [*_installed(), _Extension(dict(_registered), NO_HOOKS)]
     extensions += [_from_file(os.fspath(path)) for path in paths]
-    own = Hooks() if hooks is None else only_hooks(hooks)
+    own = NO_HOOKS if hooks is None else only_hooks(hooks)
     extensions.append(_Extension(_validated(given or {}, None), own))
     models = {name: model for source in extensions for name, model in source.models.items()}
     # Ops that share a model still do once it is wrapped.
@@ -51,7 +51,7 @@ def load_models(
 
 def _hooks_of(module: object, place: Location) -> Hooks:
     try:
-        return only_hooks(getattr(module, "HOOKS", Hooks()))
+        return only_hooks(getattr(module, "HOOKS", NO_HOOKS))
     except (TypeError, ValueError) as error:
         raise BufferizeError(f"in HOOKS: {error}", place) from None
 

@@ -44,6 +44,10 @@ class CallGraph:
     def is_function(self, op: Op) -> bool:
         return isinstance(self._models.unrestricted(op), Function)
 
+    def names_of(self, kinds: type | tuple[type, ...]) -> set[str]:
+        """Of the ops under the root for which a model of such a class is declared."""
+        return {name for name in self.names if isinstance(self._models.named(name), kinds)}
+
     def _add_scope(self, scope: Op, pending: list[Op]) -> None:
         (self.functions if self.is_function(scope) else self.modules).append(scope)
         ops = self.ops[scope] = []

@@ -42,7 +42,9 @@ def _produce(
     original = tree.copy_module(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.time_stages or options.explain or options.report)
-    report = api.run(module, **settings, verified=True, figures=figures, on_stage=on_stage)
+    report = api.run(
+        module, **settings, verified=True, disposable=True, figures=figures, on_stage=on_stage
+    )
     report = report.with_input(source, name)
     messages = _messages(options, report)
     if original is not None:

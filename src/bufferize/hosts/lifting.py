@@ -6,6 +6,7 @@ MLIR and xDSL name the parts of an op alike. A `Reader` stands for the few that 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from sys import intern
 from typing import Any, Protocol
 
 from bufferize.hosts import scalar_bodies
@@ -54,10 +55,11 @@ class Lifted:
         self.root = self.ops[0]
         codec.open_body = self._open_body
 
-    def write_back(self, verify_result: bool) -> None:
+    def write_back(self, verify_result: bool, disposable: bool) -> None:
         """Make the host's IR equal to the graph. The graph is of no further use.
 
-        With `verify_result`, a result that is not valid is an error, and the IR is put back.
+        With `verify_result`, a result that is not valid is an error. The IR is then put back,
+        unless it is `disposable`.
         """
         raise NotImplementedError
 
@@ -79,7 +81,8 @@ class Lifted:
 
     def _lift_all(self, hosts: list[Any]) -> None:
         codec, values, blocks, types = self.codec, self._values, self._blocks, self.codec.types
-        names, block_of = list(map(codec.name_of, hosts)), codec.block_of
+        # Every pass looks names up, and a host makes a new string for each op.
+        names, block_of = list(map(intern, map(codec.name_of, hosts))), codec.block_of
         position = 0
         while position < len(hosts):
             host = hosts[position]

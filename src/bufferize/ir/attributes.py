@@ -17,6 +17,9 @@ class Integer(Record):
         self.value = value
         self.type = type_
 
+    def __hash__(self) -> int:
+        return hash(self.value)
+
     def __str__(self) -> str:
         return str(self.value)
 
@@ -29,6 +32,9 @@ class Ints(Record):
     def __init__(self, values: tuple[int, ...], bits: int = 64) -> None:
         self.values = values
         self.bits = bits
+
+    def __hash__(self) -> int:
+        return hash(self.values)
 
 
 class Symbol(Record):

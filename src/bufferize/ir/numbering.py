@@ -15,7 +15,7 @@ class Numbering:
     """The regions of an op follow each other, and the body of a loop stands once.
 
     width: how many points an op takes ahead of its regions. One of width 0 gets no number, and
-        its regions are left out.
+        its regions are left out. By default each takes one.
     arrange: the blocks of a region that can run, in the order in which they are numbered.
     entry: how many points a block takes ahead of its ops.
     spacing: the distance from one point to the next, which leaves room for ops that come later.
@@ -24,7 +24,7 @@ class Numbering:
     def __init__(
         self,
         root: Op,
-        width: Callable[[Op], int] = lambda op: 1,
+        width: Callable[[Op], int] | None = None,
         arrange: Callable[[list[Block]], list[Block]] = order.by_cycles,
         entry: int = 0,
         spacing: int = 1,
@@ -72,7 +72,7 @@ class Numbering:
                 first, op = point, block.first
                 point += self._entry * spacing
                 while op is not None:
-                    if width := width_of(op):
+                    if width := 1 if width_of is None else width_of(op):
                         start[op] = point
                         point += width * spacing
                         if op.regions:

@@ -114,8 +114,11 @@ class Hooks:
 
     def given(self) -> dict[str, Any]:
         """The hooks that are set, by name."""
-        hooks = {field.name: getattr(self, field.name) for field in fields(Hooks)}
-        return {name: hook for name, hook in hooks.items() if hook is not None}
+        return {name: hook for name in _HOOK_NAMES if (hook := getattr(self, name)) is not None}
+
+
+_HOOK_NAMES = [field.name for field in fields(Hooks)]
+NO_HOOKS: Final = Hooks()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,7 +31,7 @@ from bufferize.ops.registry import Models
 def has_holders(graph: CallGraph, models: Models) -> bool:
     """If not, only a buffer's aliases can reach it."""
     plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
-    suspects = {name for name in graph.names if not isinstance(models.named(name), plain)}
+    suspects = graph.names - graph.names_of(plain)
     ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
     return any(_makes_holder(op, models) for op in ops)
 

@@ -22,9 +22,9 @@ class MlirHost(Lifted):
             verify(operation)
         super().__init__(Codec(ir_of(operation)), operation)
 
-    def write_back(self, verify_result: bool) -> None:
+    def write_back(self, verify_result: bool, disposable: bool) -> None:
         root = self.root.origin
-        with restored_on_failure(root) if verify_result else nullcontext():
+        with restored_on_failure(root) if verify_result and not disposable else nullcontext():
             with root.context, root.location:
                 Writer(self, self.codec).write()
             if verify_result:

@@ -6,7 +6,6 @@ A value that lives on under a rebuilt op hands its users over in between.
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 from bufferize.hosts.lifting import Lifted
@@ -25,7 +24,6 @@ class Writer:
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
         self._known_ops: set[str] = set()
-        self._is_registered = cache(self._context.is_registered_operation)
         self._live_blocks: set[Block] = set()
         self._unresolved: list[tuple[Op, int]] = []
         self._superseded: list[tuple[Any, Any]] = []
@@ -106,7 +104,7 @@ class Writer:
     def _attributes(self, op: Op) -> dict[str, Any]:
         attributes = {}
         if op.inherits:
-            if not self._is_registered(op.origin.name):
+            if not self._context.is_registered_operation(op.origin.name):
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes

@@ -15,11 +15,11 @@ class XdslHost(Lifted):
     def __init__(self, operation: Operation) -> None:
         super().__init__(Codec(), operation)
 
-    def write_back(self, verify_result: bool) -> None:
+    def write_back(self, verify_result: bool, disposable: bool) -> None:
         writer, root = Writer(self, self.codec), self.root.origin
         # The writer itself deals with xDSL's own classes, which reject some valid ops.
         doubtful = writer.ops_of_the_users_classes() if verify_result else []
-        before = root.clone() if doubtful else root
+        before = root.clone() if doubtful and not disposable else None
         writer.write()
         for op in doubtful:
             try:
@@ -27,7 +27,8 @@ class XdslHost(Lifted):
             except Exception as failure:  # A verifier that expects tensors fails in any way.
                 reason = " ".join(str(failure).split())
                 error = op.error(f"'{op.name}' does not verify: {reason}; {OUR_FAULT}")
-                _restore(root, before)
+                if before is not None:
+                    _restore(root, before)
                 raise error from None
 
 

@@ -26,7 +26,7 @@ from bufferize.tuning import HOISTING_SLACK
 
 
 def recycle_buffers(graph: CallGraph, models: Models) -> None:
-    allocating = {name for name in graph.names if isinstance(models.named(name), Allocation)}
+    allocating = graph.names_of(Allocation)
     if any(_has_a_chance(function, graph, allocating) for function in graph.functions):
         for timeline in Timelines(graph, models).of.values():
             if timeline.buffers:

@@ -79,10 +79,9 @@ class _Deallocation:
         """The functions in which frees may be deferred."""
         self.state = state
         self._returned: dict[Op, dict[int, Returned]] = {}
+        self._makers = self.graph.names_of((Allocation, Call))
         # Ownership follows its own summaries. Those of the analysis tell what is not ours to free.
-        self._needs_summaries = program.has_holders or any(
-            isinstance(self.models.named(name), Free) for name in self.graph.names
-        )
+        self._needs_summaries = program.has_holders or bool(self.graph.names_of(Free))
 
     def function(self, function: Op, convention: Convention) -> None:
         buffers = self._analyse(function)
@@ -157,8 +156,7 @@ class _Deallocation:
         """None if there is nothing to do in its body, and nothing to learn of it."""
         if Function.is_declaration(function):
             return None
-        models = (self.models.named(op.name) for op in self.graph.ops[function])
-        may_make = any(isinstance(model, (Allocation, Call)) for model in models)
+        may_make = not self._makers.isdisjoint([op.name for op in self.graph.ops[function]])
         if may_make or self._needs_summaries or _memref_results(function):
             return self._note(Buffers(function, self.program))
         return None

@@ -105,9 +105,11 @@ class LivenessEstimate:
 
     def candidates(self, use: Use) -> list[Value]:
         """For an unread destination, the inputs that could take its place if they died there."""
+        if not use.elementwise:
+            return []
         return [
             other.value
-            for other in (self.uses[use.op] if use.elementwise else ())
+            for other in self.uses[use.op]
             if other.elementwise
             and other.reads
             and not other.writes

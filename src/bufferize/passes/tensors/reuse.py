@@ -45,6 +45,6 @@ def own_empty(liveness: LivenessEstimate, use: Use) -> Op:
 
 def _give_own_buffer(liveness: LivenessEstimate, use: Use) -> None:
     if use.value.tensor.shape is not None:
-        empty, builder = own_empty(liveness, use), PassBuilder(liveness.models, use.op)
-        if empty.next is not builder.before:
-            builder.block.insert(empty, builder.before)
+        empty, user = own_empty(liveness, use), liveness.models.outside_closed(use.op)
+        if empty.next is not user:
+            user.block.insert(empty, user)
