@@ -132,6 +132,23 @@ PROGRAMS = {
               %u = call @double(%t, %slot, %c0) : (tensor<i32>, memref<index>, index) -> tensor<i32>
               return %u : tensor<i32> }"""),
     ),
+    "task of a callee that chooses between its own buffer and a constant": (
+        9,
+        main(
+            """%later = call @pick(%x, %yes) : (!t, i1) -> !async.value<f32>
+            OTHER(%other)
+            %r = async.await %later : !async.value<f32>""",
+            """func.func private @pick(%x: !t, %yes: i1) -> !async.value<f32> { CONSTANTS
+              %ones = arith.constant dense<1.0> : !t
+              %done, %later = async.execute -> !async.value<f32> {
+                %t = scf.if %yes -> !t {
+                  %squares = arith.mulf %x, %x : !t
+                  scf.yield %squares : !t } else { scf.yield %ones : !t }
+                %e = tensor.extract %t[%c2] : !t
+                async.yield %e : f32 }
+              return %later : !async.value<f32> }""",
+        ),
+    ),
     "value of a task out of a recursion": (
         9,
         main(

@@ -101,8 +101,19 @@ class HeldEscapes(Escapes):
         }
 
     def summarise(self) -> BufferSummary:
-        held = self._ports.summarise(self._lost_nodes, self._is_left)
+        held = self._ports.summarise(self._lost_nodes, self._is_left, self._left_by_tasks())
         return held._replace(freed=super().summarise().freed)
+
+    def _left_by_tasks(self) -> set[Value]:
+        """The buffers that a task puts on a list of the callers, and all their aliases.
+
+        A task may hold only an alias of such a buffer, but needs the list for as long as it runs.
+        """
+        left = [x for x, deferral in self.deferred.items() if deferral.tasks and self._is_left(x)]
+        return set(order.post_order(left, self._related))
+
+    def _related(self, base: Value) -> list[Value]:
+        return [*self.aliases.sources.get(base, ()), *self.aliases.targets.get(base, ())]
 
     def _is_left(self, node: Value) -> bool:
         """Whether its free is left to the callers."""
@@ -156,12 +167,12 @@ class HeldEscapes(Escapes):
         return node.block if node.op else self.aliases.tree.parent.get(node.block, node.block)
 
     def _place(self, extents: dict[Value, _Extent]) -> None:
-        aliases, pending = self.aliases, list(extents)
+        pending = list(extents)
         while pending:
             base = pending.pop()
             if not self._encloses(base, extents[base]):
                 # Any of its aliases may be the one that owns the buffer.
-                for alias in (*aliases.sources.get(base, ()), *aliases.targets.get(base, ())):
+                for alias in self._related(base):
                     extent = extents[base].joined(extents.get(alias, extents[base]))
                     if extent != extents.get(alias):
                         extents[alias] = extent

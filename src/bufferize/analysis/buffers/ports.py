@@ -36,14 +36,21 @@ class Ports:
     def _add_outgoing(self, port: Port, node: Value) -> None:
         self.outgoing.setdefault(port, []).append(node)
 
-    def summarise(self, lost: list[Value], is_left: Callable[[Value], bool]) -> BufferSummary:
-        """`is_left` tells the buffers whose free is left to the callers."""
+    def summarise(
+        self, lost: list[Value], is_left: Callable[[Value], bool], needs_list: set[Value]
+    ) -> BufferSummary:
+        """`is_left` tells the buffers whose free is left to the callers.
+
+        What holds any of `needs_list` also keeps the callers' list of those buffers in use.
+        """
         holders, aliases = self._holders, self._holders.aliases
         held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
         left = [node for nodes in held.values() for node in nodes if is_left(node)]
         held[Port(Role.TEMPORARIES, 0, 1)] = holders.held_by(holders.stored_in(left))
         edges = {
-            (x, Port(Role.TEMPORARIES)) for x, nodes in held.items() if any(map(is_left, nodes))
+            (x, Port(Role.TEMPORARIES))
+            for x, nodes in held.items()
+            if any(map(is_left, nodes)) or not needs_list.isdisjoint(nodes)
         }
         held[Port(Role.LOST)] = lost
         held[Port(Role.PINNED)] = order.post_order(holders.pinned, holders.kept_alive)
