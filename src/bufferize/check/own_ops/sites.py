@@ -12,7 +12,7 @@ from bufferize.hosts.mlir.jit.signature import Parameter
 from bufferize.ir.errors import UNNAMED, BufferizeError, Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Tensor
-from bufferize.ops.checked import failure_text, place_of
+from bufferize.ops.checked import failure_text, where_raised
 from bufferize.ops.registry import Models
 
 
@@ -69,8 +69,7 @@ class Site:
         except BufferizeError:
             raise
         except Exception as error:
-            place = place_of(error)
-            notes = [Message("note", place, "it was raised here")] if place else []
+            notes = where_raised(error)
             raise self.error(f"raised {failure_text(error)}", notes=notes) from error
         changed = [k for k, copy in enumerate(copies) if differs(copy, operands[k]).any()]
         values = list(returned) if isinstance(returned, tuple | list) else [returned]
