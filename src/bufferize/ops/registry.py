@@ -107,7 +107,9 @@ class Models:
             model = arith.SCALAR
         elif op.name.startswith("linalg.") and (op.sealed or op.regions):
             model = linalg.STRUCTURED
-        elif not is_table(op) and op.name in _beside_tensors():  # A module alone loads none.
+        elif is_table(op):
+            pass  # Every program has one, which should not import the models below.
+        elif op.name in _beside_tensors():
             return UNKNOWN_OP if touches_tensors(op) else _beside_tensors()[op.name]
         self._by_name[op.name] = model
         return model

@@ -29,12 +29,12 @@ from bufferize.passes.tensors.views import read_through_views
 def with_a_choice(
     root: Op, functions: list[Op], models: Models, options: Options, folded: FoldedBodies
 ) -> list[TensorFunction]:
+    """Those of the functions in which these passes may have something to choose."""
+    chosen = {x: ops for x in functions if _has_a_choice(ops := _tensor_makers(x), models)}
+    if not chosen:
+        return []
     residence = Residence(root, models)
-    return [
-        TensorFunction(function, ops, models, options, residence, folded)
-        for function in functions
-        if _has_a_choice(ops := _tensor_makers(function), models)
-    ]
+    return [TensorFunction(x, ops, models, options, residence, folded) for x, ops in chosen.items()]
 
 
 def _tensor_makers(function: Op) -> list[Op]:

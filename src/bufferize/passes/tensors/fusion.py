@@ -42,7 +42,6 @@ class _Fuser:
     def __init__(self, models: Models) -> None:
         self.models = models
         self._sizes: dict[Op, int] = {}
-        """For each op whose body has been looked into, how many ops that has. 0 rules it out."""
         self.opened: list[Op] = []
 
     def attempt(self, producer: Op, reader: Op) -> None:
@@ -117,6 +116,7 @@ class _Fuser:
         return value, is_slice
 
     def _has_a_target(self, reader: Op) -> bool:
+        """Whether a result is yielded or inserted, and so has a place to be computed in."""
         users = [user for result in reader.results for user, _ in result.uses]
         return any(
             isinstance(self.models.of(user), Exit)
@@ -136,6 +136,7 @@ class _Fuser:
         return isinstance(self.models.of(op), DestinationStyle)
 
     def _size(self, op: Op) -> int:
+        """How many ops its body has, which is opened for that. 0 if it may not be fused."""
         if op not in self._sizes:
             self._sizes[op] = 0
             is_plain = op.sealed is not None and op.sealed.pure and op.handle is op.sealed.origin
