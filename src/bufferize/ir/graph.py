@@ -27,6 +27,8 @@ class Source(Protocol):
 
     def attribute_names(self, origin: Any) -> Collection[str]: ...
 
+    unsegmented: set[tuple[str, str]]
+    """Names of ops, each with an attribute for segment sizes that such ops turned out to lack."""
     open_body: Callable[[Op], None]
     """Turns an op's sealed body into a region."""
 

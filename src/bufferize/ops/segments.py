@@ -24,7 +24,7 @@ def drop_results(op: Op, positions: Collection[int]) -> None:
 
 def replace_operands(op: Op, first: int, values: Sequence[Value]) -> None:
     """Those from `first` on, which are one segment, or the end of one."""
-    if sizes := list(op.ints(OPERANDS)):
+    if sizes := list(_sizes(op, OPERANDS)):
         segment = min(bisect_right(list(accumulate(sizes)), first), len(sizes) - 1)
         sizes[segment:] = [
             first - sum(sizes[:segment]) + len(values),
@@ -41,14 +41,14 @@ def append_operands(op: Op, values: Sequence[Value]) -> None:
 
 def append_results(op: Op, values: Sequence[Value]) -> None:
     """To the last segment."""
-    if sizes := op.ints(RESULTS):
+    if sizes := _sizes(op, RESULTS):
         op.set_attr(RESULTS, segments(*sizes[:-1], sizes[-1] + len(values)))
     op.set_results([*op.results, *values])
 
 
 def insert_segment(op: Op, position: int, values: Sequence[Value]) -> None:
     """The new operands fill an empty segment there, or join the one that they split."""
-    if sizes := list(op.ints(OPERANDS)):
+    if sizes := list(_sizes(op, OPERANDS)):
         starts = [0, *accumulate(sizes)]
         segment = bisect_left(starts, position)
         if starts[segment : segment + 1] != [position]:
@@ -67,8 +67,19 @@ def count_like(op: Op, sample: Op) -> None:
             op.set_attr(attribute, segments(*[0] * len(sizes[1:]), len(values)))
 
 
+def _sizes(op: Op, attribute: str) -> tuple[int, ...]:
+    """Few kinds of op have any, and asking the host takes time."""
+    kind, unsegmented = (op.name, attribute), op.source.unsegmented
+    if kind in unsegmented and attribute not in op.attrs:
+        return ()
+    sizes = op.ints(attribute)
+    if not sizes and op.inherits:
+        unsegmented.add(kind)
+    return sizes
+
+
 def _shrink(op: Op, attribute: str, positions: Collection[int]) -> None:
-    if sizes := list(op.ints(attribute)):
+    if sizes := list(_sizes(op, attribute)):
         ends = list(accumulate(sizes))
         for position in positions:
             sizes[min(bisect_right(ends, position), len(sizes) - 1)] -= 1

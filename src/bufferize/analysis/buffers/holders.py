@@ -33,7 +33,7 @@ def has_holders(graph: CallGraph, models: Models) -> bool:
     plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
     suspects = graph.names - graph.names_of(plain)
     ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
-    return any(_makes_holder(op, models) for op in ops)
+    return any(_makes_holder(op, models) for op in ops if op.operands or op.regions)
 
 
 def _makes_holder(op: Op, models: Models) -> bool:

@@ -51,6 +51,7 @@ class Codec:
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("arguments")
         self.walk: Callable[[Any], list[Any]] = tree.walk
         self.open_body: Callable[[Op], None]
+        self.unsegmented: set[tuple[str, str]] = set()
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}

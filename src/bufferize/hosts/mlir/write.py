@@ -6,6 +6,7 @@ A value that lives on under a rebuilt op hands its users over in between.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from bufferize.hosts.lifting import Lifted
@@ -23,6 +24,7 @@ class Writer:
         self.ir = codec.ir
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
+        self._is_registered = cache(self._context.is_registered_operation)
         self._known_ops: set[str] = set()
         self._live_blocks: set[Block] = set()
         self._unresolved: list[tuple[Op, int]] = []
@@ -104,7 +106,7 @@ class Writer:
     def _attributes(self, op: Op) -> dict[str, Any]:
         attributes = {}
         if op.inherits:
-            if not self._context.is_registered_operation(op.origin.name):
+            if not self._is_registered(op.origin.name):
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin)
             old = op.origin.attributes

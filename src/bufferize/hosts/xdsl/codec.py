@@ -45,6 +45,7 @@ class Codec:
         self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("args")
         self.walk: Callable[[Any], list[Any]] = _walk
         self.open_body: Callable[[Op], None]
+        self.unsegmented: set[tuple[str, str]] = set()
         self.types: dict[Any, Type] = {}
         self._host_types: dict[Type, Any] = {}
         self._attributes: dict[int, tuple[Any, Attribute]] = {}
