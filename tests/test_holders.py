@@ -149,6 +149,23 @@ PROGRAMS = {
               return %later : !async.value<f32> }""",
         ),
     ),
+    "task that reads a tensor over the stack of a callee": (
+        9,
+        main(
+            """%later = call @peek(%x) : (!t) -> !async.value<f32>
+            OTHER(%other)
+            %r = async.await %later : !async.value<f32>""",
+            """func.func private @peek(%x: !t) -> !async.value<f32> { CONSTANTS
+              %stack = memref.alloca() : !m
+              TEMP(%m)
+              memref.copy %m, %stack : !m to !m
+              %t = bufferization.to_tensor %stack restrict : !m to !t
+              %done, %later = async.execute -> !async.value<f32> {
+                %e = tensor.extract %t[%c2] : !t
+                async.yield %e : f32 }
+              return %later : !async.value<f32> }""",
+        ),
+    ),
     "value of a task out of a recursion": (
         9,
         main(

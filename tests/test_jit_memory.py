@@ -265,3 +265,10 @@ def test_lanes_lie_where_the_program_looks_for_them(element, lane):
     values = np.zeros((2, 2, 3), type(lane))
     values[1, 1, 2] = lane
     assert execute_buffers(text, values) == [lane]
+
+
+def test_a_function_may_take_a_token_in_a_program_with_no_task():
+    program = """
+    func.func private @pass(%t: !async.token) -> !async.token { return %t : !async.token }
+    func.func @main(%x: f32) -> f32 { return %x : f32 }"""
+    assert execute_buffers(program, 2.0) == [2.0]

@@ -242,3 +242,30 @@ def test_a_private_function_works_in_the_memory_space_of_its_argument():
     program = main("(%x: !t) -> f32", body, callee)
     assert re.search(r"outs\(.*, 1>\)", str(bufferized(program)))
     assert execute(program, X) == [4]
+
+
+def test_a_load_through_a_pointer_stays_above_a_store():
+    # The scheduler has a reason to reorder, and the address depends on a tensor.
+    program = """
+    !t = tensor<64xf32>
+    func.func @main(%x: !t, %m: memref<2xf32>, %i: index) -> (f32, !t) {
+      %zero = arith.constant 0.0 : f32
+      %a = math.absf %x : !t
+      %b = arith.addf %x, %x : !t
+      %c = arith.mulf %x, %x : !t
+      %ea = tensor.extract %a[%i] : !t
+      %eb = tensor.extract %b[%i] : !t
+      %ec = tensor.extract %c[%i] : !t
+      %ab = arith.mulf %ea, %eb : f32
+      %abc = arith.mulf %ab, %ec : f32
+      %offset = arith.fptosi %abc : f32 to i64
+      %address = memref.extract_aligned_pointer_as_index %m : memref<2xf32> -> index
+      %number = arith.index_cast %address : index to i64
+      %base = llvm.inttoptr %number : i64 to !llvm.ptr
+      %element = llvm.getelementptr %base[%offset] : (!llvm.ptr, i64) -> !llvm.ptr, f32
+      %old = llvm.load %element : !llvm.ptr -> f32
+      llvm.store %zero, %base : f32, !llvm.ptr
+      return %old, %x : f32, !t
+    }"""
+    old, _ = execute(program, np.zeros(64, np.float32), np.float32([7, 8]), 0)
+    assert old == 7

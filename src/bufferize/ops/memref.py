@@ -9,7 +9,7 @@ from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
 from bufferize.ops.buffers import BufferBuilder
-from bufferize.ops.model import OpModel
+from bufferize.ops.model import OpModel, takes_memrefs
 from bufferize.ops.reasons import Reason
 from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Relation
 
@@ -73,6 +73,10 @@ class BufferAccess(OpModel):
 
 class Load(BufferOp, BufferAccess):
     """Its results were stored in its first operand."""
+
+    def is_pure(self, op: Op) -> bool:
+        """Passes keep the order of the ops on memrefs, but would move one on a pointer."""
+        return takes_memrefs(op)
 
 
 class Cell(BufferOp):

@@ -69,7 +69,7 @@ class Compiler:
         if any(op.name.startswith("async.") for op in walk(module)):
             outline_tasks(module)
             lowering.run(_TO_COROUTINES, module)
-            retyping.tokens_to_pointers(module)
+        retyping.tokens_to_pointers(module)
         lowering.to_llvm(module)
         return alignment
 
