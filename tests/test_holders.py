@@ -7,6 +7,7 @@ import pytest
 import support
 
 import bufferize
+from bufferize.check.static import check_memory
 from bufferize.models import Launch, Start, Wait
 from bufferize.opt import run_pipeline
 
@@ -164,6 +165,19 @@ PROGRAMS = {
                 %e = tensor.extract %t[%c2] : !t
                 async.yield %e : f32 }
               return %later : !async.value<f32> }""",
+        ),
+    ),
+    "memref of a tensor over the stack of a callee": (
+        9,
+        main(
+            "%m = call @lend(%x) : (!t) -> !m OTHER(%other) %r = memref.load %m[%c2] : !m",
+            """func.func private @lend(%x: !t) -> !m { CONSTANTS
+              %stack = memref.alloca() : !m
+              TEMP(%m)
+              memref.copy %m, %stack : !m to !m
+              %t = bufferization.to_tensor %stack restrict : !m to !t
+              %lent = bufferization.to_buffer %t read_only : !t to !m
+              return %lent : !m }""",
         ),
     ),
     "value of a task out of a recursion": (
@@ -462,6 +476,7 @@ PROGRAMS = {
 def test_a_held_buffer_keeps_its_value_and_is_freed(name, arena):
     expected, program = PROGRAMS[name]
     assert support.execute(program, X, 3, True, arena=arena) == [expected + 6]
+    assert not check_memory(support.bufferized(program, arena=arena)).problems
 
 
 def test_a_pass_on_one_function_does_not_trust_the_callees_that_it_cannot_see():

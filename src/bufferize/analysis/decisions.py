@@ -26,7 +26,7 @@ CopyRule = Callable[[Access], Reason | None]
 """Decides without looking for conflicts."""
 
 _ON_REQUEST = Reason(Cause.REQUESTED, "the analysis is turned off")
-_READ_LATE = Reason(Cause.CONFLICT, "a task may read it after its memory has changed or gone")
+_READ_LATE = Reason(Cause.CONFLICT, "it may be read after its memory has changed or gone")
 _MAY_CHANGE = Reason(Cause.RESULT, "the result would be a view of memory that may change")
 
 
@@ -77,7 +77,7 @@ class Decisions:
         if facts.slots:
             self._separate_iterations()
         for entry, loaded in self.memory.mutable_views.items():
-            self._snapshot_for_tasks(entry.region, loaded)
+            self._snapshot_for_late_reads(entry.region, loaded)
             self._detach_results(entry.region, loaded)
         self._find_homes()
         self.promises = Promises(facts, self.copied_at_definition)
@@ -128,13 +128,15 @@ class Decisions:
                         definition = Site.defining(rival.value)
                         access.reason = Reason(Cause.CARRIED, "", definition, access.site)
 
-    def _snapshot_for_tasks(self, region: list[Block], loaded: list[Node]) -> None:
-        """Work that outlasts the region reads no view of these values."""
+    def _snapshot_for_late_reads(self, region: list[Block], loaded: list[Node]) -> None:
+        """Neither work that outlasts the region, nor a memref that leaves it, sees these values."""
         end = self.facts.points.end[region[0].owner]
         late = {self.storage(read.node) for _, last, read, _ in self.in_flight.ranges if last > end}
-        for node in loaded if late else ():
-            if node.value.op and self.storage(node) in late:
-                load = self.memory.loads[node.value.op]
+        lent = set(map(self.storage, self.in_flight.unfinished))
+        for node in loaded if late or lent else ():
+            op, storage = node.value.op, self.storage(node)
+            if op and (storage in late or (storage in lent and op in self.memory.stack_loads)):
+                load = self.memory.loads[op]
                 load.reason = load.reason or _READ_LATE
 
     def _detach_results(self, region: list[Block], loaded: list[Node]) -> None:

@@ -48,6 +48,7 @@ class Memory:
         self.rivals: dict[Op, list[AliasClass]] = {}
         """For a load, the writes to its memory that are not in the class of its stand-in."""
         self.writers: set[Op] = set()
+        self.stack_loads: set[Op] = set()
         self.mutable_views: dict[Block, list[Node]] = defaultdict(list)
         """For the entry of a region, the loaded values whose memory may change or end after it."""
         self._stand_ins: dict[Hashable, Node] = {}
@@ -86,6 +87,8 @@ class Memory:
         if group.is_wild or (is_exposed and has_wild_load):
             location = _EXPOSED
         lasts_for = self._stack_frame(op, group)
+        if lasts_for is not None:
+            self.stack_loads.add(op)
         others_reach_it = is_exposed or group.has_argument
         if lasts_for is None and others_reach_it and (is_called or not is_restricted):
             lasts_for = self.facts.scope.body
