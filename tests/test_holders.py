@@ -180,6 +180,26 @@ PROGRAMS = {
               return %lent : !m }""",
         ),
     ),
+    "number from a call by pointer out of a parallel loop": (
+        9,
+        main(
+            """%out = memref.alloca() : memref<2xi32>
+            scf.forall (%i) in (2) {
+              TEMP(%m) ADDRESS(%a, %m)
+              %number = arith.index_cast %a : index to i64
+              %pointer = llvm.inttoptr %number : i64 to !llvm.ptr
+              %found = llvm.call @third(%pointer) : (!llvm.ptr) -> i32
+              memref.store %found, %out[%i] : memref<2xi32> }
+            OTHER(%other)
+            %whole = memref.load %out[%c1] : memref<2xi32>
+            %r = arith.sitofp %whole : i32 to f32""",
+            """llvm.func @third(%p: !llvm.ptr) -> i32 {
+              %q = llvm.getelementptr %p[2] : (!llvm.ptr) -> !llvm.ptr, f32
+              %e = llvm.load %q : !llvm.ptr -> f32
+              %i = llvm.fptosi %e : f32 to i32
+              llvm.return %i : i32 }""",
+        ),
+    ),
     "value of a task out of a recursion": (
         9,
         main(

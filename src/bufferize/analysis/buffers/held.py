@@ -66,7 +66,9 @@ class HeldEscapes(Escapes):
         self._lost_nodes = holders.held_by(found + holders.lost)
         self.lost.update(self._lost_nodes)
         self._pin()
-        self._place(self._extents())
+        self._place(self._extents(self._edges))
+        if self.stranded and holders.weak:
+            self._keep_numbers_within_regions()
 
     def unfinished_work(self) -> list[Work]:
         """The work that holds buffers for which no safe free can be found."""
@@ -130,10 +132,20 @@ class HeldEscapes(Escapes):
         aliases = order.post_order(seen, lambda base: self.aliases.targets.get(base, ()))
         self.pinned.update(filter(is_tracked, aliases))
 
-    def _extents(self) -> dict[Value, _Extent]:
+    def _keep_numbers_within_regions(self) -> None:
+        """A number from an op with no model is taken for data once it leaves a parallel region."""
+        weak = self.holders.weak
+        extents = self._extents({x: [] if x in weak else held for x, held in self._edges.items()})
+        for base in list(self.stranded):
+            is_enclosed = base not in extents or self._encloses(base, extents[base])
+            if is_enclosed and base in self.aliases.allocations and not self._related(base):
+                del self.stranded[base]
+                self.lost.remove(base)
+                self.pinned.add(base)
+
+    def _extents(self, edges: dict[Value, list[Value]]) -> dict[Value, _Extent]:
         """For each base that is held, how far its holders reach."""
         holders, tree, end = self.holders, self.aliases.tree, self._numbering.end
-        edges = self._edges
         placed = [node for node in edges if node.block in tree.number]
         homes = {node: tree.number[self._home(node)] for node in placed}
         points = dict.fromkeys(placed, 0)
