@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from bufferize.ir.graph import Block
+from bufferize.ir.graph import Block, Op
 
 T = TypeVar("T")
 
@@ -62,6 +62,11 @@ def reachable(region: list[Block]) -> list[Block]:
     if len(region) <= 1:
         return region
     return post_order(region[:1], lambda block: successors(block)[::-1])[::-1]
+
+
+def reachable_blocks(op: Op) -> list[Block]:
+    """Those of all its regions."""
+    return [block for region in op.regions for block in reachable(region)]
 
 
 def predecessors(blocks: list[Block]) -> dict[Block, list[Block]]:

@@ -82,6 +82,10 @@ class Aliases:
     def returned_bases(self) -> list[Value]:
         return self.bases(value for end in self.returns for value in end.operands)
 
+    def neighbours(self, base: Value) -> list[Value]:
+        """Its sources, and the bases that it is a source of."""
+        return [*self.sources.get(base, ()), *self.targets.get(base, ())]
+
     def returned(self, position: int) -> list[Value]:
         return self.origins(self.bases(end.operands[position] for end in self.returns))
 
@@ -148,9 +152,8 @@ class Aliases:
         return found
 
     def _scan_regions(self, op: Op) -> None:
-        for region in op.regions:
-            for block in order.reachable(region):
-                self._scan(block)
+        for block in order.reachable_blocks(op):
+            self._scan(block)
 
     def _scan(self, block: Block) -> None:
         model_of, ops = self.models.unrestricted, self.ops

@@ -112,10 +112,7 @@ class HeldEscapes(Escapes):
         A task may hold only an alias of such a buffer, but needs the list for as long as it runs.
         """
         left = [x for x, deferral in self.deferred.items() if deferral.tasks and self._is_left(x)]
-        return set(order.post_order(left, self._related))
-
-    def _related(self, base: Value) -> list[Value]:
-        return [*self.aliases.sources.get(base, ()), *self.aliases.targets.get(base, ())]
+        return set(order.post_order(left, self.aliases.neighbours))
 
     def _is_left(self, node: Value) -> bool:
         """Whether its free is left to the callers."""
@@ -138,7 +135,11 @@ class HeldEscapes(Escapes):
         extents = self._extents({x: [] if x in weak else held for x, held in self._edges.items()})
         for base in list(self.stranded):
             is_enclosed = base not in extents or self._encloses(base, extents[base])
-            if is_enclosed and base in self.aliases.allocations and not self._related(base):
+            if (
+                is_enclosed
+                and base in self.aliases.allocations
+                and not self.aliases.neighbours(base)
+            ):
                 del self.stranded[base]
                 self.lost.remove(base)
                 self.pinned.add(base)
@@ -184,7 +185,7 @@ class HeldEscapes(Escapes):
             base = pending.pop()
             if not self._encloses(base, extents[base]):
                 # Any of its aliases may be the one that owns the buffer.
-                for alias in self._related(base):
+                for alias in self.aliases.neighbours(base):
                     extent = extents[base].joined(extents.get(alias, extents[base]))
                     if extent != extents.get(alias):
                         extents[alias] = extent

@@ -381,8 +381,8 @@ class Holders:
         aliases = self.aliases
 
         def related(base: Value) -> list[Value]:
-            sources = () if base in aliases.placed else aliases.sources.get(base, ())
-            return [*sources, *aliases.targets.get(base, ())]
+            is_placed = base in aliases.placed
+            return aliases.targets.get(base, []) if is_placed else aliases.neighbours(base)
 
         merged = [base for base in self.shifted if aliases.sources.get(base)]
         self.shifted = dict.fromkeys(order.post_order(merged, related))

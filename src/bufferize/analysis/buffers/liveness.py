@@ -79,9 +79,8 @@ class Liveness:
         return found
 
     def _scan_regions(self, op: Op) -> None:
-        for region in op.regions:
-            for block in order.reachable(region):
-                self._scan(block)
+        for block in order.reachable_blocks(op):
+            self._scan(block)
 
     def _scan(self, block: Block) -> None:
         last_use = self.last_use[block] = {}
