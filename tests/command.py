@@ -35,3 +35,28 @@ def bufferize(*arguments, stdin=b"", **more):
     done = subprocess.run([*COMMAND, *arguments], input=data, timeout=120, check=False, **more)
     done.stderr = done.stderr.decode(errors="replace")
     return done
+
+
+# With an arena, the callee has a frame of two buffers, and the dynamic result stays on the heap.
+LAYERS = """\
+!square = tensor<16x16xf32>
+!wide = tensor<16x32xf32>
+!tall = tensor<32x16xf32>
+func.func private @layer(%x: !square, %w: !wide, %v: !tall) -> !square {
+  %zero = arith.constant 0.0 : f32
+  %space = tensor.empty() : !wide
+  %zeros = linalg.fill ins(%zero : f32) outs(%space : !wide) -> !wide
+  %wide = linalg.matmul ins(%x, %w : !square, !wide) outs(%zeros : !wide) -> !wide
+  %empty = tensor.empty() : !square
+  %filled = linalg.fill ins(%zero : f32) outs(%empty : !square) -> !square
+  %narrow = linalg.matmul ins(%wide, %v : !wide, !tall) outs(%filled : !square) -> !square
+  %result = linalg.matmul ins(%narrow, %x : !square, !square) outs(%filled : !square) -> !square
+  return %result : !square
+}
+func.func @main(%x: !square, %w: !wide, %v: !tall, %d: tensor<?xf32>) -> (!square, tensor<?xf32>) {
+  %a = call @layer(%x, %w, %v) : (!square, !wide, !tall) -> !square
+  %b = call @layer(%a, %w, %v) : (!square, !wide, !tall) -> !square
+  %twice = arith.addf %d, %d : tensor<?xf32>
+  return %b, %twice : !square, tensor<?xf32>
+}
+"""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.ir.graph import Op
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
@@ -51,6 +51,15 @@ class ArenaPlan(NamedTuple):
     buffers: list[PlacedBuffer]
 
 
+class FramePlan(NamedTuple):
+    """The part of an arena that one call takes, or one iteration of a parallel loop."""
+
+    function: Op
+    is_parallel: bool
+    size: int
+    buffers: list[PlacedBuffer]
+
+
 class Job:
     """One run over one root: what is asked, and then what each stage leaves for later ones."""
 
@@ -79,3 +88,5 @@ class Job:
         self.loops: list[Op] = []
         """Those that carried tensors."""
         self.plans: list[ArenaPlan] = []
+        self.frames: dict[Value, FramePlan] = {}
+        """By the bytes that each lies in. A frame comes after those that it holds."""

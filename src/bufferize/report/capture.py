@@ -6,14 +6,13 @@ from functools import cache
 
 from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
-from bufferize.ir.graph import Op, Value
-from bufferize.ops.control import Exit
-from bufferize.ops.memref import BufferOp, BufferView, Free, copied_buffers
-from bufferize.ops.reasons import Reason
+from bufferize.ir.graph import Op
+from bufferize.ops.memref import copied_buffers
 from bufferize.passes.job import ArenaPlan, Job
+from bufferize.report.buffers import Descriptions
 from bufferize.report.figures import Figures, total
 from bufferize.report.hints import may_have_hint, update_hint
-from bufferize.report.model import Arena, Buffer, Call, Copy, Figure, Function, Report
+from bufferize.report.model import Arena, Call, Copy, Figure, Function, Report
 
 
 def capture(job: Job, hints: bool, figures: bool) -> Report:
@@ -35,6 +34,7 @@ class _Capture:
         self._explainer = Explainer()
         self._positions = {function: k for k, function in enumerate(self._timelines.of)}
         self._spell = cache(str)
+        self._buffers = Descriptions(job, self._explainer, self._spell)
 
     def report(self, hints: bool) -> Report:
         timelines = self._timelines.of
@@ -49,6 +49,7 @@ class _Capture:
             tuple(sorted(copies.values(), key=lambda x: -x.bytes.value * x.runs.value)),
             tuple(self._job.state.warnings),
             update_hint(self._timelines, copies, self._explainer) if hints else None,
+            tuple(self._buffers.frames),
         )
 
     def _copy(self, op: Op, function: Op, runs: Figure) -> Copy:
@@ -69,7 +70,7 @@ class _Capture:
         function, figures = timeline.function, self._figures
         name, is_entry = function.attr("sym_name"), not self._graph.is_internal(function)
         buffers = [
-            self._buffer(x.op, x.value, figures.held(x), x.first, x.last)
+            self._buffers.describe(x.op, x.value, figures.held(x), x.first, x.last)
             for x in timeline.buffers.values()
         ]
         calls = [
@@ -88,42 +89,5 @@ class _Capture:
         return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas)
 
     def _arena(self, plan: ArenaPlan) -> Arena:
-        # Allocations of which only one is made share their storage: the largest stands for all.
-        slots = {(x.first, x.last, x.offset): x for x in sorted(plan.buffers, key=lambda x: x.size)}
-        buffers = [
-            self._buffer(x.op, x.op.result, Figure(x.size), x.first, x.last, x.offset)
-            for _, x in sorted(slots.items())
-        ]
-        return Arena(plan.space, plan.size, plan.lower_bound, plan.alignment, tuple(buffers))
-
-    def _buffer(
-        self,
-        maker: Op,
-        value: Value,
-        size: Figure,
-        first: int,
-        last: int,
-        offset: int | None = None,
-    ) -> Buffer:
-        use = None if maker in self._graph.callee else self._first_use(value)
-        user, position = use or (maker, 0)
-        is_copy = type(user.note) is Reason and position > 0
-        type_, locations = self._spell(value.type), self._explainer.locations(user)
-        return Buffer(type_, size, first, last, user.name, locations, is_copy, offset)
-
-    def _first_use(self, buffer: Value) -> tuple[Op, int] | None:
-        """It tells more than the allocation or its fill, which exporters share between layers."""
-        pending, fill = [iter(buffer.uses)], None
-        while pending:
-            use = next(pending[-1], None)
-            if use is None:
-                pending.pop()
-                continue
-            model = self._job.models.unrestricted(use[0])
-            if isinstance(model, BufferView):
-                pending.append(iter(use[0].result.uses))
-            elif model.is_fill(use[0]):
-                fill = fill or use
-            elif not isinstance(model, (BufferOp, Free, Exit)):
-                return use
-        return fill
+        buffers = self._buffers.placed(plan.buffers)
+        return Arena(plan.space, plan.size, plan.lower_bound, plan.alignment, buffers)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from bufferize.analysis.explanations import Note
 from bufferize.cost.profile import live_bytes
@@ -75,7 +74,7 @@ class Buffer(NamedTuple):
     """With all instances that a loop keeps alive at once."""
     first: int
     last: int
-    """It is alive at both these steps, of its function or of its arena."""
+    """It is alive at both these steps, of its function, its arena or its frame."""
     op: str
     """The first op to use it, other than to fill it."""
     locations: tuple[Location, ...]
@@ -83,7 +82,9 @@ class Buffer(NamedTuple):
     is_copy: bool
     """Whether that op is a copy into it."""
     offset: int | None = None
-    """Its place in its arena."""
+    """Its place in its arena or its frame."""
+    frame: int | None = None
+    """If it holds several buffers of a callee or a parallel loop: a position in `Report.frames`."""
 
 
 class Call(NamedTuple):
@@ -102,8 +103,20 @@ class Arena(NamedTuple):
 
     @property
     def live_bytes(self) -> list[int]:
-        steps = max([buffer.last for buffer in self.buffers], default=0) + 1
-        return live_bytes(steps, [(x.first, x.last, x.bytes.value) for x in self.buffers])
+        return _live_bytes(self.buffers)
+
+
+class Frame(NamedTuple):
+    """The part of an arena that one call takes, or one iteration of a parallel loop."""
+
+    function: str
+    is_parallel: bool
+    bytes: int
+    buffers: tuple[Buffer, ...]
+
+    @property
+    def live_bytes(self) -> list[int]:
+        return _live_bytes(self.buffers)
 
 
 class Function(NamedTuple):
@@ -117,6 +130,10 @@ class Function(NamedTuple):
     live_bytes: tuple[int, ...]
     """At each step, inside callees too. A step is an allocation, a free, a call or the like."""
     arenas: tuple[Arena, ...]
+
+
+Memory: TypeAlias = Arena | Frame | Function
+"""What has buffers, steps and a peak of its own. A function stands for its heap and its stack."""
 
 
 class Copy(NamedTuple):
@@ -154,6 +171,7 @@ class Findings:
     warnings: tuple[Message, ...] = ()
     hint: Message | None = None
     """Says so if `args="update"` would save large copies."""
+    frames: tuple[Frame, ...] = ()
     input: Input | None = field(default=None, compare=False)
     stage_seconds: tuple[tuple[str, float], ...] = field(default=(), compare=False)
     """If the run was asked to time its stages."""
@@ -169,22 +187,34 @@ class Findings:
         return Stats(*(_largest(column) for column in columns))
 
     def live_at_peak(self, function: Function, depth: int | None = None) -> list[Buffer]:
-        """The largest first, with those of the callees that are running then.
+        """Those of each arena at its peak, and of the heap at its own, the largest first."""
+        memories: list[Memory] = [*function.arenas, function]
+        return _largest_first([x for memory in memories for x in self.live_in(memory, depth)])
+
+    def live_in(self, memory: Memory, depth: int | None = None) -> list[Buffer]:
+        """At its peak, the largest first, with those of the callees that are running then.
 
         Below `depth` calls, one entry stands for all of a callee's.
         """
-        found = [x for arena in function.arenas for x in _alive(arena.buffers, peak_step(arena))]
-        for level in count():
-            step = peak_step(function)
-            found += _alive(function.buffers, step)
-            call = next((call for call in function.calls if call.step == step), None)
-            if call is None:
-                break
-            function = self.functions[call.callee]
-            if level == depth:
-                found.append(callee_peak(call, function, max(function.live_bytes)))
-                break
-        return sorted(found, key=lambda buffer: -buffer.bytes.value)
+        found: list[Buffer] = []
+        pending: list[tuple[Memory, Buffer | None, int]] = [(memory, None, 0)]
+        for part, holder, level in pending:
+            step = peak_step(part)
+            for buffer in _alive(part.buffers, step):
+                if holder is not None and isinstance(part, Frame):
+                    buffer = _inside(holder, part, buffer)
+                if buffer.frame is None or level == depth:
+                    found.append(buffer)
+                else:
+                    pending.append((self.frames[buffer.frame], buffer, level + 1))
+            calls = part.calls if isinstance(part, Function) else ()
+            for call in (call for call in calls if call.step == step):
+                callee = self.functions[call.callee]
+                if level == depth:
+                    found.append(callee_peak(call, callee, max(callee.live_bytes)))
+                else:
+                    pending.append((callee, None, level + 1))
+        return _largest_first(found)
 
 
 def listed_depth(position: int | None) -> int | None:
@@ -202,9 +232,31 @@ def callee_peak(call: Call, callee: Function, peak: int) -> Buffer:
     return Buffer("the peak of the callee", Figure(peak), step, step, name, call.locations, False)
 
 
-def peak_step(memory: Function | Arena) -> int:
+def memories(function: Function) -> list[Arena | Function]:
+    """Its arenas and then its heap, but for those that are empty."""
+    arenas = [arena for arena in function.arenas if arena.bytes]
+    return [*arenas, function] if any(function.live_bytes) else [*arenas]
+
+
+def peak_step(memory: Memory) -> int:
     live = memory.live_bytes
     return live.index(max(live))
+
+
+def _live_bytes(buffers: tuple[Buffer, ...]) -> list[int]:
+    steps = max([buffer.last for buffer in buffers], default=0) + 1
+    return live_bytes(steps, [(x.first, x.last, x.bytes.value) for x in buffers])
+
+
+def _inside(holder: Buffer, frame: Frame, buffer: Buffer) -> Buffer:
+    """A buffer of a frame, as whoever holds the frame sees it: once for each iteration."""
+    instances = Figure(holder.bytes.value // frame.bytes if frame.bytes else 0)
+    offset = None if holder.offset is None else holder.offset + (buffer.offset or 0)
+    return buffer._replace(bytes=buffer.bytes.times(instances), offset=offset)
+
+
+def _largest_first(buffers: list[Buffer]) -> list[Buffer]:
+    return sorted(buffers, key=lambda buffer: -buffer.bytes.value)
 
 
 def _alive(buffers: tuple[Buffer, ...], step: int) -> list[Buffer]:

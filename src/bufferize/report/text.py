@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from bufferize.ir.errors import Location
-from bufferize.report.records import Arena, Caveat, Copy, Figure, Findings, Function, listed_depth
+from bufferize.report.records import (
+    Arena,
+    Caveat,
+    Copy,
+    Figure,
+    Findings,
+    Function,
+    listed_depth,
+    memories,
+)
 from bufferize.report.sources import Sources, printable
 
 _SHOWN_AT_PEAK = 10
@@ -16,10 +25,24 @@ def counted(figure: Figure, noun: str, plural: str = "") -> str:
     return f"{figure} {noun if figure.value == 1 else plural or noun + 's'}"
 
 
+def arena_name(arena: Arena) -> str:
+    return f"arena in memory space {arena.memory_space}" if arena.memory_space else "arena"
+
+
 def arena_line(arena: Arena) -> str:
-    space = f" in memory space {arena.memory_space}" if arena.memory_space else ""
     size = f"{arena.bytes:,} bytes, aligned to {arena.alignment}"
-    return f"arena{space}: {size}; its lower bound is {arena.lower_bound:,}"
+    return f"{arena_name(arena)}: {size}; its lower bound is {arena.lower_bound:,}"
+
+
+def peak_parts(function: Function) -> str:
+    """What the peak is the sum of. It is empty if that is one thing."""
+    parts = [
+        f"{memory.bytes:,} for the whole {arena_name(memory)}"
+        if isinstance(memory, Arena)
+        else f"{max(memory.live_bytes):,} for the heap and the stack at their peak"
+        for memory in memories(function)
+    ]
+    return ", and ".join(parts) if len(parts) > 1 else ""
 
 
 def caveats(function: Function) -> list[Caveat]:
@@ -54,7 +77,8 @@ def summary(report: Findings) -> str:
 def _summary(function: Function) -> Iterator[str]:
     peak, allocations, allocated, copies, copied = function.stats
     yield f"@{function.name}"
-    yield f"  peak: {counted(peak, 'byte')}"
+    parts = peak_parts(function)
+    yield f"  peak: {counted(peak, 'byte')}" + (parts and f" ({parts})")
     yield f"  allocations: {allocations} ({counted(allocated, 'byte')})"
     yield f"  copies: {copies} ({counted(copied, 'byte')})"
     yield from (f"  {arena_line(arena)}" for arena in function.arenas)
@@ -64,7 +88,11 @@ def _summary(function: Function) -> Iterator[str]:
 def explanation(report: Findings, color: bool) -> str:
     writer = _Diagnostics(Sources(report.input), color)
     parts = [writer.copy(copy) for copy in report.copies] or [["no copies remain"]]
-    parts += [writer.peak(report, x, listed_depth(k)) for k, x in enumerate(report.entries)]
+    parts += [
+        writer.peak(report, function, memory, listed_depth(k))
+        for k, function in enumerate(report.entries)
+        for memory in memories(function) or [function]
+    ]
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
@@ -80,11 +108,17 @@ class _Diagnostics:
             lines += self._message("note", note.locations, note.text)
         return [*lines, f"{self._paint('help', 'help:')} {copy.remedy}"]
 
-    def peak(self, report: Findings, function: Function, depth: int | None) -> list[str]:
-        live = report.live_at_peak(function, depth)
-        name, count = printable(function.name), counted(Figure(len(live)), "buffer")
-        size = sum(buffer.bytes.value for buffer in live)
-        lines = [self._paint("place", f"live at the peak of @{name}: {size:,} bytes in {count}")]
+    def peak(
+        self, report: Findings, function: Function, memory: Arena | Function, depth: int | None
+    ) -> list[str]:
+        live, whose = report.live_in(memory, depth), f"@{function.name}"
+        if isinstance(memory, Arena):
+            whose += f"'s {arena_name(memory)}, which takes {memory.bytes:,} bytes"
+        elif function.arenas:
+            whose += "'s heap and stack"
+        size, count = sum(x.bytes.value for x in live), counted(Figure(len(live)), "buffer")
+        heading = f"live at the peak of {whose}: {size:,} bytes in {count}"
+        lines = [self._paint("place", printable(heading))]
         for buffer in live[:_SHOWN_AT_PEAK]:
             place = self._sources.choose(buffer.locations)
             row = f"{buffer.type} for {buffer.op}" + (f" at {place}" if place else "")

@@ -23,7 +23,7 @@ from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.slots import Slot, slots_of
 from bufferize.passes.arena.storage import align, allocate_bytes, bytes_type, size_of
 from bufferize.passes.buffers.interfaces import add_arguments, pass_arguments
-from bufferize.passes.job import Job
+from bufferize.passes.job import FramePlan, Job
 
 _OWN_RESULT = Reason(Cause.RESULT)
 
@@ -169,10 +169,17 @@ class FunctionPlanner:
         for loop in reversed(self._analysis.ops):
             for space, slots in by_space(at_home[loop]).items() if loop in at_home else ():
                 frame = Frame(slots, space)
+                self._record(frame, is_parallel=True)
                 whole = parallel.share_out(loop, frame.storage, frame.alignment, self._analysis)
                 slot = Slot.of(whole, numbering.start[loop], numbering.end[loop])
                 at_home.setdefault(self._homes[loop.block], []).append(slot)
         return at_home.get(self._function, [])
+
+    def _record(self, frame: Frame, is_parallel: bool) -> None:
+        """So that the report can tell what the bytes hold."""
+        size = round_up(frame.size, frame.alignment)
+        plan = FramePlan(self._function, is_parallel, size, frame.buffers)
+        self._job.frames[frame.storage] = plan
 
     def ask_callers(self) -> None:
         """They pass a frame for each memory space, and one for each slot that may be returned."""
@@ -187,6 +194,7 @@ class FunctionPlanner:
             buffers = [op.result for slot in lasting for op in slot.allocations]
             self._leave_on_heap(buffers, "a result may be any of too many buffers")
         for frame in frames:
+            self._record(frame, is_parallel=False)
             frame.storage.type = bytes_type(round_up(frame.size, frame.alignment), frame.space)
         add_arguments(self._function, [(frame.storage, {}) for frame in frames])
         for call in self._program.graph.callers[self._function]:
