@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from bufferize.ir.attributes import mnemonic_of
 from bufferize.ir.errors import Message
+from bufferize.ir.front_ends import has_own_tensors, how_to_lower
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type
@@ -14,12 +15,6 @@ from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
 from bufferize.ops.views import too_large
-
-_LOWER_FIRST = {
-    "tosa": "lower it with --tosa-to-linalg-named, --tosa-to-linalg and --tosa-to-tensor",
-    "stablehlo": "lower it with --stablehlo-legalize-to-linalg",
-    "torch": "export with output_type='linalg-on-tensors'",
-}
 
 
 def refuse_unsupported(op: Op, type_: Type) -> None:
@@ -41,7 +36,7 @@ def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
                 refuse_unsupported(op, value.type)
                 accepted.add(value.type)
         is_unknown = models.unrestricted(op) is UNKNOWN_OP and models.of(op) is UNKNOWN_OP
-        if is_unknown and not options.allow_unknown_ops and _needs_a_model(op, models):
+        if is_unknown and not options.allow_unknown_ops and _needs_a_model(op, models, options):
             unknown.setdefault(op.name, op)
     if unknown:
         first, *others = unknown.values()
@@ -71,17 +66,17 @@ def broken_promise(op: Op, reason: Reason, options: Options) -> list[Message]:
     return [Message("warning", op.location, text), *notes]
 
 
-def _needs_a_model(op: Op, models: Models) -> bool:
+def _needs_a_model(op: Op, models: Models, options: Options) -> bool:
     """Whether the op has tensors and no filter keeps it, or the op that it ends, on them."""
     parent = op.parent_op
     is_exit = op.next is None and not op.results
     if is_exit and parent is not None and not models.allows(parent):
         return False
-    return touches_tensors(op) and models.allows(op)
+    has_others = options.policy.guards_unknown_ops and has_own_tensors(op.name.partition(".")[0])
+    return (has_others or touches_tensors(op)) and models.allows(op)
 
 
 def _why_unknown(op: Op, options: Options) -> str:
-    teach = "describe it in a file for --models"
-    remedy = _LOWER_FIRST.get(op.name.partition(".")[0], teach)
+    remedy = how_to_lower(op.name.partition(".")[0]) or "describe it in a file for --models"
     flag = options.policy.unknown_ops_option
     return f"'{op.name}' has tensors and no model; {remedy}, or keep it on tensors with {flag}"

@@ -5,11 +5,13 @@ from __future__ import annotations
 import codecs
 import io
 import os
+import re
 from typing import Any
 
 from bufferize.hosts.mlir import bindings, diagnostics, limits
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location
+from bufferize.ir.front_ends import how_to_lower
 
 _DESCRIPTORS = "/proc/self/fd"
 _BYTECODE = b"ML\xefR"
@@ -61,6 +63,8 @@ def _refusal(failure: Any, name: str, remedy: str) -> BufferizeError:
     first = failure.error_diagnostics[0] if failure.error_diagnostics else None
     if first and any(sign in first.message for sign in _UNKNOWN_SYNTAX):
         remedy = "write ops of other dialects in the generic form, or name their MLIR with --mlir"
+    if dialect := first and re.search(r"[Dd]ialect [`'](\w+)'", first.message):
+        remedy = how_to_lower(dialect[1]) or remedy
     for note in first.notes if first else ():
         if note.message.startswith("in bytecode version"):
             remedy = f"{remedy} ({note.message})"
