@@ -91,4 +91,10 @@ def test_the_command_lists_and_times_the_stages():
     example = Path(__file__).parent.parent / "examples" / "mlp.mlir"
     lines = command(example, "--time-stages", "--disable", "fuse,recycle").stderr.splitlines()
     timed = [line.split()[0] for line in lines[lines.index("stages") + 1 :]]
-    assert [x for x in NAMES if x not in timed] == ["fuse", "out-params", "arena", "recycle"]
+    assert [x for x in NAMES if x not in timed] == [
+        "fuse",
+        "alias-results",
+        "out-params",
+        "arena",
+        "recycle",
+    ]

@@ -96,6 +96,7 @@ def run(
     *,
     args: Convention = "preserve",
     out_params: bool = False,
+    alias_results: bool = False,
     arena: bool = False,
     arena_limit: ArenaLimit = None,
     arena_bound: int | None = None,
@@ -114,6 +115,7 @@ def run(
 
     args: what public functions may do to their arguments: "preserve", "update" or "donate".
     out_params: return tensors through arguments that the caller provides.
+    alias_results: a result that is an argument, updated in place, leaves the signature.
     arena: place buffers in one workspace that the caller provides. The next two imply it.
     arena_limit: the most bytes that an arena may take; or those by memory space, with 0 for the
         default one and "*" for all that are not named.
@@ -137,7 +139,7 @@ def run(
     arena_options = ArenaOptions(_limits(arena_limit), arena_bound) if has_arena else None
 
     def job_on(root: Op) -> Job:
-        return Job(root, known, options, out_params, arena_options)
+        return Job(root, known, options, out_params, arena_options, alias_results=alias_results)
 
     on_stage("lift")
     start = time.perf_counter()
@@ -153,7 +155,7 @@ def run(
             seconds += runner.run_stages(job, stages, on_stage)
             on_stage("write back")
             start = time.perf_counter()
-            report = capture(job, hints=args == "preserve" and not out_params, figures=figures)
+            report = capture(job, figures)
         job.folded.unfold()
         del job  # So that the graph is freed before collections start again.
     seconds.append(("report and write back", time.perf_counter() - start))

@@ -17,7 +17,8 @@ from generator.memrefs import (
     new_memref,
     tensor_of,
 )
-from generator.operands import copy_of, destination, of_shape, of_type, tensor
+from generator.operands import cast, copy_of, destination, of_shape, of_type, tensor
+from generator.tensor_ops import update_slice
 from generator.values import Type
 
 
@@ -51,6 +52,22 @@ def global_load(b):
 def global_store(b):
     name, type_ = _global(b)
     _store_global(b, name, of_type(b, type_))
+
+
+@family(2, nests=True, effects=True)
+def global_update(b):
+    """Load, update and store: in the global at best, and wrong there after a small change."""
+    name, type_ = _global(b)
+    [value] = _load_global(b, name, type_)
+    for _ in range(b.rng.choice([1, 1, 2])):
+        value.used, value.dead = True, b.chance(b.module.death_rate)
+        value = cast(b, b.rng.choice([update, update, update_slice])(b, value), type_)
+        if b.chance(0.3):
+            b.nesting += 1
+            b.statements(2)
+            b.nesting -= 1
+    value.used, value.dead = True, b.chance(0.3)
+    _store_global(b, name, value)
 
 
 @family(nests=True, effects=True)

@@ -95,6 +95,9 @@ OPTIONS = [
     ),
     Options("update", {"arena": True, "arena_bound": 64}),
     Options("preserve", {"arena": True, "arena_bound": 64, "out_params": True}),
+    Options("update", {"alias_results": True}),
+    Options("donate", {"alias_results": True, "out_params": True}),
+    Options("preserve", {"alias_results": True, "arena": True}),
     Reference("preserve"),
 ]
 
@@ -130,11 +133,7 @@ def verify(program, options):
             np.asarray(value, slot.dtype)
             for slot, value in zip(signature.arguments, example.inputs)
         ]
-        shapes = [
-            np.shape(value)
-            for slot, value in zip(signature.results, example.results)
-            if slot.kind == "tensor"
-        ]
+        shapes = executable.signatures["main"].out_shapes(signature, example.results)
         outcome = executable.call("main", inputs, out_shapes=shapes, timeout=10)
         problems = outcome.errors if isinstance(options, Reference) else outcome.problems
         assert not problems, "; ".join(problems)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from bufferize.analysis.program import WRITABLE
+from bufferize.analysis.arguments import WRITABLE
 from bufferize.ir.errors import Location, Message
 from bufferize.ir.graph import Op
 from bufferize.ops.reasons import Cause, Reason, Site

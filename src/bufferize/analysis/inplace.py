@@ -24,7 +24,9 @@ from bufferize.analysis.records import FOREVER, Access, AliasClass, Range
 from bufferize.analysis.subset_index import Entry, SubsetIndex
 from bufferize.analysis.time_index import TimeIndex
 from bufferize.analysis.visiting import visiting_order
+from bufferize.ir.graph import Op
 from bufferize.limits import HARMLESS_PAIRS_PER_ENTRY, HARMLESS_PAIRS_PER_FUNCTION
+from bufferize.ops.ml_program import GlobalLoad
 from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
@@ -58,10 +60,24 @@ class Decider:
                 accept(access, first, second)
         for op, load in self.memory.loads.items():
             first, second = load.node.aliases.root(), load.targets[0].aliases.root()
+            load.reason = self._written_too_late(op, second)
             for writer in (first, *(x for x in self.memory.rivals[op] if x.writes)):
                 load.reason = load.reason or self._conflict(load, writer, second)
             if load.reason is None:
                 accept(load, first, second)
+
+    def _written_too_late(self, load: Op, loaded: AliasClass) -> Reason | None:
+        """A global is ours to overwrite only from its load to the store that follows."""
+        store = load.note if isinstance(self.facts.models.of(load), GlobalLoad) else None
+        if store is None:
+            return None
+        start = self.facts.points.start
+        for write in loaded.writes:
+            # A write that holds the buffer for ever has passed it on, out of this class.
+            is_passed_on = write.use.escapes or (write.span and write.span[1] == FOREVER)
+            if is_passed_on or not start[load] < write.point <= start[store]:
+                return Reason(Cause.READ_ONLY, "", Site.defining(load.result), write.site)
+        return None
 
     def _protect_reads(self) -> None:
         facts, writers = self.facts, self.memory.writers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write, join_results
 from bufferize.analysis.memory import writes_unseen
@@ -13,18 +14,7 @@ from bufferize.ops.model import OpModel, tensor_positions
 from bufferize.ops.options import Args, Options
 from bufferize.ops.registry import Models
 
-WRITABLE = "bufferization.writable"
 ACCESS = "bufferization.access"
-
-
-def argument_modes(function: Op, options: Options) -> dict[int, Args]:
-    """The convention for each tensor argument of a function that has a body."""
-    default = options.args if Function.is_public(function) else Args.UPDATE
-    modes = dict.fromkeys(tensor_positions(function.body.args), default)
-    for position, attrs in enumerate(function.attr("arg_attrs") or ()):
-        if position in modes and WRITABLE in attrs:
-            modes[position] = Args.DONATE if attrs[WRITABLE] else Args.PRESERVE
-    return modes
 
 
 class Analysis:

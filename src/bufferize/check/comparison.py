@@ -106,14 +106,11 @@ class _Comparison:
         return not self._expected.errors
 
     def _problems(self, inputs: list[Array]) -> list[str]:
-        found, results = self._found, self._signature.results
+        found = self._found
         if self._expected.complaints:
             return self._expected.complaints
-        shapes = [
-            value.shape
-            for parameter, value in zip(results, self._expected.returned)
-            if parameter.kind == "tensor"
-        ]
+        lowered = self._candidate.signatures.get(found.name, self._signature)
+        shapes = lowered.out_shapes(self._signature, self._expected.returned)
         garbage = _GARBAGE[1 if found.runs % 2 else 2]
         actual = self._candidate.call(found.name, inputs, out_shapes=shapes, garbage=garbage)
         if actual.crash:

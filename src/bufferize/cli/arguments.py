@@ -56,6 +56,11 @@ def _conventions(parser: argparse.ArgumentParser) -> None:
         " write those that the program names as destinations, or also use them as scratch",
     )
     add("--out-params", action="store_true", help="return tensors through arguments")
+    add(
+        "--alias-results",
+        action="store_true",
+        help="a result that is an argument, updated in place, leaves the signature",
+    )
     add("--arena", action="store_true", help="place buffers in one workspace from the caller")
     add(
         "--arena-limit",

@@ -10,9 +10,10 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.record import Opaque
 from bufferize.ir.types import MemRef, Tensor, is_static
-from bufferize.ops.model import OpModel
+from bufferize.ops.model import OpModel, tensor_positions
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
+from bufferize.ops.use import Use
 from bufferize.ops.views import too_large
 
 
@@ -58,11 +59,13 @@ def _buffer(op: Op, rewriter: Rewriter) -> Value:
 
 
 class GlobalLoad(OpModel):
+    """Its note, if it has one, is the store before which nothing else looks at the global."""
+
     def has_effects(self, op: Op) -> bool:
         return False
 
     def is_read_only(self, op: Op) -> bool:
-        return True
+        return op.note is None
 
     def loads(self, op: Op) -> Hashable | None:
         return _name(op)
@@ -72,6 +75,11 @@ class GlobalLoad(OpModel):
 
 
 class GlobalStore(OpModel):
+    """Its note, if it has one, is the load whose note it is."""
+
+    def describe(self, op: Op) -> Sequence[Use]:
+        return [Use(op, k, reads=True, elementwise=True) for k in tensor_positions(op.operands)]
+
     def changes(self, op: Op) -> Sequence[Hashable]:
         return (_name(op),)
 

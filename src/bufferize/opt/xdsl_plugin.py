@@ -55,7 +55,8 @@ _BUFFERIZE = Definition(
     "Turn a program on tensors into a leak-free program on memrefs",
     {
         "args": (str, Args.PRESERVE.value),
-        **dict.fromkeys(("out_params", "arena", "allow_unknown_ops"), (bool, False)),
+        **dict.fromkeys(("out_params", "alias_results"), (bool, False)),
+        **dict.fromkeys(("arena", "allow_unknown_ops"), (bool, False)),
         **dict.fromkeys(("arena_limit", "arena_bound"), (int | None, None)),
         **dict.fromkeys(("disable", "print_after"), (_NAMES, ())),
         **_MODELS,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.arguments import stated_mode
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.program import WRITABLE
 from bufferize.ir.graph import Op
 from bufferize.ops.options import Args
 from bufferize.passes.deallocation import Convention
@@ -18,5 +18,5 @@ def convention_of(job: Job, function: Op, graph: CallGraph) -> Convention:
     if job.options.args is not Args.PRESERVE:
         return Convention((), final=True)
     given = function.attr("arg_attrs") or ()
-    donated = [k for k, attrs in enumerate(given) if attrs.get(WRITABLE)]
+    donated = [k for k, attrs in enumerate(given) if stated_mode(attrs) is Args.DONATE]
     return Convention(job.tensor_results.get(function, ()), donated, final=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bufferize.analysis.arguments import argument_modes
 from bufferize.ir.types import Tensor
 from bufferize.ops.control import Function
 from bufferize.ops.model import touches_tensors
@@ -18,6 +19,8 @@ def expand(job: Job) -> None:
         if isinstance(model, Function):
             results = Function.signature(op).results
             job.tensor_results[op] = [k for k, x in enumerate(results) if type(x) is Tensor]
+            if Function.is_public(op) and not Function.is_declaration(op):
+                job.argument_modes[op] = argument_modes(op, job.options)
         elif model.expands and touches_tensors(op):
             model.expand(op)
     remove_unused(ops, models, has_tensor_result)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute
-from bufferize.ops.options import Options
+from bufferize.ops.options import Args, Options
 from bufferize.ops.registry import Models
 from bufferize.ops.state import State
 from bufferize.passes.one_shot import restrict
@@ -73,15 +73,20 @@ class Job:
         options: Options,
         out_params: bool = False,
         arena: ArenaOptions | None = None,
+        *,
+        alias_results: bool = False,
     ) -> None:
         self.root = root
         self.options = options
         self.out_params = out_params
+        self.alias_results = alias_results
         self.arena = arena
         self.models = restrict(models, options)
         self.state = State(options, models.unrestricted, frees=True)
         self.tensor_results: dict[Op, list[int]] = {}
         """For each function, which of its results were tensors."""
+        self.argument_modes: dict[Op, dict[int, Args]] = {}
+        """For each public function, the convention of those arguments that were tensors."""
         self.tensor_functions: list[TensorFunction] = []
         """Until `bufferize`, the functions in which the tensor passes have a choice."""
         self.folded = FoldedBodies()
@@ -90,3 +95,9 @@ class Job:
         self.plans: list[ArenaPlan] = []
         self.frames: dict[Value, FramePlan] = {}
         """By the bytes that each lies in. A frame comes after those that it holds."""
+
+    def forget_results(self, function: Op, dropped: Collection[int]) -> None:
+        """These leave the function's signature, so the later ones move up."""
+        tensors = set(self.tensor_results.get(function, ()))
+        kept = [k for k in range(max(tensors, default=-1) + 1) if k not in dropped]
+        self.tensor_results[function] = [new for new, old in enumerate(kept) if old in tensors]

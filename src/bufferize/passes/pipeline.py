@@ -16,8 +16,10 @@ from bufferize.passes.expand import expand
 from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.tensors import TensorFunction, with_a_choice
+from bufferize.passes.tensors.global_updates import update_globals
 
 OptionalStage: TypeAlias = Literal[
+    "update-globals",
     "rematerialize",
     "fuse",
     "stack-batches",
@@ -29,7 +31,14 @@ OptionalStage: TypeAlias = Literal[
     "recycle",
 ]
 StageName: TypeAlias = Literal[
-    OptionalStage, "expand", "bufferize", "out-params", "arena", "deallocate", "guarantees"
+    OptionalStage,
+    "expand",
+    "bufferize",
+    "alias-results",
+    "out-params",
+    "arena",
+    "deallocate",
+    "guarantees",
 ]
 
 
@@ -63,8 +72,14 @@ def _bufferize(job: Job) -> None:
     analysis.dismantle()
 
 
+def _alias_results(job: Job) -> None:
+    from bufferize.passes.buffers import aliased_results  # Most runs spare these imports.
+
+    aliased_results.alias_results(job)
+
+
 def _out_params(job: Job) -> None:
-    from bufferize.passes.buffers import out_params  # Most runs spare the import.
+    from bufferize.passes.buffers import out_params
 
     out_params.return_through_arguments(job)
 
@@ -84,6 +99,8 @@ def _deallocate(job: Job) -> None:
 STAGES = (
     Stage("expand", "spell out the ops that have no form on buffers",
           _expand),
+    Stage("update-globals", "update a value in the global that it is loaded from and stored to",
+          lambda job: update_globals(job.root, job.tensor_results, job.models)),
     Stage("rematerialize", "fill a destination again instead of copying it",
           _on_tensors(TensorFunction.rematerialize)),
     Stage("fuse", "compute an elementwise temporary inside its one reader",
@@ -102,6 +119,8 @@ STAGES = (
           _bufferize),
     Stage("double-buffer", "let two buffers take turns in a loop",
           lambda job: double_buffer_loops(job.root, job.loops, job.models)),
+    Stage("alias-results", "with --alias-results, drop the results that lie in an argument",
+          _alias_results, lambda job: job.alias_results),
     Stage("out-params", "with --out-params, return tensors through arguments",
           _out_params, lambda job: job.out_params),
     Stage("arena", "with --arena, place buffers in the caller's workspace",

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from functools import cache
 
+from bufferize.analysis.arguments import held_results
 from bufferize.analysis.explanations import Explainer
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.graph import Op
 from bufferize.ops.memref import copied_buffers
+from bufferize.passes.buffers.equivalent_results import returned_arguments
 from bufferize.passes.job import ArenaPlan, Job
 from bufferize.report.buffers import Descriptions
 from bufferize.report.figures import Figures, total
-from bufferize.report.hints import may_have_hint, update_hint
-from bufferize.report.model import Arena, Call, Copy, Figure, Function, Report
+from bufferize.report.hints import convention_hint, may_have_hint
+from bufferize.report.model import AliasedResult, Arena, Call, Copy, Figure, Function, Report
 
 
-def capture(job: Job, hints: bool, figures: bool) -> Report:
-    """With `hints`, it looks for copies that `args="update"` would save."""
-    if figures or (hints and may_have_hint(job.root)):
-        return _Capture(job).report(hints)
+def capture(job: Job, figures: bool) -> Report:
+    if figures or may_have_hint(job):
+        return _Capture(job).report()
     return Report((), (), tuple(job.state.warnings), None)
 
 
@@ -36,7 +37,7 @@ class _Capture:
         self._spell = cache(str)
         self._buffers = Descriptions(job, self._explainer, self._spell)
 
-    def report(self, hints: bool) -> Report:
+    def report(self) -> Report:
         timelines = self._timelines.of
         calls = self._figures.calls(x for x in timelines if not self._graph.is_internal(x))
         copies = {
@@ -48,7 +49,7 @@ class _Capture:
             tuple([self._function(timeline) for timeline in timelines.values()]),
             tuple(sorted(copies.values(), key=lambda x: -x.bytes.value * x.runs.value)),
             tuple(self._job.state.warnings),
-            update_hint(self._timelines, copies, self._explainer) if hints else None,
+            convention_hint(self._job, self._timelines, copies, self._explainer),
             tuple(self._buffers.frames),
         )
 
@@ -86,7 +87,16 @@ class _Capture:
         peak = total([stats.peak_bytes, *[Figure(arena.bytes) for arena in arenas]])
         stats = stats._replace(peak_bytes=peak)
         live = tuple(timeline.live)
-        return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas)
+        aliased = self._aliased_results(function) if function in self._job.argument_modes else ()
+        return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas, aliased)
+
+    def _aliased_results(self, function: Op) -> tuple[AliasedResult, ...]:
+        job = self._job
+        if job.alias_results:
+            homes = held_results(function)
+        else:  # Results that have become out-parameters are in no other argument.
+            homes = {} if job.out_params else returned_arguments(function, job.models)
+        return tuple([AliasedResult(*pair) for pair in sorted(homes.items())])
 
     def _arena(self, plan: ArenaPlan) -> Arena:
         buffers = self._buffers.placed(plan.buffers)

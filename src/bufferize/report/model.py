@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from bufferize.report.records import (
+    AliasedResult,
     Arena,
     Buffer,
     Call,
@@ -19,6 +20,7 @@ from bufferize.report.records import (
 )
 
 __all__ = [
+    "AliasedResult",
     "Arena",
     "Buffer",
     "Call",

@@ -119,6 +119,16 @@ class Frame(NamedTuple):
         return _live_bytes(self.buffers)
 
 
+class AliasedResult(NamedTuple):
+    """A result that lives in an argument. Both positions are those of the function on tensors."""
+
+    result: int
+    argument: int
+
+    def __str__(self) -> str:
+        return f"result {self.result} lives in argument {self.argument}"
+
+
 class Function(NamedTuple):
     name: str
     is_entry: bool
@@ -130,6 +140,7 @@ class Function(NamedTuple):
     live_bytes: tuple[int, ...]
     """At each step, inside callees too. A step is an allocation, a free, a call or the like."""
     arenas: tuple[Arena, ...]
+    aliased_results: tuple[AliasedResult, ...] = ()
 
 
 Memory: TypeAlias = Arena | Frame | Function
@@ -170,7 +181,7 @@ class Findings:
     """The costliest first."""
     warnings: tuple[Message, ...] = ()
     hint: Message | None = None
-    """Says so if `args="update"` would save large copies."""
+    """Says so if `args="update"` or `alias_results` would save large copies."""
     frames: tuple[Frame, ...] = ()
     input: Input | None = field(default=None, compare=False)
     stage_seconds: tuple[tuple[str, float], ...] = field(default=(), compare=False)

@@ -82,6 +82,7 @@ def _summary(function: Function) -> Iterator[str]:
     yield f"  allocations: {allocations} ({counted(allocated, 'byte')})"
     yield f"  copies: {copies} ({counted(copied, 'byte')})"
     yield from (f"  {arena_line(arena)}" for arena in function.arenas)
+    yield from (f"  {aliased}" for aliased in function.aliased_results)
     yield from (f"  not exact: {caveat}" for caveat in caveats(function))
 
 

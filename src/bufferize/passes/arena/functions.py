@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bufferize.analysis.buffers.aliases import is_dense
 from bufferize.analysis.buffers.program import Buffers, Program
-from bufferize.analysis.program import WRITABLE
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.numbering import Numbering
@@ -13,6 +12,7 @@ from bufferize.limits import MAX_SLOTS_PER_RESULT
 from bufferize.ops.control import Function
 from bufferize.ops.gpu import is_kernel_memory
 from bufferize.ops.memref import Hoisting
+from bufferize.ops.options import Args
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
 from bufferize.passes.arena.bounds import reserve_largest
@@ -73,8 +73,8 @@ class FunctionPlanner:
         """Make each tensor result a buffer of its own, and spare it from going to the heap."""
         analysis, function = self._analysis, self._function
         args, (_, types) = function.body.args, Function.signature(function)
-        annotations = Function.annotations(function, "arg_attrs", len(args))
-        preserved = {arg for arg, attrs in zip(args, annotations) if not attrs.get(WRITABLE)}
+        modes = self._job.argument_modes[function]
+        preserved = {arg for k, arg in enumerate(args) if modes.get(k) is not Args.DONATE}
         positions = self._job.tensor_results.get(function, [])
         shapes = {k: getattr(types[k], "shape", None) for k in positions}
         ours = {k: None for k, x in shapes.items() if is_static(x) or (x and self._bound)}

@@ -14,7 +14,7 @@ from bufferize.passes.buffers.interfaces import drop_results
 def drop_equivalent_results(root: Op, models: Models) -> None:
     graph = CallGraph(root, models)
     for function in open_functions(root, graph):
-        if not Function.is_public(function) and (equals := _returned_arguments(function, models)):
+        if not Function.is_public(function) and (equals := returned_arguments(function, models)):
             for call in graph.callers[function]:
                 for position, argument in equals.items():
                     result, value = call.results[position], graph.arguments(call)[argument]
@@ -35,7 +35,7 @@ def open_functions(root: Op, graph: CallGraph) -> list[Op]:
     ]
 
 
-def _returned_arguments(function: Op, models: Models) -> dict[int, int]:
+def returned_arguments(function: Op, models: Models) -> dict[int, int]:
     """For the position of each such result, that of its argument."""
     index = {arg: k for k, arg in enumerate(function.body.args)}
     columns = zip(*(end.operands for end in models.returns(function)))

@@ -88,9 +88,7 @@ def return_through_arguments(job: Job) -> None:
             if not calls or (out.claim.is_complete and out.sizes is not None):
                 outs[position] = out
         _convert(buffers, outs, calls, {} if calls else {RESULT: UNIT})
-        kept = [k for k in range(len(types)) if k not in outs]
-        tensors = set(job.tensor_results.get(function, ()))
-        job.tensor_results[function] = [new for new, old in enumerate(kept) if old in tensors]
+        job.forget_results(function, outs)
 
 
 def _pass_down(wanted: dict[Op, set[int]], program: Program, state: State) -> dict[Op, set[int]]:

@@ -164,7 +164,8 @@ class ResultBuffers:
             result = end.operands[position]
             if not claimed or self.analysis.base(result) not in claimed:
                 may_be_there = bool(claimed) and self.analysis.base(result) in self.analysis.sources
-                _copy_out(FlagBuilder.at(self.state.ahead_of(end)), result, out, may_be_there)
+                at = FlagBuilder.at(self.state.ahead_of(end))
+                copy_unless_there(at, result, out, may_be_there, _NOT_BUILT_THERE)
         for buffer in claim.buffers:
             assert buffer.op is not None
             has_its_sizes = buffer.type == out.type and not self._may_be_reshaped(buffer)
@@ -182,9 +183,11 @@ def _extend(seen: set[Block], start: Block, neighbours: Callable[[Block], Iterab
             pending += neighbours(block)
 
 
-def _copy_out(at: FlagBuilder, result: Value, out: Value, may_be_there: bool) -> None:
+def copy_unless_there(
+    at: FlagBuilder, result: Value, out: Value, may_be_there: bool, reason: Reason
+) -> None:
     def copy(builder: BufferBuilder) -> list[Value]:
-        builder.copy(result, out, _NOT_BUILT_THERE)
+        builder.copy(result, out, reason)
         return []
 
     if may_be_there:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bufferize.analysis.program import WRITABLE, Analysis
+from bufferize.analysis.arguments import WRITABLE
+from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Node
 from bufferize.analysis.residence import Residence
 from bufferize.ir import layouts

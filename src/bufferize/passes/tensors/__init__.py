@@ -7,7 +7,7 @@ Nothing moves into or out of a memory space that the program states.
 
 from __future__ import annotations
 
-from bufferize.analysis.program import argument_modes
+from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor

@@ -39,6 +39,7 @@ class Outcome:
     returned: list[Array] = field(default_factory=list)
     out_parameters: list[Array] = field(default_factory=list)
     arguments: list[Array] = field(default_factory=list)  # The inputs as the call left them.
+    held: dict[int, int] = field(default_factory=dict)  # Which results lie in which of those.
     printed: list[float] = field(default_factory=list)  # The numbers given to `vector.print`.
     owned: list[bool | None] = field(default_factory=list)  # The mark on each returned value.
     faults: list[str] = field(default_factory=list)  # Bad frees, writes, copies and results.
@@ -63,8 +64,10 @@ class Outcome:
         """The results of the function as it was on tensors, whichever way they came back."""
         returned, filled = iter(self.returned), iter(self.out_parameters)
         return [
-            next(filled if self.out_parameters and parameter.kind == "tensor" else returned)
-            for parameter in original.results
+            self.arguments[self.held[position]]
+            if position in self.held
+            else next(filled if self.out_parameters and parameter.kind == "tensor" else returned)
+            for position, parameter in enumerate(original.results)
         ]
 
 
@@ -85,6 +88,7 @@ def perform(call: Call, entry: int, heap: Heap, scheduler: Scheduler) -> Outcome
     outcome = Outcome(
         out_parameters=[each.contents() for each in arguments if each.parameter.role == "out"],
         arguments=[each.contents() for each in arguments if each.parameter.role == "value"],
+        held=call.signature.held,
         owned=[parameter.owned for parameter in call.signature.results],
         faults=heap.faults,
         peak_bytes=heap.peak_bytes,

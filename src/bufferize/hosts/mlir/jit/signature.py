@@ -1,5 +1,6 @@
 """What a function takes and returns, as plain data that can cross to another process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,7 @@ class Parameter:
     writable: bool | None = None
     owned: bool | None = None
     role: Role = "value"
+    holds: int | None = None  # The position of the result that has left the signature for it.
 
     @property
     def format(self) -> Element:
@@ -91,6 +93,16 @@ class Signature:
         """The arguments that the caller gives values for: not out-parameters or the arena."""
         return tuple(parameter for parameter in self.arguments if parameter.role == "value")
 
+    @property
+    def held(self) -> dict[int, int]:
+        """For the position of each result that lies in an input, the position of that input."""
+        return {x.holds: k for k, x in enumerate(self.inputs) if x.holds is not None}
+
+    def out_shapes(self, original: "Signature", results: Sequence[Any]) -> list[tuple[int, ...]]:
+        """The shapes of the out-parameters that these results of the original would need."""
+        held, pairs = self.held, enumerate(zip(original.results, results))
+        return [np.shape(x) for k, (slot, x) in pairs if slot.kind == "tensor" and k not in held]
+
 
 def signatures(module: Any) -> dict[str, Signature]:
     """The signature of each function that `module` defines, by name."""
@@ -139,10 +151,17 @@ def _parameter(ir: Any, type_: Any, marks: Any) -> Parameter:
         tuple(map(known, type_.shape)) if type_.has_rank else None,
         None if strides is None else tuple(map(known, strides)),
         known(offset),
-        _value(marks, "bufferization.writable"),
+        _writable(marks),
         _value(marks, "bufferize.owned"),
         _role(marks),
+        _value(marks, "bufferize.holds_result"),
     )
+
+
+def _writable(marks: Any) -> bool | None:
+    stated: bool | None = _value(marks, "bufferization.writable")
+    is_donor = "jax.buffer_donor" in marks and _value(marks, "jax.buffer_donor") is not False
+    return True if stated is None and (is_donor or "tf.aliasing_output" in marks) else stated
 
 
 def _role(marks: Any) -> Role:
