@@ -8,7 +8,8 @@ from typing import NamedTuple
 from bufferize.ir.errors import Location
 from bufferize.report.sources import Sources
 
-_CONTEXT_LINES = 2
+_WIDTH = 2000  # Any line that a person would read is whole. One that holds weights is not.
+_CONTEXT_LINES, _CONTEXT_WIDTH = 2, 400
 _MOST_WITH_CONTEXT = 2000  # With more links, the page shows only the linked lines.
 
 
@@ -49,7 +50,10 @@ class Listing:
         previous = 0
         for number in sorted({n + k for n in links for k in range(-reach, reach + 1)}):
             link = links.get(number)
-            excerpt = self._sources.excerpt(link.place if link else Location(file, number))
+            place, width = (
+                (link.place, _WIDTH) if link else (Location(file, number), _CONTEXT_WIDTH)
+            )
+            excerpt = self._sources.excerpt(place, width)
             if link or excerpt:
                 text = excerpt[0] if excerpt else None
                 yield Line(number, text, link.anchor if link else None, 0 < previous < number - 1)

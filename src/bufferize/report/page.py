@@ -1,9 +1,10 @@
-"""A report as HTML. The templates escape every value."""
+"""A report as HTML. The templates escape every value, and the scripts add only text."""
 
 from __future__ import annotations
 
 import os
 from functools import cache
+from importlib import resources
 
 import jinja2
 from markupsafe import Markup
@@ -20,6 +21,30 @@ def _shown(value: object) -> object:
     return value if isinstance(value, Markup) else printable(str(value))
 
 
+def _asset(name: str) -> Markup:
+    return Markup((resources.files(__package__) / "assets" / name).read_text("utf-8"))
+
+
+def _for_script(drawn: picture.Picture, listing: Listing) -> dict[str, object]:
+    """What `readPicture` in page.js takes. A box is a row, since there may be very many."""
+    rows = [
+        (
+            *(x.bytes.value, x.bytes.hedge, x.first, x.last, bottom, kind),
+            *(printable(x.type), printable(x.op), link and link.anchor, inside),
+        )
+        for x, bottom, kind, inside in drawn.boxes
+        for link in [listing.link(x.locations)]
+    ]
+    return {
+        "rows": rows,
+        "live": drawn.live,
+        "top": drawn.top,
+        "peakStep": drawn.peak_step,
+        "peakName": drawn.peak_name,
+        "hasOffsets": drawn.has_offsets,
+    }
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -30,9 +55,18 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(size=picture.short_size, basename=os.path.basename)
     environment.globals.update(
-        pictures_of=picture.pictures_of, caveats=text.caveats, listed_depth=listed_depth
+        pictures_of=picture.pictures_of,
+        picture_of_frame=picture.picture_of_frame,
+        function_anchor=picture.function_anchor,
+        frame_anchor=picture.frame_anchor,
+        caveats=text.caveats,
+        peak_parts=text.peak_parts,
+        listed_depth=listed_depth,
+        for_script=_for_script,
+        asset=_asset,
     )
     return environment
 

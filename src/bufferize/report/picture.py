@@ -1,40 +1,52 @@
-"""Lays buffers out as boxes over time and address, in percent of the picture."""
+"""Lays buffers out as boxes over time and address: one picture for each arena, frame or heap."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import Request
-from bufferize.report.records import Arena, Buffer, Findings, Function, callee_peak, peak_step
-from bufferize.report.text import arena_line
+from bufferize.report.records import (
+    Arena,
+    Buffer,
+    Findings,
+    Frame,
+    Function,
+    Memory,
+    callee_peak,
+    memories,
+)
+from bufferize.report.text import arena_name
 
-_HEADROOM = 1.08  # The height of the picture, over that of the highest box.
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 class Box(NamedTuple):
     buffer: Buffer
-    x: float
-    y: float
-    width: float
-    height: float
+    bottom: int
     kind: Literal["copy", "peak", "other"]
-    offset: int | None
-    """Only in an arena, where it is real."""
+    inside: str | None
+    """The anchor of the picture of what it holds, if it stands for several buffers."""
 
 
 class Picture(NamedTuple):
+    memory: Memory
+    name: str
     caption: str
+    peak_name: str
     boxes: list[Box]
-    steps: int
-    outline: str
-    """The SVG path of the bytes live at each step. It runs from 0 to `steps`, and 100 to 0."""
-    peak_bytes: int
-    peak_x: float
-    peak_y: float
-    ticks: list[tuple[float, str]]
+    """In order of time."""
+    live: list[int]
+    peak_step: int
+
+    @property
+    def top(self) -> int:
+        return max([box.bottom + box.buffer.bytes.value for box in self.boxes], default=1)
+
+    @property
+    def has_offsets(self) -> bool:
+        return not isinstance(self.memory, Function)
 
 
 def short_size(count: float) -> str:
@@ -42,44 +54,74 @@ def short_size(count: float) -> str:
     return f"{count / 1024**power:.4g} {_UNITS[power]}"
 
 
+def function_anchor(position: int) -> str:
+    return f"function{position}"
+
+
+def frame_anchor(position: int) -> str:
+    return f"frame{position}"
+
+
 def pictures_of(report: Findings, function: Function) -> list[Picture]:
-    """One for each arena, and one for the heap, unless they are empty."""
-    pictures = [_draw(f"The {arena_line(x)}", x.buffers, x) for x in function.arenas if x.bytes]
-    if any(function.live_bytes):
-        caption = "On the heap, the allocator chooses the addresses: the boxes are only stacked"
-        pictures.append(_draw(caption, _stacked(report, function), function))
-    return pictures
-
-
-def _stacked(report: Findings, function: Function) -> list[Buffer]:
-    """With an offset each, and with a box for what each call needs inside."""
-    buffers = list(function.buffers)
-    peaks = {k: max(report.functions[k].live_bytes) for k in {x.callee for x in function.calls}}
-    buffers += [callee_peak(x, report.functions[x.callee], peaks[x.callee]) for x in function.calls]
-    requests = [Request(x.first, x.last, x.bytes.value, 1) for x in buffers]
-    offsets = pack(requests, effort=0).offsets
-    return [buffer._replace(offset=offset) for buffer, offset in zip(buffers, offsets)]
-
-
-def _draw(caption: str, buffers: Sequence[Buffer], memory: Function | Arena) -> Picture:
-    buffers = [buffer for buffer in buffers if buffer.bytes.value]
-    live, peak = memory.live_bytes, peak_step(memory)
-    top = max((x.offset or 0) + x.bytes.value for x in buffers)
-    per_step, per_byte = 100 / len(live), 100 / _HEADROOM / top
-    boxes = [
-        Box(
-            x,
-            x.first * per_step,
-            100 - ((x.offset or 0) + x.bytes.value) * per_byte,
-            (x.last + 1 - x.first) * per_step,
-            x.bytes.value * per_byte,
-            "copy" if x.is_copy else "peak" if x.first <= peak <= x.last else "other",
-            x.offset if isinstance(memory, Arena) else None,
-        )
-        for x in buffers
+    return [
+        _of_arena(x) if isinstance(x, Arena) else _of_heap(report, x) for x in memories(function)
     ]
-    outline = "".join(f"V{100 - size * per_byte:.2f}h1" for size in live)
-    spacing = 1 << max(top.bit_length() - 3, 0)  # A power of two that gives 5 to 8 ticks.
-    ticks = [(100 - size * per_byte, short_size(size)) for size in range(0, top + 1, spacing)]
-    marks = (live[peak], (peak + 0.5) * per_step, 100 - live[peak] * per_byte)
-    return Picture(caption, boxes, len(live), f"M0 100{outline}", *marks, ticks)
+
+
+def picture_of_frame(frame: Frame) -> Picture:
+    caption = (
+        f"Each {'iteration' if frame.is_parallel else 'call'} takes {frame.bytes:,} bytes of the"
+        " arena. Offsets count from the first of those"
+    )
+    return _draw(frame, "frame", caption, "most live in the frame", _at_offsets(frame.buffers))
+
+
+def _of_arena(arena: Arena) -> Picture:
+    caption = (
+        f"It takes {arena.bytes:,} bytes, aligned to {arena.alignment}."
+        f" At most {arena.lower_bound:,} are live at once, which is its lower bound"
+    )
+    placed = _at_offsets(arena.buffers)
+    return _draw(arena, arena_name(arena), caption, "most live in the arena", placed)
+
+
+def _of_heap(report: Findings, function: Function) -> Picture:
+    """With a box for what each call needs inside."""
+    callees = {call.callee: report.functions[call.callee] for call in function.calls}
+    peaks = {k: max(callee.live_bytes) for k, callee in callees.items()}
+    found = [(x, _frame_of(x)) for x in function.buffers]
+    found += [
+        (callee_peak(x, callees[x.callee], peaks[x.callee]), function_anchor(x.callee))
+        for x in function.calls
+    ]
+    requests = [Request(x.first, x.last, x.bytes.value, 1) for x, _ in found]
+    offsets = pack(requests, effort=0).offsets
+    placed = [(x, offset, inside) for (x, inside), offset in zip(found, offsets)]
+    caption = "The allocator chooses the addresses, so the boxes are only stacked"
+    peak_name = "peak of the heap" if function.arenas else "peak"
+    return _draw(function, "heap and stack", caption, peak_name, placed)
+
+
+_Placed = tuple[Buffer, int, str | None]
+
+
+def _frame_of(buffer: Buffer) -> str | None:
+    return None if buffer.frame is None else frame_anchor(buffer.frame)
+
+
+def _at_offsets(buffers: Iterable[Buffer]) -> list[_Placed]:
+    return [(x, x.offset or 0, _frame_of(x)) for x in buffers]
+
+
+def _draw(
+    memory: Memory, name: str, caption: str, peak_name: str, placed: list[_Placed]
+) -> Picture:
+    live = list(memory.live_bytes)
+    peak = live.index(max(live))
+    boxes = [
+        Box(x, at, "copy" if x.is_copy else "peak" if x.first <= peak <= x.last else "other", inner)
+        for x, at, inner in placed
+        if x.bytes.value
+    ]
+    boxes.sort(key=lambda box: (box.buffer.first, box.bottom))
+    return Picture(memory, name, caption, peak_name, boxes, live, peak)

@@ -47,7 +47,7 @@ class Sources:
         lines = self._lines[location.file]
         return lines[location.line - 1] if 0 < location.line <= len(lines) else None
 
-    def excerpt(self, location: Location) -> tuple[str, int] | None:
+    def excerpt(self, location: Location, width: int = _WIDTH) -> tuple[str, int] | None:
         """The line, cut to a readable width, and where the location's column is in that."""
         line = self.line(location)
         if line is None:
@@ -55,9 +55,9 @@ class Sources:
         # MLIR counts columns in bytes.
         bytes_before = line[: location.column].encode()[: max(location.column - 1, 0)]
         column = len(bytes_before.decode(errors="ignore"))
-        start = column - _WIDTH // 4 if column > _WIDTH * 3 // 4 else 0
+        start = column - width // 4 if column > width * 3 // 4 else 0
         before = ("..." if start else "") + line[start:column]
-        after = line[column : start + _WIDTH] + ("..." if len(line) > start + _WIDTH else "")
+        after = line[column : start + width] + ("..." if len(line) > start + width else "")
         before, after = (printable(x.expandtabs(4)) for x in (before, after.rstrip()))
         return before + after, len(before)
 
