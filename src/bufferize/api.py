@@ -156,7 +156,6 @@ def run(
             on_stage("write back")
             start = time.perf_counter()
             report = capture(job, figures)
-        job.folded.unfold()
         del job  # So that the graph is freed before collections start again.
     seconds.append(("report and write back", time.perf_counter() - start))
     return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
@@ -166,9 +165,9 @@ def _print_after(stages: list[Stage], module: Target, job_on: Callable[[Op], Job
     """Only a host can print, and write-back ends a graph. So the stages run on a copy as well."""
     with hosts.scratch_copy(module) as copy:
         with editing(copy, verified=True, verify_result=False) as root:
-            with as_tensors(root, (job := job_on(root)).state):
+            job = job_on(root)
+            with as_tensors(root, job.state):
                 runner.run_stages(job, stages)
-            job.folded.unfold()
         print(f"// ----- After {stages[-1].name} -----\n{copy}", file=sys.stderr)
 
 

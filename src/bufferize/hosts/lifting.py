@@ -1,33 +1,20 @@
-"""Lifts a host's ops into the graph, in one walk.
-
-MLIR and xDSL name the parts of an op alike. A `Reader` stands for the few that they do not.
-"""
+"""Lifts a host's ops into the graph, in one walk."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from itertools import repeat
 from sys import intern
-from typing import Any, Protocol
+from typing import Any
 
 from bufferize.hosts import scalar_bodies
-from bufferize.ir.graph import Block, Op, SealedBody, Source, Value
-from bufferize.ir.types import INDEX, Scalar, Type
+from bufferize.hosts.reader import Reader
+from bufferize.ir.bodies import SealedBody
+from bufferize.ir.graph import Block, Op, Value, dismantle
+from bufferize.ir.types import INDEX, Scalar
 from bufferize.limits import MAX_NESTING
 
 OUR_FAULT = "this is a fault in bufferize, or in a model or a hook given to it"
 """The remedy for a result that does not verify."""
-
-
-class Reader(Source, Protocol):
-    types: dict[Any, Type]
-    """What `decode_type` has returned so far."""
-    walk: Callable[[Any], list[Any]]
-    """An op and all that it holds, each before its own nested ops."""
-    name_of: Callable[[Any], str]
-    block_of: Callable[[Any], Any]
-    arguments_of: Callable[[Any], Iterable[Any]]
-
-    def decode_type(self, host: Any) -> Type: ...
 
 
 class Lifted:
@@ -46,14 +33,11 @@ class Lifted:
         self._depths: dict[Block | None, int] = {None: 0}
         self._branching: set[Block] = set()
         self._pending: dict[Any, Value] = {}
-        self._sealed_ops: dict[Op, list[Any]] = {}
-        """The host's ops in each sealed body."""
         self._lift_all(codec.walk(root))
         self._resolve_forward_uses()
         for block, _ in self.blocks:
             block.changed = False
         self.root = self.ops[0]
-        codec.open_body = self._open_body
 
     def write_back(self, verify_result: bool, disposable: bool) -> None:
         """Make the host's IR equal to the graph. The graph is of no further use.
@@ -65,26 +49,16 @@ class Lifted:
 
     def dismantle(self) -> None:
         """Free the graph, which is all cycles, without the garbage collector."""
-        for op in dict.fromkeys(self.ops + self.root.walk()):
-            op.dismantle()
-        del self.codec.open_body, self.ops, self.blocks, self._values, self._blocks
-
-    def _open_body(self, op: Op) -> None:
-        assert op.sealed is not None and op.sealed.origin is op.origin
-        captures, hosts = op.sealed.captures, self._sealed_ops.pop(op)
-        op.unseal()
-        op.add_region([self._block(self.codec.block_of(hosts[0]), 0)])
-        self._values.update(captures)
-        self._lift_all(hosts)
-        for inner in op.body.ops if captures else ():
-            inner.changed = True  # What it captures may have been replaced.
+        dismantle([*self.root.walk(), self.root])
+        dismantle([op for op in self.ops if op.results or op.regions])
+        del self.ops, self.blocks, self._values, self._blocks
 
     def _lift_all(self, hosts: list[Any]) -> None:
-        codec, values, blocks, types = self.codec, self._values, self._blocks, self.codec.types
+        codec, values, blocks, ops = self.codec, self._values, self._blocks, self.ops
         # Every pass looks names up, and a host makes a new string for each op.
         names, block_of = list(map(intern, map(codec.name_of, hosts))), codec.block_of
-        position = 0
-        while position < len(hosts):
+        types, position, total = codec.types, 0, len(hosts)
+        while position < total:
             host = hosts[position]
             operands = []
             for operand in list(host.operands):  # Much quicker than the bindings' own iteration.
@@ -92,17 +66,18 @@ class Lifted:
             op = Op(names[position], operands, codec, host)
             op.handle, op.inherits = host, True
             results = host.results
-            for result in list(results) if len(results) else ():
+            count = len(results)
+            for result in (results[0],) if count == 1 else list(results) if count else ():
                 host_type = result.type
                 value = Value(types.get(host_type) or codec.decode_type(host_type), op, result)
                 values[result] = value
                 op.results.append(value)
-            if self.ops:  # The first is the root.
+            if position:  # The first is the root.
                 block = blocks[block_of(host)]
                 block.insert(op, None)
                 if len(block.region) > 1:
                     op.successors = [blocks[successor] for successor in host.successors]
-            self.ops.append(op)
+            ops.append(op)
             position += 1
             if len(host.regions):
                 sealed = self._seal(op, hosts, names, position)
@@ -149,32 +124,26 @@ class Lifted:
         last = scalar_bodies.end_of_body(names, first)
         if last is None:
             return 0
-        arguments = self.codec.arguments_of(self.codec.block_of(hosts[first]))
-        local = {argument: k for k, argument in enumerate(list(arguments))}
-        used = [False] * len(local)
+        codec, inner_ops, inside = self.codec, hosts[first : last + 1], names[first:last]
+        arguments = list(codec.arguments_of(codec.block_of(inner_ops[0])))
+        operands: list[Any] = []
+        for inner in inner_ops:
+            operands += list(inner.operands)
+        mentioned = dict.fromkeys(operands, True)
+        used = list(map(mentioned.pop, arguments, repeat(False)))
         captures = {}
-        argument = None
-        for position in range(first, last + 1):
-            inner = hosts[position]
-            for operand in list(inner.operands):
-                argument = local.get(operand)
-                if argument is not None:
-                    used[argument] = True
-                elif (outer := self._values.get(operand)) is not None:
-                    if type(outer.type) is not Scalar:
-                        return 0
-                    captures[operand] = outer
-            if names[position] == "arith.constant" and not self._is_scalar(inner.results[0]):
+        for operand in filter(self._values.__contains__, mentioned):
+            outer = captures[operand] = self._values[operand]
+            if type(outer.type) is not Scalar:
                 return 0
-        inside = names[first:last]
-        forwards = argument if first == last and len(hosts[last].operands) == 1 else None
+        if "arith.constant" in inside:
+            for name, inner in zip(inside, inner_ops):
+                if name == "arith.constant" and type(codec.result_type(inner)) is not Scalar:
+                    return 0
+        forwards = used.index(True) if not inside and len(operands) == 1 and not mentioned else None
         pure, indexed = scalar_bodies.ASSERT not in inside, scalar_bodies.INDEX in inside
-        op.seal(SealedBody(op.origin, captures, used, forwards, pure, indexed))
-        self._sealed_ops[op] = hosts[first : last + 1]
-        return last + 1 - first
-
-    def _is_scalar(self, value: Any) -> bool:
-        return type(self.codec.decode_type(value.type)) is Scalar
+        op.seal(SealedBody(op.origin, inner_ops, captures, used, forwards, pure, indexed))
+        return len(inner_ops)
 
     def _forward(self, host: Any) -> Value:
         """A stand-in for a value that is defined further down, or outside the root."""

@@ -1,8 +1,14 @@
-"""Which bodies a host may summarise instead of lifting them."""
+"""Which bodies a host may summarise instead of lifting them, and how they are put together."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
+
+from bufferize.ir.bodies import SealedBody, Splice
+
+V = TypeVar("V")
 
 YIELD = "linalg.yield"
 INDEX = "linalg.index"
@@ -25,3 +31,15 @@ def end_of_body(names: list[str], first: int) -> int | None:
         if not _is_scalar_op(names[position]):
             return position if names[position] == YIELD else None
     return None
+
+
+def assemble(
+    body: SealedBody, arguments: Sequence[V], place: Callable[[SealedBody, Sequence[V]], list[V]]
+) -> list[V]:
+    """What the body yields. `place` appends the ops of a lifted body, and returns the same."""
+    splice = body.origin
+    if type(splice) is Splice:
+        produced = assemble(splice.producer, [arguments[k] for k in splice.producer_args], place)
+        choices = [*arguments, *produced]  # PRODUCED counts from the end.
+        return assemble(splice.reader, [choices[k] for k in splice.reader_args], place)
+    return [arguments[0]] if splice is None else place(body, arguments)

@@ -80,11 +80,12 @@ COMPUTED: Final = -2
 class AffineMap(Record):
     """Each result is the position of a dimension, ZERO or COMPUTED."""
 
-    __slots__ = ("_expressions", "dims", "handle", "results")
+    __slots__ = ("_expressions", "dims", "handle", "is_permutation", "results")
 
     def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
         self.dims = dims
         self.results = results
+        self.is_permutation = len(results) == dims and sorted(results) == list(range(dims))
         self.handle = handle
         """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
         self._expressions: tuple[Expression, ...] = ()
@@ -119,12 +120,11 @@ class AffineMap(Record):
         results = ", ".join("0" if dim == ZERO else f"d{dim}" for dim in self.results)
         return f"affine_map<({dims}) -> ({results})>"
 
-    def _key(self) -> object:
-        # The bindings' objects refuse to be compared with None.
-        return self.dims, self.results, self.handle or ()
-
     def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is AffineMap and self._key() == other._key())
+        if type(other) is not AffineMap or self.results != other.results:
+            return False
+        # The bindings' objects refuse to be compared with None.
+        return self.dims == other.dims and (self.handle or ()) == (other.handle or ())
 
     def __hash__(self) -> int:
         return hash(self.results)
@@ -133,3 +133,9 @@ class AffineMap(Record):
     @cache
     def identity(rank: int) -> AffineMap:
         return AffineMap(rank, tuple(range(rank)))
+
+    @staticmethod
+    @cache
+    def nothing(rank: int) -> AffineMap:
+        """That of a scalar."""
+        return AffineMap(rank, ())

@@ -8,11 +8,16 @@ write-back has to create it.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Final, Protocol
+from copy import copy
+from typing import TYPE_CHECKING, Any, Final, Protocol, TypeVar
 
 from bufferize.ir.attributes import Integer, Ints
+from bufferize.ir.bodies import SealedBody
 from bufferize.ir.errors import BufferizeError, Location, Message
 from bufferize.ir.types import Attribute, MemRef, Shape, Tensor, Type
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 CAPTURED: Final = -1
 """The operand position of a use inside a sealed body."""
@@ -29,8 +34,15 @@ class Source(Protocol):
 
     unsegmented: set[tuple[str, str]]
     """Names of ops, each with an attribute for segment sizes that such ops turned out to lack."""
-    open_body: Callable[[Op], None]
-    """Turns an op's sealed body into a region."""
+
+    def open_body(self, op: Op) -> None:
+        """Turn an op's sealed body into a region, with copies of its ops."""
+
+    def derived(self, attribute: A, derive: Callable[[A], T]) -> T:
+        """`derive(attribute)`, worked out once for all ops that have this attribute."""
+
+    def result_type(self, origin: Any) -> Type:
+        """Of the first result of one of the host's ops in a sealed body."""
 
     def locations(self, origin: Any) -> list[Location]:
         """The places in source files that an op came from, the most specific first."""
@@ -43,25 +55,25 @@ class Source(Protocol):
 
 
 class Value:
-    __slots__ = ("_position", "handle", "owner", "type", "uses")
+    __slots__ = ("_position", "handle", "op", "owner", "type", "uses")
     _position: int
+    tensor: Tensor
+    memref: MemRef
+    """These two are `type`, for where its kind is known."""
 
     def __init__(self, type_: Type, owner: Op | Block, handle: Any = None) -> None:
         self.type = type_
         self.owner = owner
+        self.op = owner if type(owner) is Op else None
+        """The op that has this value as a result."""
         self.handle = handle
         self.uses: dict[tuple[Op, int], None] = {}
         """An ordered set of (user, operand position)."""
 
     @property
-    def op(self) -> Op | None:
-        """The op that has this value as a result."""
-        return self.owner if type(self.owner) is Op else None
-
-    @property
     def block(self) -> Block:
         owner = self.owner
-        return owner if isinstance(owner, Block) else owner.block
+        return owner.block if type(owner) is Op else owner  # type: ignore[return-value]
 
     @property
     def position(self) -> int:
@@ -76,21 +88,11 @@ class Value:
         return guess
 
     @property
-    def tensor(self) -> Tensor:
-        assert isinstance(self.type, Tensor), self.type
-        return self.type
-
-    @property
-    def memref(self) -> MemRef:
-        assert isinstance(self.type, MemRef), self.type
-        return self.type
-
-    @property
     def shape(self) -> Shape:
         """The shape of a ranked tensor or memref."""
-        type_ = self.type
-        assert isinstance(type_, (Tensor, MemRef)) and type_.shape is not None, type_
-        return type_.shape
+        shape = self.tensor.shape
+        assert shape is not None, self.type
+        return shape
 
     @property
     def constant(self) -> int | None:
@@ -119,33 +121,6 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else 'argument'}: {self.type}>"
-
-
-class SealedBody:
-    """The summary of a body that works on scalars only. Its ops stay in the host."""
-
-    __slots__ = ("captures", "forwards", "indexed", "origin", "pure", "used")
-
-    def __init__(
-        self,
-        origin: Any,
-        captures: dict[Any, Value],
-        used: Sequence[bool],
-        forwards: int | None,
-        pure: bool,
-        indexed: bool,
-    ) -> None:
-        self.origin = origin
-        """The host's op that holds the body as it was lifted."""
-        self.captures = captures
-        """For each outer value of the host that the body mentions, the value that it now means."""
-        self.used = used
-        """Whether each block argument is used."""
-        self.forwards = forwards
-        """The argument that the body yields, if it does nothing else."""
-        self.pure = pure
-        self.indexed = indexed
-        """Whether the body asks for its position in the iteration space."""
 
 
 class Block:
@@ -196,19 +171,10 @@ class Block:
         self.changed = True
 
     def add_arg(self, arg: Value) -> Value:
-        arg.owner = self
+        arg.owner, arg.op = self, None
         self.args.append(arg)
         self.changed = True
         return arg
-
-    def take_args(self, args: Iterable[Value]) -> None:
-        """Take over arguments, with their users, from blocks that are given up."""
-        for arg in args:
-            arg.owner, arg.handle = self, None
-            self.args.append(arg)
-            for user, _ in arg.uses:
-                user.changed = True
-        self.changed = True
 
     def drop_args(self, dropped: set[Value]) -> None:
         self.args = [arg for arg in self.args if arg not in dropped]
@@ -221,6 +187,8 @@ class Op:
         *("attrs", "source", "origin", "inherits", "decoded", "handle", "changed"),
         *("parent", "previous", "next", "memo", "note"),
     )
+    block: Block
+    """`parent`, for where it has one."""
 
     def __init__(
         self,
@@ -264,11 +232,6 @@ class Op:
     @property
     def result(self) -> Value:
         return self.results[0]
-
-    @property
-    def block(self) -> Block:
-        assert self.parent is not None, self.name
-        return self.parent
 
     @property
     def parent_op(self) -> Op | None:
@@ -336,9 +299,9 @@ class Op:
         self.memo = None
 
     def set_operand(self, position: int, value: Value) -> None:
-        key = (self, position)
-        del self.operands[position].uses[key]
-        self.operands[position] = value
+        key, operands = (self, position), self.operands
+        del operands[position].uses[key]
+        operands[position] = value
         value.uses[key] = None
         self.changed = True
         self.memo = None
@@ -356,7 +319,7 @@ class Op:
 
     def set_results(self, results: list[Value]) -> None:
         for result in results:
-            result.owner = self
+            result.owner = result.op = self
         self.results = results
         self.handle = self.memo = None
 
@@ -383,11 +346,6 @@ class Op:
             block.owner, block.region = self, blocks
         self.regions = [*self.regions, blocks]
 
-    def replace_body(self, block: Block) -> None:
-        """Give up the only block for another."""
-        block.owner, block.region = self, self.regions[0]
-        block.region[:] = [block]
-
     def seal(self, body: SealedBody) -> None:
         self.sealed = body
         for value in body.captures.values():
@@ -400,13 +358,11 @@ class Op:
         self.sealed = None
 
     def recapture(self, old: Value, new: Value) -> None:
-        body = self.sealed
-        assert body is not None
+        assert self.sealed is not None
         del old.uses[self, CAPTURED]
-        captures = {key: new if value is old else value for key, value in body.captures.items()}
-        self.seal(
-            SealedBody(body.origin, captures, body.used, body.forwards, body.pure, body.indexed)
-        )
+        body = copy(self.sealed)
+        body.captures = {key: new if x is old else x for key, x in body.captures.items()}
+        self.seal(body)
         self.changed = True
 
     def inputs(self) -> list[Value]:
@@ -422,6 +378,7 @@ class Op:
         twin.inherits = self.inherits
         twin.results = [Value(result.type, twin) for result in self.results]
         if self.sealed is not None:
+            self.sealed.is_shared = True
             twin.seal(self.sealed)
         return twin
 
@@ -439,17 +396,6 @@ class Op:
         block.changed = True
         self.parent = self.previous = self.next = None
 
-    def dismantle(self) -> None:
-        """Cut all links. That frees a graph much sooner than the garbage collector does."""
-        for region in self.regions:
-            for block in region:
-                block.args.clear()
-            region.clear()
-        self.operands.clear()
-        self.results.clear()
-        self.regions = self.successors = ()
-        self.parent = self.previous = self.next = self.sealed = self.memo = self.note = None
-
     def erase(self) -> None:
         """Remove the op and all that it holds. Its results must lose their users too."""
         for op in (self, *self.walk()) if self.regions else (self,):
@@ -466,3 +412,23 @@ class Op:
         """Erase an op whose results nobody looks at again. It is then freed at once."""
         self.erase()
         self.results = []
+
+
+def dismantle(ops: Iterable[Op]) -> None:
+    """Cut all links. That frees a graph much sooner than the garbage collector does."""
+    for op in ops:
+        if op.regions:
+            for region in op.regions:
+                for block in region:
+                    block.args.clear()
+                region.clear()
+            op.regions = ()
+        op.operands = op.results = op.successors = ()  # type: ignore[assignment]
+        op.parent = op.previous = op.next = op.sealed = op.memo = op.note = None
+
+
+if (
+    not TYPE_CHECKING
+):  # Second names of fields, which are read several times faster than properties.
+    Op.block = Op.parent
+    Value.tensor = Value.memref = Value.type

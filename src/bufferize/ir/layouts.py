@@ -140,6 +140,8 @@ def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
     """Which dimensions of a slice remain in a result of lower rank. Only unit ones go."""
     kept: list[int] = []
     surplus = len(sizes) - len(shape)
+    if not surplus:
+        return tuple(range(len(sizes)))
     for dim, size in enumerate(sizes):
         if surplus and size == 1 and (len(kept) == len(shape) or shape[len(kept)] != 1):
             surplus -= 1
@@ -166,6 +168,7 @@ def hides_dropped_dims(source: MemRef, sizes: Shape, shape: Shape) -> bool:
     return tuple(remaining) != tuple([sizes[dim] for dim in kept])
 
 
+@lru_cache(maxsize=256)
 def sliced(source: MemRef, offsets: Shape, sizes: Shape, steps: Shape, shape: Shape) -> MemRef:
     whole = strided(source)
     offset = whole.offset

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from bufferize.ir.attributes import DYNAMIC, Ints, segments
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import kept_dims
-from bufferize.ir.types import Attribute, MemRef, Shape, Tensor
+from bufferize.ir.types import Attribute, Shape
 
 
 def mixed(static: Sequence[int], dynamic: Iterator[Value]) -> tuple[Extent, ...]:
@@ -21,15 +21,25 @@ def mixed(static: Sequence[int], dynamic: Iterator[Value]) -> tuple[Extent, ...]
 
 
 def statics(extents: Iterable[Extent]) -> Shape:
-    return tuple([extent if isinstance(extent, int) else None for extent in extents])
+    found: tuple[Any, ...] = tuple(extents)
+    for extent in found:
+        if type(extent) is not int:
+            return tuple([x if isinstance(x, int) else None for x in found])
+    return found
 
 
 def dynamics(extents: Iterable[Extent]) -> list[Value]:
-    return [extent for extent in extents if isinstance(extent, Value)]
+    return [extent for extent in extents if type(extent) is Value]
 
 
-def static_list(extents: Iterable[Extent | None]) -> Ints:
-    return Ints(tuple([extent if isinstance(extent, int) else DYNAMIC for extent in extents]))
+def static_list(extents: Iterable[Extent]) -> Ints:
+    return _static_list(statics(extents))
+
+
+@lru_cache(maxsize=256)
+def _static_list(numbers: Shape) -> Ints:
+    """Slices mostly differ in their offsets alone."""
+    return Ints(tuple([DYNAMIC if number is None else number for number in numbers]))
 
 
 class Slice(NamedTuple):
@@ -53,6 +63,8 @@ class Slice(NamedTuple):
 
     def steps(self) -> list[Extent]:
         """The strides that matter: those of the dimensions that may have several elements."""
+        if self.strides.count(1) == len(self.strides):
+            return []
         pairs = zip(self.sizes, self.strides)
         return [_folded(step) for size, step in pairs if step != 1 and _folded(size) not in (0, 1)]
 
@@ -70,21 +82,21 @@ class Slice(NamedTuple):
         return dynamics((*self.offsets, *self.sizes, *self.strides))
 
     def attrs(self, leading_operands: int) -> Mapping[str, Attribute]:
-        offsets, sizes, steps = self.statics()
-        counts = offsets.count(None), sizes.count(None), steps.count(None)
-        return {
-            "static_offsets": _static_list(offsets),
-            "static_sizes": _static_list(sizes),
-            "static_strides": _static_list(steps),
-            "operandSegmentSizes": segments(*[1] * leading_operands, *counts),
-        }
+        return _slice_attrs(*self.statics(), leading_operands)
 
     def statics(self) -> tuple[Shape, Shape, Shape]:
         return statics(self.offsets), statics(self.sizes), statics(self.strides)
 
 
-_static_list = lru_cache(maxsize=256)(static_list)
-"""Slices mostly differ in their offsets alone."""
+@lru_cache(maxsize=256)
+def _slice_attrs(offsets: Shape, sizes: Shape, steps: Shape, leading: int) -> dict[str, Attribute]:
+    counts = offsets.count(None), sizes.count(None), steps.count(None)
+    return {
+        "static_offsets": _static_list(offsets),
+        "static_sizes": _static_list(sizes),
+        "static_strides": _static_list(steps),
+        "operandSegmentSizes": segments(*[1] * leading, *counts),
+    }
 
 
 class Span(NamedTuple):
@@ -179,11 +191,6 @@ def _folded(extent: Extent) -> Extent:
     return extent if constant is None else constant
 
 
-def _shape_of(value: Value) -> Shape | None:
-    type_ = value.type
-    return type_.shape if type(type_) is Tensor or type(type_) is MemRef else None
-
-
 def _shape_token(shape: Shape | None, otherwise: Hashable) -> Hashable:
     return otherwise if shape is None or None in shape else shape
 
@@ -194,22 +201,25 @@ class Subsets:
     def __init__(self) -> None:
         self._keys: dict[tuple[Coordinates, Box], int] = {}
         self._known: dict[tuple[Subset, Slice, Shape], Subset] = {}
+        self._boxes: dict[Slice, tuple[Box, tuple[Extent, ...]]] = {}
 
     @staticmethod
     def root(value: Value) -> Subset:
-        return Subset(value, _shape_token(_shape_of(value), value))
+        return Subset(value, _shape_token(getattr(value.type, "shape", None), value))
 
     @staticmethod
     def reshaped(source: Subset, result: Value) -> Subset:
-        subset = Subset(source.key, _shape_token(_shape_of(result), result), source.within)
+        shape = getattr(result.type, "shape", None)
+        subset = Subset(source.key, _shape_token(shape, result), source.within)
         subset.frame, subset.box = source.frame, source.box
         return subset
 
     def sliced(self, source: Subset, part: Slice, shape: Shape) -> Subset:
         """The elements that `part` picks from `source`, as a value of the given shape."""
-        subset = self._known.get((source, part, shape))
+        key = source, part, shape
+        subset = self._known.get(key)
         if subset is None:
-            subset = self._known[source, part, shape] = self._sliced(source, part, shape)
+            subset = self._known[key] = self._sliced(source, part, shape)
         return subset
 
     def outlines(self) -> dict[Hashable, tuple[Coordinates, Box]]:
@@ -220,39 +230,45 @@ class Subsets:
         return found
 
     def _sliced(self, source: Subset, part: Slice, shape: Shape) -> Subset:
-        spans = []
-        for offset, size, step in zip(*part):
-            start, size = _folded(offset), _folded(size)
-            step = 1 if size == 1 else _folded(step)
-            if isinstance(start, int):
-                spans.append(Span(start, (), size, step))
-            else:
-                spans.append(Span(0, ((start, 1),), size, step))
-        sizes = tuple([span.size for span in spans])
+        known = self._boxes.get(part)
+        if known is None:
+            known = self._boxes[part] = _box_of(part)
+        spans, sizes = known
         if sizes == source.shaped and all(span.step == 1 for span in spans):
             whole = Subset(source.key, _shape_token(shape, (sizes, shape)), source.within)
             whole.frame, whole.box = source.frame, source.box
             return whole
         axes = kept_dims(part.sizes, shape)
-        composed = _compose(source, spans)
+        if len(axes) < len(sizes):
+            sizes = tuple([sizes[axis] for axis in axes])
         frame: Coordinates
-        if composed is None or source.axes is None:
-            frame, box = (source.key, source.shaped), tuple(spans)
+        if source.axes is None or (composed := _compose(source.box, source.axes, spans)) is None:
+            frame, box = (source.key, source.shaped), spans
         else:
             frame, box = source.frame, composed
             axes = tuple([source.axes[axis] for axis in axes])
-        key = self._keys.setdefault((frame, box), len(self._keys))
-        subset = Subset(key, tuple([box[axis].size for axis in axes]), source)
+        subset = Subset(self._keys.setdefault((frame, box), len(self._keys)), sizes, source)
         subset.frame, subset.box, subset.axes = frame, box, axes
         return subset
 
 
-def _compose(source: Subset, spans: list[Span]) -> Box | None:
+def _box_of(part: Slice) -> tuple[Box, tuple[Extent, ...]]:
+    """Its spans, and their sizes."""
+    spans = []
+    for offset, size, step in zip(*part):
+        start, size = _folded(offset), _folded(size)
+        step = 1 if size == 1 else _folded(step)
+        if isinstance(start, int):
+            spans.append(Span(start, (), size, step))
+        else:
+            spans.append(Span(0, ((start, 1),), size, step))
+    return tuple(spans), tuple([span.size for span in spans])
+
+
+def _compose(around: Box, axes: tuple[int, ...], spans: Box) -> Box | None:
     """A slice of a slice, in the coordinates of the first one's source."""
-    if source.axes is None:
-        return None
-    box = list(source.box)
-    for axis, inner in zip(source.axes, spans):
+    box = list(around)
+    for axis, inner in zip(axes, spans):
         outer = box[axis]
         scale = outer.step
         if not isinstance(scale, int) or not isinstance(inner.step, int):

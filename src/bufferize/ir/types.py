@@ -101,6 +101,11 @@ def _spell(kind: str, shape: Shape | None, element: Type, *extras: object) -> st
     return f"{kind}<{sizes}{element}{''.join(f', {x}' for x in extras if x is not None)}>"
 
 
+def element_type(type_: Type) -> Type:
+    """Any type but a tensor or a memref is its own."""
+    return type_.element if isinstance(type_, (Tensor, MemRef)) else type_
+
+
 def is_static(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
 

@@ -9,7 +9,7 @@ from bufferize.ir.attributes import Elements, mnemonic_of
 from bufferize.ir.builder import Builder
 from bufferize.ir.forms import Family
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, Type, form_of, is_static
+from bufferize.ir.types import Attribute, MemRef, Tensor, Type, form_of, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
 from bufferize.ops.elementwise import is_ranked, map_elements
 from bufferize.ops.model import OpModel
@@ -48,14 +48,12 @@ def _is_arithmetic(element: Type) -> bool:
     return form.bits > 0 and not form.has_sign
 
 
-def rounds_alone(op: Op) -> bool:
-    """Whether the op rounds in the same way whatever ops stand next to it.
+def rounds_alone(flags: Attribute | None, result: Type) -> bool:
+    """Whether an op with this `fastmath` and result rounds alike whatever ops stand next to it.
 
     Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding.
     """
-    if not op.results:
-        return True
-    flags, number = op.attr("fastmath"), form_of(op.result.type).innermost
+    number = form_of(result).innermost
     is_exact = flags is None or mnemonic_of(flags).keyword == "none"
     return is_exact and not (number.family is Family.FLOAT and number.bits < 32)
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from bufferize.ir.affine import AffineMap
 from bufferize.ir.attributes import Integer, Ints, Spelled, integer, segments
+from bufferize.ir.bodies import SealedBody
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.layouts import Groups
 from bufferize.ir.slices import Slice, dynamics, static_list
-from bufferize.ir.types import INDEX, Attribute, MemRef, Shape, Tensor, Type
+from bufferize.ir.types import INDEX, Attribute, Shape, Tensor, Type, element_type
 
 _PARALLEL_LOOP = Spelled("#linalg.iterator_type<parallel>")
 _REDUCTION_LOOP = Spelled("#linalg.iterator_type<reduction>")
@@ -21,7 +23,7 @@ Body = Callable[[Builder, list[Value]], Value | None]
 
 
 def element_of(value: Value) -> Type:
-    return value.type.element if isinstance(value.type, (Tensor, MemRef)) else value.type
+    return element_type(value.type)
 
 
 def read_element(builder: Builder, shaped: Value, indices: Sequence[Value]) -> Value:
@@ -42,6 +44,11 @@ def loop_indices(builder: Builder, rank: int) -> list[Value]:
 
 
 def reassociation(groups: Groups) -> Attribute:
+    return _reassociation(tuple(map(tuple, groups)))
+
+
+@lru_cache(maxsize=256)
+def _reassociation(groups: tuple[tuple[int, ...], ...]) -> Attribute:
     return tuple([tuple(map(integer, group)) for group in groups])
 
 
@@ -101,14 +108,23 @@ class ShapedBuilder(Builder):
         inside.op("linalg.yield", () if yielded is None else (yielded,))
         return op.results[0] if op.results else op.operands[-1]
 
+    def _forward(self, op: Op) -> Value:
+        """Finish an op that stores its one input as it is."""
+        op.seal(SealedBody.forwarding())
+        return op.results[0] if op.results else op.operands[-1]
+
     def fill(self, scalar: Value, out: Value) -> Value:
-        return self._finish(self._linalg("linalg.fill", [scalar], out, {}), lambda _, x: x[0])
+        return self._forward(self._linalg("linalg.fill", [scalar], out, {}))
+
+    def rearrange(self, source: Value, out: Value, maps: Sequence[AffineMap]) -> Value:
+        """A `linalg.generic` that only moves or repeats elements."""
+        return self._forward(self._generic([source], out, maps))
 
     def transpose(self, source: Value, out: Value, permutation: Sequence[int]) -> Value:
         if not permutation:  # MLIR aborts on a linalg.transpose of rank 0.
-            return self.generic([source], out, [AffineMap.identity(0)] * 2, lambda _, x: x[0])
+            return self.rearrange(source, out, [AffineMap.identity(0)] * 2)
         op = self._linalg("linalg.transpose", [source], out, {"permutation": Ints((*permutation,))})
-        return self._finish(op, lambda _, x: x[0])
+        return self._forward(op)
 
     def _generic(self, ins: Sequence[Value], out: Value | None, maps: Sequence[AffineMap]) -> Op:
         """Dimensions that the output's map leaves out are reductions."""

@@ -13,7 +13,7 @@ from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.model import Meaning, OpModel, tensor_positions
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_results, insert_segment
-from bufferize.ops.use import PART, UNKNOWN, Relation, Use
+from bufferize.ops.use import PART, SAME, UNKNOWN, Relation, Use
 
 Rewrite = Callable[[Op, Rewriter], None]
 Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
@@ -41,9 +41,17 @@ def _tensor_at(op: Op, position: int, kind: str) -> int:
 
 
 def _only_result(op: Op, kind: str) -> Value:
-    if tensor_positions(op.results) != [0] or len(op.results) != 1:
+    if len(op.results) != 1 or type(op.results[0].type) is not Tensor:
         raise misfit(op, kind, "it should have one result, a tensor")
     return op.results[0]
+
+
+def _among_reads(use: Use) -> list[Use]:
+    """The uses of an op that only reads all its other tensors."""
+    op = use.op
+    if len(op.operands) == 1:
+        return [use]
+    return [use if k == use.index else Use(op, k, True) for k in tensor_positions(op.operands)]
 
 
 class _Renamed(OpModel):
@@ -72,7 +80,8 @@ class _Computing(_Renamed):
         """Subclasses bind the tensor results first."""
         if op.results:
             drop_results(op, set(tensor_positions(op.results)))
-        super().rewrite(op, rewriter)
+        if self.becomes or self._rewrite:
+            super().rewrite(op, rewriter)
 
 
 class Reader(_Renamed):
@@ -134,7 +143,9 @@ class DestinationStyle(_Computing):
     def destinations(self, op: Op) -> dict[int, Value]:
         """For the position of each destination, its result."""
         kind = "DestinationStyle"
-        results = [result for result in op.results if type(result.type) is Tensor]
+        results = op.results
+        if len(results) != 1 or type(results[0].type) is not Tensor:
+            results = [result for result in results if type(result.type) is Tensor]
         if self.outs is None or not results:
             tensors = tensor_positions(op.operands)
             outs = tensors[max(len(tensors) - len(results), 0) :]
@@ -174,7 +185,7 @@ class DestinationStyle(_Computing):
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         for use in rewriter.uses:
             for result in use.targets:
-                rewriter.bind(result, op.operands[use.index])
+                rewriter.buffers[result] = op.operands[use.index]
         super().rewrite(op, rewriter)
 
 
@@ -239,12 +250,7 @@ class View(OpModel):
     def describe(self, op: Op) -> Sequence[Use]:
         source, result = _tensor_at(op, self.source, "View"), _only_result(op, "View")
         part = self.part(op) if self.part else None
-        return [
-            Use(op, index, result=result, relation=self.relation, part=part)
-            if index == source
-            else Use(op, index, reads=True)
-            for index in tensor_positions(op.operands)
-        ]
+        return _among_reads(Use(op, source, False, False, result, self.relation, part))
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         source = op.operands[self.source]
@@ -281,14 +287,9 @@ class SubsetInsertion(OpModel):
         # Without a result, it is a step of a parallel loop into that loop's shared output.
         result = op.results[0] if op.results else None
         keeps_some = part.sizes != op.operands[into].shape or any(x != 1 for x in part.strides)
-        insertion = Use(
-            op, into, reads=keeps_some, writes=True, result=result, part=part, source=source
-        )
+        insertion = Use(op, into, keeps_some, True, result, SAME, part, source)
         insertion.must_be_in_place = result is None
-        return [
-            insertion if index == into else Use(op, index, reads=True)
-            for index in tensor_positions(op.operands)
-        ]
+        return _among_reads(insertion)
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         source, into = op.operands[self.source], op.operands[self.destination]

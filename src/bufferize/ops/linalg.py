@@ -8,7 +8,7 @@ from functools import lru_cache
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import Spelled
 from bufferize.ir.builder import Builder
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
@@ -37,15 +37,24 @@ def indexing_maps(op: Op) -> Sequence[AffineMap] | None:
     if name not in _ELEMENTWISE and name not in ("linalg.transpose", "linalg.broadcast"):
         return None
     rank = len(op.operands[-1].shape)
-    identity = AffineMap.identity(rank)
     if name == "linalg.transpose":
-        order = op.ints("permutation")
-        return AffineMap(rank, tuple(map(order.index, range(rank)))), identity
+        return _transposing(op.ints("permutation"))
     if name == "linalg.broadcast":
-        added = op.ints("dimensions")
-        return AffineMap(rank, tuple(dim for dim in range(rank) if dim not in added)), identity
-    shaped = [isinstance(operand.type, (Tensor, MemRef)) for operand in op.operands]
-    return [identity if is_shaped else AffineMap(rank, ()) for is_shaped in shaped]
+        return _broadcasting(rank, op.ints("dimensions"))
+    identity, scalar = AffineMap.identity(rank), AffineMap.nothing(rank)
+    return [scalar if type(value.type) is Scalar else identity for value in op.operands]
+
+
+@lru_cache(maxsize=256)
+def _transposing(order: tuple[int, ...]) -> Sequence[AffineMap]:
+    rank = len(order)
+    return AffineMap(rank, tuple(map(order.index, range(rank)))), AffineMap.identity(rank)
+
+
+@lru_cache(maxsize=256)
+def _broadcasting(rank: int, added: tuple[int, ...]) -> Sequence[AffineMap]:
+    kept = tuple(dim for dim in range(rank) if dim not in added)
+    return AffineMap(rank, kept), AffineMap.identity(rank)
 
 
 def forwarded_input(op: Op) -> int | None:
@@ -58,11 +67,6 @@ def forwarded_input(op: Op) -> int | None:
     else:
         return None
     return None if position == len(op.operands) - 1 else position
-
-
-def is_indexed(body: Block) -> bool:
-    """Whether a body asks for its position in the iteration space."""
-    return "linalg.index" in [op.name for op in body.ops]
 
 
 def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
@@ -78,21 +82,14 @@ def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
 
 
 def is_permutation(map_: AffineMap) -> bool:
-    return _is_permutation(map_.results, map_.dims)
+    return map_.is_permutation
 
 
-@lru_cache(maxsize=256)
-def _is_permutation(results: tuple[int, ...], dims: int) -> bool:
-    return sorted(results) == list(range(dims))
-
-
-def _is_elementwise(value: Value, map_: AffineMap, output: Value, output_map: AffineMap) -> bool:
+def _is_aligned(value: Value, read: Sequence[int], output: Value, written: Sequence[int]) -> bool:
     """Whether each iteration accesses an operand at the position that it writes in the output."""
-    if map_.results == output_map.results:
-        return True
-    return value.shape == output.shape and all(
+    return value.tensor.shape == output.tensor.shape and all(
         mine == theirs or (mine == ZERO and size == 1)
-        for mine, theirs, size in zip(map_.results, output_map.results, output.shape)
+        for mine, theirs, size in zip(read, written, output.shape)
     )
 
 
@@ -110,21 +107,23 @@ class Structured(DestinationStyle):
     """Its body has an argument per operand, and says which of them are read."""
 
     def describe(self, op: Op) -> Sequence[Use]:
-        operands, first_out = op.operands, len(op.operands) - len(op.results)
+        operands, results = op.operands, op.results
+        first_out = len(operands) - len(results)
         used = op.sealed.used if op.sealed else [bool(arg.uses) for arg in op.body.args]
         if len(used) < len(operands):  # Before LLVM 22, linalg.map has none for its output.
             used = [*used, False]
-        maps = indexing_maps(op) if op.results else None
-        writes_once = maps is not None and is_permutation(maps[-1])
+        maps = indexing_maps(op) if results else None
+        written = maps[-1].results if maps is not None and maps[-1].is_permutation else None
         uses = []
         for index, value in enumerate(operands):
             if type(value.type) is not Tensor:
                 continue
             use = Use(op, index, used[index])
-            if maps is not None and writes_once:
-                use.elementwise = _is_elementwise(value, maps[index], operands[-1], maps[-1])
+            if maps is not None and written is not None:
+                read = maps[index].results
+                use.elementwise = read == written or _is_aligned(value, read, operands[-1], written)
             if index >= first_out:
-                use.writes, use.targets = True, (op.results[index - first_out],)
+                use.writes, use.targets = True, (results[index - first_out],)
                 if not use.reads and not use.elementwise:
                     use.reads = maps is None or not _covers(op, value, maps[index])
             uses.append(use)
@@ -148,7 +147,7 @@ class Structured(DestinationStyle):
     def recompute(self, op: Op, builder: TensorBuilder) -> Value:
         (source, out), maps = op.operands, indexing_maps(op)
         if maps and is_permutation(maps[1]) and forwarded_input(op) == 0:
-            return builder.generic([source], builder.empty_like(out), maps, lambda _, x: x[0])
+            return builder.rearrange(source, builder.empty_like(out), maps)
         return super().recompute(op, builder)
 
     def rearranges(self, op: Op) -> Sequence[int] | None:

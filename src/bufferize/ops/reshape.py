@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from bufferize.ir import layouts
+from bufferize.ir.attributes import Integer
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import Groups
@@ -23,7 +24,11 @@ def _reassociation(op: Op) -> Groups:
     groups = op.attr("reassociation")
     if groups is None:
         raise misfit(op, "Reshape", "it has no `reassociation`, and `groups` is missing")
-    return [[dim.value for dim in group] for group in groups]
+    return op.source.derived(groups, _numbers)
+
+
+def _numbers(groups: Sequence[Sequence[Integer]]) -> Groups:
+    return tuple([tuple([dim.value for dim in group]) for group in groups])
 
 
 class Reshape(View):

@@ -18,8 +18,12 @@ def drop_operands(op: Op, positions: Collection[int]) -> None:
 
 
 def drop_results(op: Op, positions: Collection[int]) -> None:
-    _shrink(op, RESULTS, positions)
-    op.set_results([value for k, value in enumerate(op.results) if k not in positions])
+    if (op.name, RESULTS) not in op.source.unsegmented or RESULTS in op.attrs:
+        _shrink(op, RESULTS, positions)
+    if len(positions) == len(op.results):
+        op.set_results([])
+    else:
+        op.set_results([value for k, value in enumerate(op.results) if k not in positions])
 
 
 def replace_operands(op: Op, first: int, values: Sequence[Value]) -> None:

@@ -43,7 +43,6 @@ class Use:
         writes: bool = False,
         result: Value | None = None,
         relation: Relation = SAME,
-        *,
         part: Slice | None = None,
         source: int | None = None,
         elementwise: bool = False,

@@ -63,7 +63,7 @@ class ViewBuilder(ShapedBuilder):
         return base, offset, strides
 
     def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        if any(step != 1 for step in part.strides):
+        if part.strides.count(1) < len(part.strides):
             # The stock lowering tells dropped dimensions by their strides, and steps mislead it.
             unit = [1 if size == 1 else step for size, step in zip(part.sizes, part.strides)]
             part = part._replace(strides=tuple(unit))
@@ -100,7 +100,7 @@ class ViewBuilder(ShapedBuilder):
         if not groups and None in shape:  # One element, and MLIR wants the type to say so.
             ones = self.expand(buffer, groups, [1] * len(shape))
             return self.cast(ones, ones.memref._replace(shape=shape))
-        if all(_is_inferable([shape[dim] for dim in group]) for group in groups):
+        if None not in shape or all(_is_inferable([shape[x] for x in group]) for group in groups):
             type_ = layouts.expanded(buffer.memref, groups, shape)
             attrs = expansion_attrs(groups, sizes)
             return self.value("memref.expand_shape", (buffer, *dynamics(sizes)), type_, attrs)

@@ -13,7 +13,6 @@ from bufferize.ops.registry import Models
 from bufferize.ops.state import State
 from bufferize.passes.one_shot import restrict
 from bufferize.passes.tensors import TensorFunction
-from bufferize.passes.tensors.folded import FoldedBodies
 
 ANY_SPACE, DEFAULT_SPACE = "*", "0"
 
@@ -89,7 +88,6 @@ class Job:
         """For each public function, the convention of those arguments that were tensors."""
         self.tensor_functions: list[TensorFunction] = []
         """Until `bufferize`, the functions in which the tensor passes have a choice."""
-        self.folded = FoldedBodies()
         self.loops: list[Op] = []
         """Those that carried tensors."""
         self.plans: list[ArenaPlan] = []

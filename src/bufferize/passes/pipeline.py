@@ -52,7 +52,7 @@ class Stage(NamedTuple):
 def _expand(job: Job) -> None:
     expand(job)
     functions = list(job.tensor_results)
-    job.tensor_functions = with_a_choice(job.root, functions, job.models, job.options, job.folded)
+    job.tensor_functions = with_a_choice(job.root, functions, job.models, job.options)
 
 
 def _on_tensors(step: Callable[[TensorFunction], None]) -> Callable[[Job], None]:

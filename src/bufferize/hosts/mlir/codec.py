@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import load, package_of, source_locations
+from bufferize.hosts.reader import Reader
 from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
 from bufferize.ir.affine import ZERO, AffineMap, Expression, Operator
 from bufferize.ir.attributes import UNIT, Elements, Integer, Ints, Spelled, Symbol, Unit
 from bufferize.ir.errors import Location
 from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
-from bufferize.ir.graph import Op
 from bufferize.ir.layouts import as_layout
 from bufferize.ir.record import Opaque
 from bufferize.ir.types import (
@@ -29,49 +29,62 @@ from bufferize.ir.types import (
 )
 
 _SIDES = attrgetter("lhs", "rhs")
-_EXPRESSIONS: tuple[tuple[str, Operator, Callable[[Any], Any]], ...] = (
-    ("AffineDimExpr", Operator.DIM, attrgetter("position")),
-    ("AffineConstantExpr", Operator.CONSTANT, attrgetter("value")),
-    ("AffineAddExpr", Operator.ADD, _SIDES),
-    ("AffineMulExpr", Operator.MUL, _SIDES),
-    ("AffineSymbolExpr", Operator.SYMBOL, attrgetter("position")),
-    ("AffineFloorDivExpr", Operator.FLOOR_DIV, _SIDES),
-    ("AffineModExpr", Operator.MOD, _SIDES),
-    ("AffineCeilDivExpr", Operator.CEIL_DIV, _SIDES),
-)
+_EXPRESSIONS: dict[str, tuple[Operator, Callable[[Any], Any]]] = {
+    "AffineDimExpr": (Operator.DIM, attrgetter("position")),
+    "AffineConstantExpr": (Operator.CONSTANT, attrgetter("value")),
+    "AffineAddExpr": (Operator.ADD, _SIDES),
+    "AffineMulExpr": (Operator.MUL, _SIDES),
+    "AffineSymbolExpr": (Operator.SYMBOL, attrgetter("position")),
+    "AffineFloorDivExpr": (Operator.FLOOR_DIV, _SIDES),
+    "AffineModExpr": (Operator.MOD, _SIDES),
+    "AffineCeilDivExpr": (Operator.CEIL_DIV, _SIDES),
+}
 
 
-class Codec:
+def _items(host: Any) -> Iterator[Any]:
+    """The bindings' own iterators end in a C++ exception."""
+    return map(host.__getitem__, range(len(host)))
+
+
+class Codec(Reader):
     """Encoding needs the context and a location to be entered."""
 
     def __init__(self, ir: Any) -> None:
+        super().__init__()
         self.ir = ir
-        self.name_of: Callable[[Any], str] = attrgetter("name")
-        self.block_of: Callable[[Any], Any] = attrgetter("block")
-        self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("arguments")
-        self.walk: Callable[[Any], list[Any]] = tree.walk
-        self.open_body: Callable[[Op], None]
-        self.unsegmented: set[tuple[str, str]] = set()
-        self.types: dict[Any, Type] = {}
+        self.name_of = attrgetter("name")
+        self.block_of = attrgetter("block")
+        self.arguments_of = attrgetter("arguments")
+        self.walk = tree.walk
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
         self._attributes: dict[Any, Attribute] = {}
+        self._expressions: dict[Any, Expression] = {}
         self._host_attributes: dict[Any, Any] = {}
+        self._encoded: dict[Hashable, tuple[Any, Attribute]] = {}
+        """By identity, which is much quicker to hash. Each entry keeps its attribute alive."""
 
     def attribute_names(self, origin: Any) -> Collection[str]:
         names: list[str] = origin.attributes.keys()
         return names
 
     def attribute(self, origin: Any, name: str) -> Attribute | None:
-        host = self.host_attribute(origin.attributes, name, origin)
-        return None if host is None else self.decode(host)
-
-    def host_attribute(self, attributes: Any, name: str, origin: Any) -> Any:
         try:
-            return attributes.get(name)
+            host = origin.attributes.get(name)
         except TypeError:
             self._accept_complex_constants(origin.context)
-            return attributes.get(name)
+            host = origin.attributes.get(name)
+        if host is None:
+            return None
+        attribute = self._attributes.get(host)
+        return self.decode(host) if attribute is None else attribute
+
+    def host_attributes(self, origin: Any) -> dict[str, Any]:
+        try:
+            return dict(origin.attributes.items())
+        except TypeError:
+            self._accept_complex_constants(origin.context)
+            return dict(origin.attributes.items())
 
     def _accept_complex_constants(self, context: Any) -> None:
         """The bindings raise on dense elements that are neither integers nor floats."""
@@ -156,9 +169,9 @@ class Codec:
     def _new_attribute(self, host: Any) -> Attribute:
         match type(host).__name__:
             case "DenseI64ArrayAttr":
-                return Ints(tuple([host[k] for k in range(len(host))]))
+                return Ints(tuple(_items(host)))
             case "DenseI32ArrayAttr":
-                return Ints(tuple([host[k] for k in range(len(host))]), 32)
+                return Ints(tuple(_items(host)), 32)
             case "BoolAttr":
                 return bool(host.value)
             case "IntegerAttr" if getattr(host.type, "width", 64) <= 64:
@@ -174,13 +187,12 @@ class Codec:
             case "TypeAttr":
                 return self.decode_type(host.value)
             case "ArrayAttr":
-                return tuple([self.decode(host[k]) for k in range(len(host))])
+                return tuple(map(self.decode, _items(host)))
             case "DictAttr":
-                entries = [host[k] for k in range(len(host))]
-                return {entry.name: self.decode(entry.attr) for entry in entries}
+                return {entry.name: self.decode(entry.attr) for entry in _items(host)}
             case "AffineMapAttr":
                 map_ = host.value
-                results = [Expression.decoded(result, self._split) for result in map_.results]
+                results = list(map(self._expression, list(map_.results)))
                 return AffineMap.decoded(map_.n_dims, map_.n_symbols, results, host)
             case "FloatAttr" | "DenseResourceElementsAttr":
                 return Opaque(host)
@@ -190,9 +202,17 @@ class Codec:
                 return Elements(host, splat)
         return Opaque(host, read_mnemonic(str(host)))
 
+    def _expression(self, host: Any) -> Expression:
+        expression = self._expressions.get(host)
+        if expression is None:
+            expression = self._expressions[host] = Expression.decoded(host, self._split)
+        return expression
+
     def _split(self, expression: Any) -> tuple[Operator, int | tuple[Any, Any]]:
         """Not every build gives an expression its own class, but all can cast it."""
-        for kind, operator, parts in _EXPRESSIONS:
+        if known := _EXPRESSIONS.get(type(expression).__name__):
+            return known[0], known[1](expression)
+        for kind, (operator, parts) in _EXPRESSIONS.items():
             with suppress(ValueError):
                 return operator, parts(getattr(self.ir, kind)(expression))
         raise AssertionError(expression)
@@ -223,6 +243,13 @@ class Codec:
         return ir.MemRefType.get(sizes_from(type_.shape), element, layout, space)
 
     def encode(self, attribute: Attribute) -> Any:
+        key = tuple(map(id, attribute)) if type(attribute) is tuple else id(attribute)
+        known = self._encoded.get(key)
+        if known is None:
+            known = self._encoded[key] = self._by_value(attribute), attribute
+        return known[0]
+
+    def _by_value(self, attribute: Attribute) -> Any:
         if type(attribute) is Elements:
             return attribute.handle
         if isinstance(attribute, dict):
@@ -238,6 +265,10 @@ class Codec:
     def _new_host_attribute(self, attribute: Any) -> Any:
         ir = self.ir
         match attribute:
+            case Ints(bits=32):
+                return ir.DenseI32ArrayAttr.get(list(attribute.values))
+            case Ints():
+                return ir.DenseI64ArrayAttr.get(list(attribute.values))
             case bool():
                 return ir.BoolAttr.get(attribute)
             case str():
@@ -246,10 +277,6 @@ class Codec:
                 return ir.FlatSymbolRefAttr.get(attribute.name)
             case Integer():
                 return ir.Attribute.parse(f"{attribute.value} : {attribute.type}")
-            case Ints(bits=32):
-                return ir.DenseI32ArrayAttr.get(list(attribute.values))
-            case Ints():
-                return ir.DenseI64ArrayAttr.get(list(attribute.values))
             case Unit():
                 return ir.UnitAttr.get()
             case Spelled():

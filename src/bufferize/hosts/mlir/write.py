@@ -6,13 +6,17 @@ A value that lives on under a rebuilt op hands its users over in between.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from bufferize.hosts import scalar_bodies
 from bufferize.hosts.lifting import Lifted
 from bufferize.hosts.mlir import unregistered
 from bufferize.hosts.mlir.codec import Codec
-from bufferize.ir.graph import Block, Op, SealedBody
+from bufferize.ir.bodies import SealedBody
+from bufferize.ir.graph import Block, Op
+from bufferize.ir.types import element_type
 
 
 class Writer:
@@ -31,9 +35,11 @@ class Writer:
         self._superseded: list[tuple[Any, Any]] = []
         self._recaptured: list[tuple[Any, SealedBody]] = []
         self._body_holders = {
-            op.origin: op.origin for op in lifted.ops if op.sealed and op.handle is op.origin
+            op.origin: op.origin
+            for op in lifted.ops
+            if op.sealed and op.sealed.is_shared and op.handle is op.origin
         }
-        """For each sealed body that is spoken for, by origin: the op that has it."""
+        """For each shared body that is spoken for, by origin: the op that has it."""
         self._scratch = self._create(
             "builtin.unrealized_conversion_cast", [self.ir.IndexType.get()], regions=1, ip=False
         )
@@ -104,29 +110,28 @@ class Writer:
         return operands
 
     def _attributes(self, op: Op) -> dict[str, Any]:
-        attributes = {}
+        attributes, encode = {}, self.codec.encode
         if op.inherits:
+            attributes = self.codec.host_attributes(op.origin)
             if not self._is_registered(op.origin.name):
                 # They cannot be made properties again, but any parser takes them as such.
-                attributes = unregistered.properties(self.ir, op.origin)
-            old = op.origin.attributes
-            for name in old.keys():  # noqa: SIM118  (the map itself gives no names)
-                if name not in op.attrs:
-                    attributes[name] = self.codec.host_attribute(old, name, op.origin)
+                attributes = unregistered.properties(self.ir, op.origin) | attributes
         for name, value in op.attrs.items():
             if value is None:
                 attributes.pop(name, None)
             else:
-                attributes[name] = self.codec.encode(value)
+                attributes[name] = encode(value)
         return attributes
 
     def _build(self, op: Op) -> None:
         if op.name not in self._known_ops:
             self._load_dialect(op.name)
-        encode_type = self.codec.encode_type
+        types = []
+        for result in op.results:
+            types.append(self.codec.encode_type(result.type))
         host = op.handle = self._create(
             op.name,
-            [encode_type(result.type) for result in op.results] if op.results else None,
+            types,
             self._operands(op),
             self._attributes(op) if op.inherits or op.attrs else None,
             [block.handle for block in op.successors] if op.successors else None,
@@ -134,19 +139,18 @@ class Writer:
             op.origin.location,
             False,
         ).operation
-        if op.results:
-            results = host.results
-            for index, result in enumerate(op.results):
-                new = results[index]
+        if types:
+            for result, new in zip(op.results, (host.result,) if len(types) == 1 else host.results):
                 if result.handle is not None:
                     self._superseded.append((result.handle, new))
                 result.handle = new
         if op.sealed:
-            self._give_body(host, op.sealed)
-        for index, region in enumerate(op.regions):
-            for block in region:
-                if block.handle is not None:
-                    block.handle.append_to(host.regions[index])
+            self._give_body(op, op.sealed)
+        elif op.regions:
+            for index, region in enumerate(op.regions):
+                for block in region:
+                    if block.handle is not None:
+                        block.handle.append_to(host.regions[index])
 
     def _load_dialect(self, op_name: str) -> None:
         self._known_ops.add(op_name)
@@ -158,21 +162,39 @@ class Writer:
                 if not self._context.allow_unregistered_dialects:
                     self._context.allow_unregistered_dialects = True
 
-    def _give_body(self, host: Any, body: SealedBody) -> None:
-        """The first op to ask takes the body of a dead origin; any other gets a copy."""
-        holder = self._body_holders.get(body.origin)
-        if holder is None:
-            self._body_holders[body.origin] = host
-            body.origin.regions[0].blocks[0].append_to(host.regions[0])
-        else:
+    def _give_body(self, op: Op, body: SealedBody) -> None:
+        """The first op to ask takes the ops of a dead origin; any other gets a copy."""
+        host, origin = op.handle, body.origin
+        holder = host
+        if body.is_shared and origin is not None:
+            holder = self._body_holders.setdefault(origin, host)
+        if holder is not host:
             twin = holder.clone(False).operation
             twin.regions[0].blocks[0].append_to(host.regions[0])
             twin.erase()
-        self._note_captures(host, body)
-
-    def _note_captures(self, host: Any, body: SealedBody) -> None:
+        elif body.ops:
+            origin.regions[0].blocks[0].append_to(host.regions[0])
+        else:
+            self._assemble_body(op, body)
         if body.captures:
             self._recaptured.append((host, body))
+
+    def _assemble_body(self, op: Op, body: SealedBody) -> None:
+        location, encode_type = op.origin.location, self.codec.encode_type
+        types = [encode_type(element_type(value.type)) for value in op.operands]
+        block = self.ir.Block.create_at_start(op.handle.regions[0], types, [location] * len(types))
+
+        def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            for old, new in zip(self.codec.arguments_in(part), arguments):
+                old.replace_all_uses_with(new)
+            *inner, end = part.ops
+            for host in inner:
+                block.append(host)
+            return list(end.operands)
+
+        yielded = scalar_bodies.assemble(body, list(block.arguments), move)
+        end = self._create(scalar_bodies.YIELD, None, yielded, None, None, 0, location, False)
+        block.append(end)
 
     def _rebind_captures(self, host: Any, body: SealedBody) -> None:
         stale = {old: value.handle for old, value in body.captures.items() if old != value.handle}
@@ -198,8 +220,8 @@ class Writer:
                 host.attributes[name] = self.codec.encode(value)
             elif name in host.attributes:
                 del host.attributes[name]
-        if op.sealed:
-            self._note_captures(host, op.sealed)
+        if op.sealed and op.sealed.captures:
+            self._recaptured.append((host, op.sealed))
 
     def _erase_old(self) -> None:
         lifted = self.lifted

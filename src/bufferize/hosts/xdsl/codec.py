@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
 
@@ -11,13 +11,13 @@ from xdsl.ir import Operation, TypeAttribute, affine
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from bufferize.hosts.reader import Reader
 from bufferize.hosts.shapes import lanes_from, shape_from, sizes_from
 from bufferize.hosts.xdsl import classes
 from bufferize.ir.affine import ZERO, AffineMap, Expression, Operator
 from bufferize.ir.attributes import UNIT, Elements, Integer, Ints, Spelled, Symbol, Unit
 from bufferize.ir.errors import BufferizeError, Location
 from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
-from bufferize.ir.graph import Op
 from bufferize.ir.layouts import as_layout
 from bufferize.ir.record import Opaque
 from bufferize.ir.types import (
@@ -38,15 +38,13 @@ _RENAMED = {"global": "global_attr"}
 """Attributes that xDSL's `ml_program` has under another name than MLIR's."""
 
 
-class Codec:
+class Codec(Reader):
     def __init__(self) -> None:
-        self.name_of: Callable[[Any], str] = classes.name_of
-        self.block_of: Callable[[Any], Any] = attrgetter("parent")
-        self.arguments_of: Callable[[Any], Iterable[Any]] = attrgetter("args")
-        self.walk: Callable[[Any], list[Any]] = _walk
-        self.open_body: Callable[[Op], None]
-        self.unsegmented: set[tuple[str, str]] = set()
-        self.types: dict[Any, Type] = {}
+        super().__init__()
+        self.name_of = classes.name_of
+        self.block_of = attrgetter("parent")
+        self.arguments_of = attrgetter("args")
+        self.walk = _walk
         self._host_types: dict[Type, Any] = {}
         self._attributes: dict[int, tuple[Any, Attribute]] = {}
         """By identity: hashing costs more than decoding. Each entry keeps its key alive."""

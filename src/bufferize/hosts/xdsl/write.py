@@ -6,14 +6,18 @@ old ones are dropped last.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl import ir
 
+from bufferize.hosts import scalar_bodies
 from bufferize.hosts.lifting import Lifted
 from bufferize.hosts.xdsl import classes
 from bufferize.hosts.xdsl.codec import Codec
-from bufferize.ir.graph import Block, Op, SealedBody, Value
+from bufferize.ir.bodies import SealedBody
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import element_type
 
 
 class Writer:
@@ -90,21 +94,42 @@ class Writer:
             properties=properties,
             attributes=others,
             location=origin.location,
-            regions=[self._body(op.sealed)] if op.sealed else [ir.Region() for _ in op.regions],
+            regions=[self._body(op, op.sealed)] if op.sealed else [ir.Region() for _ in op.regions],
         )
         _set_attributes(host, attributes)
-        if op.sealed:
+        if op.sealed and op.sealed.origin is not None:
             self._body_holders.setdefault(op.sealed.origin, host)
         for result, new in zip(op.results, host.results):
             if result.handle is not None:
                 new.name_hint = result.handle.name_hint
             result.handle = new
 
-    def _body(self, body: SealedBody) -> ir.Region:
-        """The first op to ask takes the body of a dead origin; any other gets a copy."""
+    def _body(self, op: Op, body: SealedBody) -> ir.Region:
+        """The first op to ask takes the ops of a dead origin; any other gets a copy."""
         holder = self._body_holders.get(body.origin)
+        if holder is None and not body.ops:
+            return ir.Region(self._assembled(op, body))
         region: ir.Region = holder.regions[0].clone() if holder else body.origin.detach_region(0)
         return region
+
+    def _assembled(self, op: Op, body: SealedBody) -> ir.Block:
+        types = [self.codec.encode_type(element_type(value.type)) for value in op.operands]
+        block = ir.Block(arg_types=types)
+
+        def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            for old, new in zip(self.codec.arguments_in(part), arguments):
+                new.name_hint = new.name_hint or old.name_hint
+                old.replace_all_uses_with(new)
+            *inner, end = part.ops
+            for host in inner:
+                host.detach()
+                block.add_op(host)
+            return list(end.operands)
+
+        yielded = scalar_bodies.assemble(body, block.args, move)
+        end = self._classes[scalar_bodies.YIELD]
+        block.add_op(end.create(operands=yielded, location=op.origin.location))
+        return block
 
     def _update(self, op: Op, attributes: dict[str, Any]) -> None:
         for result in op.results:

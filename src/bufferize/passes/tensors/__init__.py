@@ -17,7 +17,6 @@ from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
 from bufferize.passes.tensors.destinations import propagate_destinations
-from bufferize.passes.tensors.folded import FoldedBodies
 from bufferize.passes.tensors.fusion import fuse_elementwise
 from bufferize.passes.tensors.liveness import LivenessEstimate
 from bufferize.passes.tensors.rematerialization import rematerialize
@@ -27,14 +26,14 @@ from bufferize.passes.tensors.views import read_through_views
 
 
 def with_a_choice(
-    root: Op, functions: list[Op], models: Models, options: Options, folded: FoldedBodies
+    root: Op, functions: list[Op], models: Models, options: Options
 ) -> list[TensorFunction]:
     """Those of the functions in which these passes may have something to choose."""
     chosen = {x: ops for x in functions if _has_a_choice(ops := _tensor_makers(x), models)}
     if not chosen:
         return []
     residence = Residence(root, models)
-    return [TensorFunction(x, ops, models, options, residence, folded) for x, ops in chosen.items()]
+    return [TensorFunction(x, ops, models, options, residence) for x, ops in chosen.items()]
 
 
 def _tensor_makers(function: Op) -> list[Op]:
@@ -51,32 +50,25 @@ class TensorFunction:
         models: Models,
         options: Options,
         residence: Residence,
-        folded: FoldedBodies,
     ) -> None:
         self._function = function
         self._models = models
         self._modes = argument_modes(function, options)
         self._residence = residence
-        self._folded = folded
         self._ops = self._unplaced(ops)
-        self._opened: list[Op] = []
-        """The ops whose scalar bodies are in the graph."""
         self._liveness: LivenessEstimate | None = None
 
     def rematerialize(self) -> None:
-        self._opened += rematerialize(self._ops, self._models)
+        rematerialize(self._ops, self._models)
 
     def fuse(self) -> None:
-        self._opened += fuse_elementwise(self._ops, self._models)
+        fuse_elementwise(self._ops, self._models)
 
     def stack_batches(self) -> None:
-        if stacked := stack_batches(self._ops, self._models, self._residence):
-            self._opened += [op for op in stacked if not op.inherits]
-            self._fold_bodies()
+        if stack_batches(self._ops, self._models, self._residence):
             self._ops = self._unplaced(_tensor_makers(self._function))
 
     def fold_views(self) -> None:
-        self._fold_bodies()
         read_through_views(self._ops, self._models)
 
     def schedule(self) -> None:
@@ -97,15 +89,8 @@ class TensorFunction:
         residence = self._residence
         return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
 
-    def _fold_bodies(self) -> None:
-        for op in self._opened:
-            if op.parent is not None and op.regions:
-                self._folded.fold(op)
-        self._opened = []
-
     def _estimated(self) -> LivenessEstimate:
         if self._liveness is None:
-            self._fold_bodies()
             self._liveness = LivenessEstimate(
                 self._function, self._models, self._modes, self._residence
             )

@@ -34,17 +34,18 @@ class _Repeated(NamedTuple):
     is_transposed: bool
 
 
-def stack_batches(ops: list[Op], models: Models, residence: Residence) -> list[Op]:
-    """Returns the new transposes, and the products that were changed."""
-    touched = []
+def stack_batches(ops: list[Op], models: Models, residence: Residence) -> bool:
+    """Returns whether anything changed."""
+    changed = False
     for op in ops:
         model = models.of(op)
         if isinstance(model, BatchMatmul) and op.parent and model.is_plain(op) and _is_sized(op):
             right = op.operands[1]
             if repeated := _find_repetition(right, models, residence):
-                touched += _stack(op, repeated)
+                changed = True
+                _stack(op, repeated)
                 remove_unused([right.op] if right.op else [], models, has_tensor_result)
-    return touched
+    return changed
 
 
 def _is_sized(op: Op) -> bool:
@@ -88,7 +89,7 @@ def _times(op: Op, axes: Sequence[int]) -> int | None:
     return prod(size for _, size in batch[len(kept) :])
 
 
-def _stack(op: Op, repeated: _Repeated) -> list[Op]:
+def _stack(op: Op, repeated: _Repeated) -> None:
     left, right, start = op.operands
     (batches, rows, columns), depth = _sizes(start), _sizes(left)[2]
     groups, at = batches // repeated.times, TensorBuilder.ahead_of(op)
@@ -112,7 +113,6 @@ def _stack(op: Op, repeated: _Repeated) -> list[Op]:
     at = TensorBuilder.behind(op)
     apart = at.expand(op.result, _BY_ROW, sizes, list(sizes))
     old.replace_with(at.collapse(apart, _BY_BATCH, (batches, rows, columns)))
-    return [op, once.op] if repeated.is_transposed and once.op else [op]
 
 
 def _sizes(value: Value) -> list[int]:

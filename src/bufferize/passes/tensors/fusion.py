@@ -12,7 +12,8 @@ from functools import lru_cache
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import segments
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.bodies import PRODUCED, Splice
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute, Tensor
 from bufferize.limits import MAX_FUSION_DISTANCE
 from bufferize.ops import arith, linalg
@@ -27,32 +28,31 @@ _USUAL_ATTRS = frozenset(
 )
 
 
-def fuse_elementwise(ops: list[Op], models: Models) -> list[Op]:
-    """Among `ops`. Returns the ops whose bodies were opened."""
+def fuse_elementwise(ops: list[Op], models: Models) -> None:
     fuser = _Fuser(models)
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
             if (producer := value.op) in generics:
                 fuser.attempt(producer, op)
-    return fuser.opened
 
 
 class _Fuser:
     def __init__(self, models: Models) -> None:
         self.models = models
         self._sizes: dict[Op, int] = {}
-        self.opened: list[Op] = []
 
     def attempt(self, producer: Op, reader: Op) -> None:
         if len(producer.results) != 1 or producer.parent is not reader.parent:
+            return
+        if producer.sealed is None or reader.sealed is None:
             return
         maps = self._maps_in_reader(producer, reader)
         if maps is None or not self._saves_memory(producer, reader):
             return
         sizes = self._size(producer), self._size(reader)
         if all(sizes) and sum(sizes) <= FUSED_BODY_OPS:
-            _move_body(producer, reader, maps)
+            _splice(producer, reader, maps)
             self._sizes[reader] = sum(sizes)
 
     def _maps_in_reader(self, producer: Op, reader: Op) -> list[AffineMap] | None:
@@ -74,10 +74,7 @@ class _Fuser:
         if not _reads_once(reader, theirs, read) or self.models.uses(producer)[-1].reads:
             return None
         maps, keeps_loops = composed
-        is_indexed = (
-            producer.sealed.indexed if producer.sealed else linalg.is_indexed(producer.body)
-        )
-        if is_indexed and not keeps_loops:
+        if producer.sealed and producer.sealed.indexed and not keeps_loops:
             return None
         # Each loop needs an operand that gives its bound. Mostly the last output gives them all.
         if linalg.is_permutation(theirs[-1]):
@@ -136,16 +133,21 @@ class _Fuser:
         return isinstance(self.models.of(op), DestinationStyle)
 
     def _size(self, op: Op) -> int:
-        """How many ops its body has, which is opened for that. 0 if it may not be fused."""
-        if op not in self._sizes:
-            self._sizes[op] = 0
-            is_plain = op.sealed is not None and op.sealed.pure and op.handle is op.sealed.origin
-            if is_plain and _USUAL_ATTRS.issuperset(op.source.attribute_names(op.origin)):
-                op.source.open_body(op)
-                self.opened.append(op)
-                inner = op.body.ops
-                self._sizes[op] = len(inner) * all(map(arith.rounds_alone, inner))
-        return self._sizes[op]
+        """How many ops its body has. 0 if it may not be fused."""
+        size = self._sizes.get(op)
+        if size is None:
+            size = self._sizes[op] = len(op.sealed.ops) if op.sealed and _is_plain(op) else 0
+        return size
+
+
+def _is_plain(op: Op) -> bool:
+    body, source = op.sealed, op.source
+    if body is None or not body.pure or body.is_shared or op.handle is not body.origin:
+        return False
+    for inner in body.ops[:-1]:
+        if not arith.rounds_alone(source.attribute(inner, "fastmath"), source.result_type(inner)):
+            return False
+    return _USUAL_ATTRS.issuperset(source.attribute_names(op.origin))
 
 
 @lru_cache(maxsize=256)
@@ -170,34 +172,37 @@ def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> boo
     return all(count == 1 or dim in read.results for dim, count in enumerate(trips))
 
 
-def _move_body(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
-    body, inner, temporary = reader.body, producer.body, producer.result
-    count = len(reader.results)
-    slots = list(zip(reader.operands, reader.attr("indexing_maps"), body.args))
-    ins, outs = slots[:-count], slots[-count:]
-    for value, map_, arg in zip(producer.operands, maps, inner.args):
-        for other, other_map, known in ins:
-            if other is value and other_map == map_:
-                arg.replace_with(known)
-                break
-        else:
-            ins.append((value, map_, arg))
-    *moving, end = inner.ops
-    for value, _, arg in ins:
+def _splice(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
+    temporary, count = producer.results[0], len(reader.results)
+    operands: list[Value] = []
+    all_maps: list[AffineMap] = []
+    theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
+    reader_args, producer_args = [], []
+    for value, map_ in zip(reader.operands[:-count], theirs):
         if value is temporary:
-            arg.replace_with(end.operands[0])
-    operands, all_maps, args = zip(*[slot for slot in ins if slot[0] is not temporary], *outs)
-
-    # Hosts cannot put arguments in the middle of a block, so the body gets a new one.
-    merged = Block()
-    merged.take_args(args)
-    for op in moving + body.ops:
-        merged.insert(op, None)
-    reader.replace_body(merged)
+            reader_args.append(PRODUCED)
+        else:
+            reader_args.append(len(operands))
+            operands.append(value)
+            all_maps.append(map_)
+    for value, map_ in zip(producer.operands, maps):
+        position = len(operands)
+        if value in operands:
+            slots = list(zip(operands, all_maps))
+            position = slots.index((value, map_)) if (value, map_) in slots else position
+        if position == len(operands):
+            operands.append(value)
+            all_maps.append(map_)
+        producer_args.append(position)
+    inputs = len(operands)
+    reader_args += range(inputs, inputs + count)
     attrs: dict[str, Attribute | None] = {
-        "indexing_maps": all_maps,
-        "operandSegmentSizes": segments(len(operands) - count, count),
+        "indexing_maps": (*all_maps, *theirs[-count:]),
+        "operandSegmentSizes": segments(inputs, count),
         "linalg.memoized_indexing_maps": None,
     }
-    reader.become(reader.name, list(operands), attrs)
+    assert producer.sealed and reader.sealed
+    body = Splice(producer.sealed, producer_args, reader.sealed, reader_args).body(inputs + count)
+    reader.become(reader.name, operands + reader.operands[-count:], attrs)
+    reader.seal(body)
     producer.discard()

@@ -11,9 +11,8 @@ from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.strides import is_updated
 
 
-def rematerialize(ops: list[Op], models: Models) -> list[Op]:
-    """Returns the new ops that have bodies."""
-    made, updated = [], cache(partial(_updated_operands, models))
+def rematerialize(ops: list[Op], models: Models) -> None:
+    updated = cache(partial(_updated_operands, models))
     for op in ops:
         model = models.of(op)
         if len(op.results) != 1 or not model.is_cheap(op) or not model.is_pure(op):
@@ -25,12 +24,9 @@ def rematerialize(ops: list[Op], models: Models) -> list[Op]:
         heir = None if is_private else _puts_slices_back(value, models)
         for user, index in () if is_private else uses:
             if index in updated(user) and user is not heir:
-                again = model.recompute(op, PassBuilder(models, user, op))
-                user.set_operand(index, again)
-                made += [again.op] if again.op and again.op.regions and again is not value else []
+                user.set_operand(index, model.recompute(op, PassBuilder(models, user, op)))
         if not value.uses:
             op.erase()
-    return made
 
 
 def _puts_slices_back(value: Value, models: Models) -> Op | None:
