@@ -28,6 +28,9 @@ from bufferize.ops.policy import Policy
 from bufferize.ops.registry import Models
 from bufferize.ops.use import Use
 
+_WIDTH = 3
+"""An op reads at its first point, writes at the next, and has its results at the third."""
+
 
 class Facts:
     """The facts of one scope: a function, or all that a module holds outside its functions."""
@@ -73,7 +76,7 @@ class Facts:
         """Where the innermost region starts whose runs may overlap in time."""
         self._launch: Op | None = None
         """The innermost op whose region may go on after it."""
-        self.points = Numbering(scope, self._width, self._arrange, entry=1)
+        self.points = Numbering(scope, self._width, self._arrange, entry=1, plain_width=_WIDTH)
         self.summary_of = summary_of
         self.subsets = Subsets()
 
@@ -123,8 +126,7 @@ class Facts:
                 op.results.clear()
 
     def _width(self, op: Op) -> int:
-        """An op reads at its first point, writes at the next, and has its results at the third."""
-        return 0 if op.regions and self._is_scope(op) else 3
+        return 0 if self._is_scope(op) else _WIDTH
 
     def _is_scope(self, op: Op) -> bool:
         return is_table(op) or isinstance(self.models.unrestricted(op), Function)

@@ -47,41 +47,35 @@ class Profile:
         return self._peaks[-1][0]
 
     def peak_within(self, first: int, last: int) -> int:
-        return self._query(len(self._peaks) - 1, 0, first, last) if first <= last else 0
+        """Climbs from both ends, with the peak of the stretch below each of the two nodes."""
+        if first > last:
+            return 0
+        left, right = self._peaks[0][first], self._peaks[0][last]
+        for peaks, added in zip(self._peaks, self._added[1:]):
+            low, high = first // PROFILE_FAN_OUT, last // PROFILE_FAN_OUT
+            if low == high:
+                left = right = max(left, right, *peaks[first + 1 : last]) + added[low]
+            else:
+                left = max([left, *peaks[first + 1 : (low + 1) * PROFILE_FAN_OUT]]) + added[low]
+                right = max([right, *peaks[high * PROFILE_FAN_OUT : last]]) + added[high]
+            first, last = low, high
+        return left
 
     def add(self, first: int, last: int, size: int) -> None:
-        if first <= last:
-            self._add(len(self._peaks) - 1, 0, first, last, size)
-
-    def _split(self, level: int, node: int, first: int, last: int) -> tuple[int, int, set[int]]:
-        """The children that lie wholly in the stretch, as a slice, and those that partly do."""
-        width = PROFILE_FAN_OUT ** (level - 1)
-        low, high = (
-            max(first // width, node * PROFILE_FAN_OUT),
-            min(last // width, node * PROFILE_FAN_OUT + PROFILE_FAN_OUT - 1),
-        )
-        cut_low, cut_high = low * width < first, (high + 1) * width - 1 > last
-        partial = {child for child, is_cut in ((low, cut_low), (high, cut_high)) if is_cut}
-        return low + cut_low, high + 1 - cut_high, partial
-
-    def _query(self, level: int, node: int, first: int, last: int) -> int:
-        if level == 0:
-            return self._peaks[0][node]
-        start, stop, partial = self._split(level, node, first, last)
-        found = self._peaks[level - 1][start:stop]
-        found += [self._query(level - 1, child, first, last) for child in partial]
-        return max(found) + self._added[level][node]
-
-    def _add(self, level: int, node: int, first: int, last: int, size: int) -> None:
-        if level == 0:
-            self._peaks[0][node] += size
+        """Climbs from both ends, and adds to the nodes that lie wholly between the two."""
+        if first > last:
             return
-        start, stop, partial = self._split(level, node, first, last)
-        below, added = self._peaks[level - 1], self._added[level - 1]
-        below[start:stop] = [peak + size for peak in below[start:stop]]
-        if level > 1:
-            added[start:stop] = [amount + size for amount in added[start:stop]]
-        for child in partial:
-            self._add(level - 1, child, first, last, size)
-        highest = max(below[node * PROFILE_FAN_OUT : (node + 1) * PROFILE_FAN_OUT])
-        self._peaks[level][node] = highest + self._added[level][node]
+        for end in {first, last}:
+            self._peaks[0][end] += size
+        for level, peaks in enumerate(self._peaks[:-1]):
+            low, high = first // PROFILE_FAN_OUT, last // PROFILE_FAN_OUT
+            between = [(first + 1, last)]
+            if low < high:
+                between = [(first + 1, (low + 1) * PROFILE_FAN_OUT), (high * PROFILE_FAN_OUT, last)]
+            for start, stop in between:
+                for numbers in (peaks, self._added[level]) if level else (peaks,):
+                    numbers[start:stop] = [number + size for number in numbers[start:stop]]
+            for node in {low, high}:
+                highest = max(peaks[node * PROFILE_FAN_OUT : (node + 1) * PROFILE_FAN_OUT])
+                self._peaks[level + 1][node] = highest + self._added[level + 1][node]
+            first, last = low, high

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.summaries import BufferSummary, Origins
@@ -57,11 +58,10 @@ class Timeline:
         self.function = function
         self.aliases = Aliases(function, timelines.models, partial(_summary, timelines.graph))
         self._models = timelines.models
-        self.numbering = Numbering(function, self._steps_of)
+        self._steps = timelines.steps_of(self.aliases.ops)
+        self.numbering = Numbering(function, self._steps.get)
         self.steps = self.numbering.end[function]
         self.buffers: dict[Value, Buffer] = {}
-        self.copies: list[tuple[Op, int | None]] = []
-        """Each copy that carries a reason, with how often it runs."""
         self.calls: list[tuple[Op, Timeline, int | None]] = []
         """Each call whose callee has been timed, with how often it runs."""
         self._sources = self.aliases.sources
@@ -70,8 +70,11 @@ class Timeline:
         self._runs: dict[Block, int | None] = {}
         self._enter(function, 1)
         self._scan(timelines)
-        self._extend_forwarded()
-        self.result_bytes = self._measure_results()
+        self.copies = [(x, self._runs[x.block]) for x in self.aliases.ops if type(x.note) is Reason]
+        """Each copy that carries a reason, with how often it runs."""
+        if self.buffers:
+            self._extend_forwarded()
+        self.result_bytes = self._measure_results() if self.buffers else {}
         """By position, the most that a result keeps allocated: it may be a view of more."""
         start = self.numbering.start
         spans = [(x.first, x.last, x.size * x.instances) for x in self.buffers.values()]
@@ -79,14 +82,6 @@ class Timeline:
         self.live = live_bytes(self.steps + 1, spans)
         """Bytes at each step, those inside callees included."""
         self.peak: int = max(self.live)
-
-    def _steps_of(self, op: Op) -> int:
-        if op.sealed is not None:
-            return 0
-        model = self._models.unrestricted(op)
-        if isinstance(model, Call):
-            return 1 + sum(type(result.type) is MemRef for result in op.results)
-        return bool(op.regions) or isinstance(model, (Allocation, Free, Return))
 
     def _enter(self, op: Op, runs: int | None) -> None:
         """Note how often each of its blocks runs, and the values that come round again."""
@@ -104,16 +99,13 @@ class Timeline:
 
     def _scan(self, timelines: Timelines) -> None:
         start, base = self.numbering.start, self.aliases.base
-        for op in self.aliases.ops:
-            if type(op.note) is Reason:
-                self.copies.append((op, self._runs[op.block]))
-            if op not in start:
-                continue
+        for op in self._steps:
             model, runs = self._models.unrestricted(op), self._runs[op.block]
             if isinstance(model, Allocation):
-                self.buffers[op.result] = Buffer(op, op.result, start[op], runs)
+                value = op.results[0]
+                self.buffers[value] = Buffer(op, value, start[op], runs)
                 if not model.on_heap:
-                    self._ends.append((self.steps, op.result))
+                    self._ends.append((self.steps, value))
             elif op.regions:
                 inner = model.runs(op)
                 self._enter(op, None if runs is None or inner is None else runs * inner)
@@ -151,7 +143,7 @@ class Timeline:
                 if source in self.buffers:
                     self.buffers[source].is_forwarded = self.buffers[source].merges = True
         seen: dict[Value, Value] = {}
-        for step, base in sorted(self._ends, key=lambda end: -end[0]):
+        for step, base in sorted(self._ends, key=itemgetter(0), reverse=True):
             for buffer in self._reaching(base, seen):
                 buffer.last = max(step, buffer.first)
         for buffer in self.buffers.values():
@@ -198,6 +190,9 @@ class Timeline:
 
         `seen` holds the first target to reach each value. Targets whose ways meet join a group.
         """
+        if target not in self._sources and target not in seen:
+            seen[target] = target
+            return [self.buffers[target]] if target in self.buffers else []
         found, pending = [], [target]
         while pending:
             value = pending.pop()
@@ -221,10 +216,24 @@ class Timelines:
         self.models = models
         self.of: dict[Op, Timeline] = {}
         """Callees come first."""
+        self._timed: dict[str, bool] = {}
+        """By an op's name, whether it takes a step even without regions."""
         for group in graph.bottom_up():
             for function in group:
                 if not Function.is_declaration(function):
                     self.of[function] = Timeline(function, self)
+
+    def steps_of(self, ops: list[Op]) -> dict[Op, int]:
+        """For the ops that take any."""
+        steps, timed, model_of = {}, self._timed, self.models.unrestricted
+        for op in ops:
+            if op.name not in timed:
+                timed[op.name] = isinstance(model_of(op), (Allocation, Free, Return, Call))
+            if timed[op.name] or op.regions:
+                steps[op] = 1
+                if op.results and isinstance(model_of(op), Call):
+                    steps[op] += sum([type(result.type) is MemRef for result in op.results])
+        return steps
 
 
 def _ownership(graph: CallGraph, call: Op) -> dict[int, object]:

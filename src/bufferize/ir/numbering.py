@@ -14,8 +14,9 @@ from bufferize.ir.graph import Block, Op
 class Numbering:
     """The regions of an op follow each other, and the body of a loop stands once.
 
-    width: how many points an op takes ahead of its regions. One of width 0 gets no number, and
+    width: how many points an op takes ahead of its regions. One of no width gets no number, and
         its regions are left out. By default each takes one.
+    plain_width: that of all ops without regions, about which `width` is then not asked.
     arrange: the blocks of a region that can run, in the order in which they are numbered.
     entry: how many points a block takes ahead of its ops.
     spacing: the distance from one point to the next, which leaves room for ops that come later.
@@ -24,10 +25,11 @@ class Numbering:
     def __init__(
         self,
         root: Op,
-        width: Callable[[Op], int] | None = None,
+        width: Callable[[Op], int | None] | None = None,
         arrange: Callable[[list[Block]], list[Block]] = order.by_cycles,
         entry: int = 0,
         spacing: int = 1,
+        plain_width: int = 0,
     ) -> None:
         self.start: dict[Op, int] = {root: 0}
         self.end: dict[Op, int] = {}
@@ -35,6 +37,7 @@ class Numbering:
         self.spans: dict[Block, tuple[int, int]] = {}
         """The first and the last point of each block."""
         self._width = width
+        self._plain_width = plain_width if width else 1
         self._arrange = arrange
         self._entry = entry
         self._spacing = spacing
@@ -67,12 +70,17 @@ class Numbering:
     def _number_regions(self, owner: Op, point: int) -> int:
         """Returns the first point that is still free."""
         start, end, width_of, spacing = self.start, self.end, self._width, self._spacing
+        plain = self._plain_width * spacing
         for region in owner.regions:
-            for block in self._arrange(region):
+            for block in self._arrange(region) if len(region) > 1 else region:
                 first, op = point, block.first
                 point += self._entry * spacing
                 while op is not None:
-                    if width := 1 if width_of is None else width_of(op):
+                    if plain and not op.regions:
+                        start[op] = point
+                        end[op] = point if plain == spacing else point + plain - spacing
+                        point += plain
+                    elif width := 1 if width_of is None else width_of(op):
                         start[op] = point
                         point += width * spacing
                         if op.regions:

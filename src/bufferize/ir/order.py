@@ -66,6 +66,8 @@ def reachable(region: list[Block]) -> list[Block]:
 
 def reachable_blocks(op: Op) -> list[Block]:
     """Those of all its regions."""
+    if len(op.regions) == 1:
+        return reachable(op.regions[0])
     return [block for region in op.regions for block in reachable(region)]
 
 

@@ -156,17 +156,21 @@ class Aliases:
             self._scan(block)
 
     def _scan(self, block: Block) -> None:
-        model_of, ops = self.models.unrestricted, self.ops
+        model_of, ops, views = self.models.unrestricted, self.ops, self.views
         op = block.first
         while op is not None:
             ops.append(op)
             if op.regions:
                 self._scan_nest(op, model_of(op))
             elif op.sealed is None or op.results:
-                for value in op.operands + op.results:
-                    if type(value.type) is MemRef or type(value.type) is Tensor:
-                        self._scan_op(op, model_of(op))
-                        break
+                model = model_of(op)
+                if isinstance(model, BufferView) and op.results and not self._separates_placed:
+                    views[op.results[0]] = views.get(op.operands[0], op.operands[0])
+                elif op.results or isinstance(model, (Free, Routing, Call)):
+                    for value in op.results + op.operands:
+                        if type(value.type) is MemRef or type(value.type) is Tensor:
+                            self._scan_op(op, model)
+                            break
             op = op.next
         end = block.last
         if (
@@ -194,20 +198,19 @@ class Aliases:
                 self.views[op.results[0]] = self.base(op.operands[0])
             return
         if isinstance(model, Allocation):
-            self.allocations[op.result] = self.makers[op] = model
+            self.allocations[op.results[0]] = self.makers[op] = model
             return
-        if not op.results and not isinstance(model, (Free, Routing, Call)):
-            return
+        if isinstance(model, Free) and len(op.operands) == 1 and not op.results:
+            base = self.base(op.operands[0])
+            if base in self.allocations:
+                self.frees.setdefault(base, []).append(op)
+                return
         if isinstance(model, BufferOp) and not model.derives(op):
             return  # What it gives, such as a global, belongs to no function.
         if any(map(is_tracked, op.results)):
             self.makers[op] = model
         if isinstance(model, Free):
-            bases = self.bases(op.operands)
-            if len(op.operands) == 1 and not op.results and bases[0] in self.allocations:
-                self.frees.setdefault(bases[0], []).append(op)
-            else:
-                self.freed += bases
+            self.freed += self.bases(op.operands)
         elif isinstance(model, Routing):
             self._follow(op, model)
         elif isinstance(model, Call):

@@ -76,14 +76,15 @@ class BodyRewrite:
         late = None
         uses = []
         for access in accesses:
-            uses.append(access.use)
-            buffer = rewriter.buffers.get(access.use.value) or self._to_buffer(access.use.value)
+            use = access.use
+            uses.append(use)
+            buffer = rewriter.buffers.get(use.value) or self._to_buffer(use.value)
             if access.reason is not None and access not in self.control.copied_in_place:
-                if access.use.relation is PART and not access.writes:
+                if use.relation is PART and not access.writes:
                     late = access
                 else:
                     buffer = self._detach(access, buffer)
-            op.set_operand(access.use.index, buffer)
+            op.set_operand(use.index, buffer)
         rewriter.uses = uses
         if isinstance(model, _CONTROL):
             self._control(op, model)
@@ -97,7 +98,7 @@ class BodyRewrite:
         rewriter.uses = uses
         following = op.next
         model.rewrite(op, rewriter)
-        if not accesses and op.results:
+        if not accesses and op.results and self.decisions.copied_at_definition:
             self._copy_at_definition(op.results[0])
         if late is not None and late.reason is not None:
             # Of a slice, only the slice is copied.

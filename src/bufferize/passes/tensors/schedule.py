@@ -16,7 +16,7 @@ from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.tuning import FEWEST_SCHEDULED_OPS, WORTHWHILE_PEAK
 
-_SIZE = attrgetter("size")
+_SIZE, _DEPTH = attrgetter("size"), attrgetter("depth")
 
 
 class Task:
@@ -30,9 +30,12 @@ class Task:
         """The contents made in this block that it reads, each once."""
         self.makes: list[tuple[Content, list[Content]]] = []
         """Each content that it makes, with those whose buffer that can take if they die here."""
-        self.needs: list[Task] = []
-        self.users: list[Task] = []
-        self.waiting = self.depth = 0
+
+    needs: list[Task]
+    users: list[Task]
+    waiting: int
+    depth: int
+    """`_link` sets these four."""
 
 
 def schedule(liveness: LivenessEstimate) -> bool:
@@ -41,7 +44,7 @@ def schedule(liveness: LivenessEstimate) -> bool:
     moved = False
     for block in liveness.blocks:
         ops = block.ops
-        height = max([heights[op] for op in ops if op in heights], default=0)
+        height = max(map(heights.__getitem__, filter(heights.__contains__, ops)), default=0)
         heights[block.owner] = max(heights.get(block.owner, 0), height + 1)
         moved |= height <= MAX_SCHEDULED_NESTING and _schedule(block, ops, liveness)
     return moved
@@ -51,14 +54,15 @@ def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> bool:
     if len(ops) < FEWEST_SCHEDULED_OPS or len(liveness.uses.keys() & ops) < FEWEST_SCHEDULED_OPS:
         return False
     tasks, readers = _tasks(ops, liveness)
-    original, floor = _peak(tasks, readers)
-    if floor >= original * WORTHWHILE_PEAK:
+    original, summit, floor = _peak(tasks, readers)
+    wanted = original * WORTHWHILE_PEAK
+    if floor >= wanted or original - _avoidable(tasks, summit, readers) >= wanted:
         return False
     _link(tasks, liveness)
     order = _Lazy(readers).order(tasks)
     for task in tasks:
         task.users.clear()  # Without cycles, the tasks are freed at once.
-    if _peak(order, readers)[0] >= original * WORTHWHILE_PEAK:
+    if _peak(order, readers)[0] >= wanted:
         return False
     for task in order:
         block.insert(task.op, None)
@@ -75,10 +79,11 @@ def _tasks(
         op = task.op
         for inner in (op, *op.walk()) if op.regions else (op,):
             for use in liveness.uses.get(inner, ()):
-                content = contents[use.value]
-                if use.reads and content in readers and task not in readers[content][-1:]:
-                    readers[content].append(task)
-                    task.reads.append(content)
+                if use.reads and (content := contents[use.value]) in readers:
+                    known = readers[content]
+                    if not known or known[-1] is not task:
+                        known.append(task)
+                        task.reads.append(content)
         for result in op.results:
             made = contents.get(result)
             if made and made.value is result and made.kind is Kind.FREE:
@@ -97,8 +102,10 @@ def _reuse_candidates(op: Op, made: Content, liveness: LivenessEstimate) -> list
 
 def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
     """The bytes that a task would allocate now, and those that it would free, net of reuse."""
-    dying = [content for content in task.reads if remaining[content] == 1]
-    allocated = 0
+    dying, allocated = [], 0
+    for content in task.reads:
+        if remaining[content] == 1:
+            dying.append(content)
     for made, candidates in task.makes:
         for content in candidates:
             if content in dying:
@@ -111,20 +118,58 @@ def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
     return allocated, sum(map(_SIZE, dying))
 
 
-def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, int]:
-    """The peak of an order, and what a single task needs in any order."""
+def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, int, int]:
+    """The peak of an order, its position, and what a single task needs in any order."""
     remaining = {content: len(tasks) for content, tasks in readers.items()}
-    live = peak = floor = 0
-    for task in order:
+    live = peak = summit = floor = 0
+    for position, task in enumerate(order):
         if task.reads or task.makes:
             allocated, freed = _taken(task, remaining)
             needed = allocated
             for content in task.reads:
                 remaining[content] -= 1
                 needed += content.size
-            peak, floor = max(peak, live + allocated), max(floor, needed)
+            if live + allocated > peak:
+                peak, summit = live + allocated, position
+            if needed > floor:
+                floor = needed
             live += allocated - freed
-    return peak, floor
+    return peak, summit, floor
+
+
+def _avoidable(tasks: list[Task], summit: int, readers: dict[Content, list[Task]]) -> int:
+    """Of the bytes that are live at a task, those that another order might not hold there.
+
+    The rest is made by an op that the task depends on, and read by one that depends on the task.
+    """
+    later = set(tasks[summit:])
+    live = [
+        content
+        for task in tasks[:summit]
+        for content, _ in task.makes
+        if readers[content] and readers[content][-1] in later
+    ]
+    before: set[Op | None] = {tasks[summit].op}
+    makers = {content.value.op for content in live}
+    for task in reversed(tasks[: summit + 1]):
+        if not makers:
+            break
+        makers.discard(task.op)
+        if task.op in before:
+            before.update([value.op for value in task.op.operands])
+    behind: set[Op | None] = {tasks[summit].op}
+    waiting = {task for content in live for task in readers[content]} & later
+    for task in tasks[summit:]:
+        if not waiting:
+            break
+        waiting.discard(task)
+        if not behind.isdisjoint([value.op for value in task.op.operands]):
+            behind.add(task.op)
+    return sum(
+        content.size
+        for content in live
+        if content.value.op not in before or behind.isdisjoint(x.op for x in readers[content])
+    )
 
 
 def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
@@ -152,10 +197,11 @@ def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
             since_effect.clear()
         since_effect.append(task)
         task.needs = [need for need in needs if need is not None and need is not task]
-        task.waiting = len(task.needs)
+        task.users, task.waiting, depth = [], len(task.needs), -1
         for need in task.needs:
             need.users.append(task)
-            task.depth = max(task.depth, need.depth + bool(task.makes))
+            depth = need.depth if need.depth > depth else depth
+        task.depth = depth + bool(task.makes) if task.needs else 0
         effect = task if has_effect else effect
 
 
@@ -184,7 +230,7 @@ class _Lazy:
                 stack.pop()
             elif task.waiting:
                 missing = [need for need in task.needs if need not in self.done]
-                stack += sorted(missing, key=lambda need: need.depth)
+                stack += sorted(missing, key=_DEPTH)
             else:
                 self._run([stack.pop()])
 
