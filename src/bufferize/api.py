@@ -21,7 +21,7 @@ from bufferize.ops.options import Args, Hooks, Layout, Options
 from bufferize.ops.policy import OURS
 from bufferize.ops.registry import Models
 from bufferize.passes import runner
-from bufferize.passes.job import ANY_SPACE, ArenaOptions, Job
+from bufferize.passes.job import ANY_SPACE, ArenaOptions, Job, MaxShapes
 from bufferize.passes.own_types import as_tensors
 from bufferize.passes.pipeline import STAGES, OptionalStage, Stage, StageName
 from bufferize.plugins import load_models
@@ -100,6 +100,7 @@ def run(
     arena: bool = False,
     arena_limit: ArenaLimit = None,
     arena_bound: int | None = None,
+    max_shapes: MaxShapes | None = None,
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
     hooks: Hooks | None = None,
@@ -116,10 +117,13 @@ def run(
     args: what public functions may do to their arguments: "preserve", "update" or "donate".
     out_params: return tensors through arguments that the caller provides.
     alias_results: a result that is an argument, updated in place, leaves the signature.
-    arena: place buffers in one workspace that the caller provides. The next two imply it.
+    arena: place buffers in one workspace that the caller provides. The next three imply it.
     arena_limit: the most bytes that an arena may take; or those by memory space, with 0 for the
         default one and "*" for all that are not named.
-    arena_bound: an upper bound of all dynamic sizes, so that those buffers go there too.
+    arena_bound: one bound for the arguments' dynamic dimensions, and for each size that does not
+        follow from those, so that buffers of dynamic size go there too.
+    max_shapes: the largest shape of each dynamic argument, as in `{"arg0": (8, 256)}`. All other
+        sizes are bounded from those, and a call beyond them stops before it writes anything.
     allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
     models: a dict from op names to models, or the path of a file of models, or several paths.
     hooks: your own allocations, copies, memory spaces, layouts and types.
@@ -135,8 +139,9 @@ def run(
     options = _options(args, allow_unknown_ops, known.hooks)
     disabled = runner.named(disable, runner.OPTIONAL, "disable")
     printed = runner.named(print_after, runner.NAMES, "print after")
-    has_arena = arena or arena_limit is not None or arena_bound is not None
-    arena_options = ArenaOptions(_limits(arena_limit), arena_bound) if has_arena else None
+    arena_options = None
+    if arena or any(x is not None for x in (arena_limit, arena_bound, max_shapes)):
+        arena_options = ArenaOptions(_limits(arena_limit), arena_bound, max_shapes)
 
     def job_on(root: Op) -> Job:
         return Job(root, known, options, out_params, arena_options, alias_results=alias_results)

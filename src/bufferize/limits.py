@@ -54,10 +54,31 @@ MAX_CYCLE_CROSSINGS: Final = 16
 """A row of blocks that goes in and out of cycles more often than this counts as one cycle."""
 MAX_READ_ONLY_ROUNDS: Final = 3
 """A value knows only one of the read-only values that reach it; another may show behind that."""
-MAX_SIZE_STEPS: Final = 64
-"""Ops that are followed for one question about a size. What lies further back is an unknown."""
 MAX_FULLY_LINKED: Final = 8
 """Operands of an op with no model that name all of its results. Further ones name only one."""
+
+# The analysis of sizes. Beyond a limit a size is an unknown, or its bound is looser.
+
+MAX_TERMS: Final = 16
+"""Of one polynomial. A product of sums has exponentially many."""
+MAX_DEGREE: Final = 8
+"""Of one term. Squaring doubles it."""
+MAX_RELATIONS: Final = 6
+"""Inequalities that are kept for one atom. The latest are."""
+MAX_ELIMINATIONS: Final = 16
+"""Inequalities that are derived in search of one bound."""
+MAX_FAILED_INDUCTIONS: Final = 6
+"""Wrong guesses about the sizes that one loop carries, after which they are all unknown."""
+MAX_SHAPE_ELEMENTS: Final = 16
+"""A buffer of up to this many integers may be a shape, so its contents are followed."""
+MAX_SIZE_STEPS: Final = 64
+"""Ops that are followed back for one question about a slice."""
+INLINED_OPS: Final = 200_000
+"""Ops of callees that are walked with the sizes of their callers, which may be exponential."""
+INLINED_OPS_PER_OP: Final = 16
+"""What each op of the program adds to that."""
+MAX_INLINED_NESTING: Final = 100
+"""The calls and regions around a callee that is walked in this way, since the walk recurses."""
 
 # Buffers. Beyond a limit they live longer, or their ownership is found out at run time.
 

@@ -14,7 +14,9 @@ from bufferize.check.static import check_memory
 from bufferize.hosts.mlir.jit import Executable
 from bufferize.hosts.mlir.jit.signature import signatures
 from bufferize.hosts.mlir.tree import walk
+from bufferize.ir.errors import BufferizeError
 from generator.program import Program
+from generator.values import INDEX
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Options:
         """The same, with these stages disabled."""
         is_run = type(self) is Options
         return Options(self.args, {**self.more, "disable": stages}) if is_run and stages else self
+
+    def fitted(self, program):
+        """The options for this one program."""
+        return self
 
     def apply(self, module):
         module = support.bufferized(module, args=self.args, **self.more)
@@ -60,6 +66,26 @@ def _check_spaces(module):
             space = op.operands[0 if is_load else len(op.operands) - 1].type.memory_space
             actual = 0 if space is None else space.value
             assert actual == stated, f"{op.name} uses memory space {actual}, not {stated}"
+
+
+class Bounded(Options):
+    """With `max_shapes` at the very sizes of the inputs, so that a bound that is too low shows."""
+
+    def fitted(self, program):
+        shapes = {
+            position: np.shape(given[0]) if np.ndim(given[0]) else int(max(given))
+            for position, given in enumerate(zip(*(x.inputs for x in program.examples)))
+            if (type_ := program.arguments[position].type) == INDEX or any(type_.dynamic)
+        }
+        return Bounded(self.args, {**self.more, "max_shapes": shapes})
+
+    def apply(self, module):
+        try:
+            return super().apply(module)
+        except BufferizeError as error:
+            if "has no upper bound" not in str(error):
+                raise
+        return Options(self.args, {**self.more, "arena_bound": 64}).apply(module)
 
 
 class Reference(Options):
@@ -98,6 +124,8 @@ OPTIONS = [
     Options("update", {"alias_results": True}),
     Options("donate", {"alias_results": True, "out_params": True}),
     Options("preserve", {"alias_results": True, "arena": True}),
+    Bounded("preserve", {"arena": True}),
+    Bounded("donate", {"arena": True, "out_params": True}),
     Reference("preserve"),
 ]
 
@@ -122,7 +150,7 @@ def verify(program, options):
     original = support.parse(program.text)
     signature = signatures(original)["main"]
     with _hang_guard():
-        module = options.apply(original)
+        module = options.fitted(program).apply(original)
         executable = Executable(module)
     if not isinstance(options, Reference):  # That frees nothing.
         faults = check_memory(module, original=original).problems

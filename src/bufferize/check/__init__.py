@@ -11,6 +11,7 @@ from bufferize.hosts.mlir.jit.preconditions import assert_on_tensors
 from bufferize.hosts.mlir.tree import copy_module
 from bufferize.hosts.targets import MlirTarget
 from bufferize.ops.options import Hooks
+from bufferize.passes.job import MaxShapes
 
 __all__ = ["CheckResult", "FunctionCheck", "check", "check_result", "compare"]
 
@@ -31,6 +32,7 @@ def check(
     arena: bool = False,
     arena_limit: api.ArenaLimit = None,
     arena_bound: int | None = None,
+    max_shapes: MaxShapes | None = None,
     allow_unknown_ops: bool = False,
     models: api.GivenModels = None,
     hooks: Hooks | None = None,
@@ -50,6 +52,7 @@ def check(
         arena=arena,
         arena_limit=arena_limit,
         arena_bound=arena_bound,
+        max_shapes=max_shapes,
         allow_unknown_ops=allow_unknown_ops,
         models=models,
         hooks=hooks,

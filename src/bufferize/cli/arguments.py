@@ -73,7 +73,15 @@ def _conventions(parser: argparse.ArgumentParser) -> None:
         "--arena-bound",
         type=_positive,
         metavar="N",
-        help="no dynamic size exceeds N, so those buffers go in the arena too; implies --arena",
+        help="no dynamic dimension of an argument exceeds N, nor any size that does not follow from"
+        " those, so buffers of dynamic size go in the arena too; implies --arena",
+    )
+    add(
+        "--max-shapes",
+        action=_MaxShapes,
+        metavar="arg0:8x256,...",
+        help="the largest shape of each dynamic argument, from which all other sizes are bounded;"
+        " main.arg0 is that of one function; may be repeated, and implies --arena",
     )
 
 
@@ -157,6 +165,21 @@ class _ArenaLimit(argparse.Action):
             options.arena_limit = limits | {space: _byte_count(count)}
         except argparse.ArgumentTypeError as error:
             raise argparse.ArgumentError(self, str(error)) from None
+
+
+class _MaxShapes(argparse.Action):
+    def __call__(
+        self, parser: object, options: argparse.Namespace, text: object, flag: str | None = None
+    ) -> None:
+        shapes = options.max_shapes = options.max_shapes or {}
+        for entry in str(text).split(","):
+            match = re.fullmatch(r"(.+):([0-9]{1,18}(?:x[0-9]{1,18})*)", entry.strip())
+            if match is None:
+                problem = f"{entry!r} is no argument with a shape, such as arg0:8x256"
+                raise argparse.ArgumentError(self, problem)
+            if match[1] in shapes:
+                raise argparse.ArgumentError(self, f"{entry!r} is a second shape for one argument")
+            shapes[match[1]] = tuple(map(int, match[2].split("x")))
 
 
 def _byte_count(text: str) -> int:

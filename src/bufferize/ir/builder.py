@@ -11,7 +11,8 @@ from bufferize.ir.types import I1, INDEX, Attribute, Type
 
 Extent = int | Value
 """A size, offset or stride: static, or given by a value."""
-_PREDICATES = {"eq": Integer(0), "ult": Integer(6), "ule": Integer(7)}
+Predicate = Literal["eq", "sle", "ult", "ule"]
+_PREDICATES = {"eq": Integer(0), "sle": Integer(3), "ult": Integer(6), "ule": Integer(7)}
 
 
 class Builder:
@@ -81,7 +82,7 @@ class Builder:
     def index(self, extent: Extent) -> Value:
         return self.integer(extent) if isinstance(extent, int) else extent
 
-    def compare(self, predicate: Literal["eq", "ult", "ule"], left: Value, right: Extent) -> Value:
+    def compare(self, predicate: Predicate, left: Value, right: Extent) -> Value:
         attrs = {"predicate": _PREDICATES[predicate]}
         return self.value("arith.cmpi", (left, self.index(right)), I1, attrs)
 

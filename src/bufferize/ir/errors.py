@@ -50,4 +50,8 @@ class BufferizeError(Exception):
             else x
             for x in self.messages
         )
-        return BufferizeError(first.text, first.location, notes, self.anchor)
+        return type(self)(first.text, first.location, notes, self.anchor)
+
+
+class UsageError(BufferizeError, ValueError):
+    """An option does not fit the program."""

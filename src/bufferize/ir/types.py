@@ -115,6 +115,14 @@ def form_of(type_: Type) -> Form:
 
 
 @cache
+def is_integer(type_: Type) -> bool:
+    """Whether it is an index, or an integer that could be a size: signless, of 2 to 64 bits."""
+    form = form_of(type_)
+    is_whole = form.family in (Family.INDEX, Family.INTEGER)
+    return is_whole and 1 < form.bits <= 64 and not form.has_sign
+
+
+@cache
 def is_reference(type_: Type) -> bool:
     """Whether it is a dialect's own type that may refer to memory, such as a pointer or a token."""
     return form_of(type_).innermost.family is Family.REFERENCE

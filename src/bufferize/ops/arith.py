@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Elements, mnemonic_of
@@ -16,6 +17,9 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import UNKNOWN, Use
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 
 class Constant(OpModel):
@@ -69,6 +73,12 @@ class Scalar(OpModel):
     def derives(self, op: Op) -> Sequence[Value]:
         return op.results
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        from bufferize.ops import integers  # Only a program with dynamic sizes needs it.
+
+        if len(op.results) == 1:
+            integers.infer(op, sizing)
+
     def expand(self, op: Op) -> None:
         if not is_ranked(op):
             return
@@ -111,6 +121,11 @@ class Select(Scalar):
             return [Use(op, index, result=op.result, relation=UNKNOWN) for index in (1, 2)]
         return super().describe(op)
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        super().infer_sizes(op, sizing)
+        if self.picks_whole(op):
+            sizing.set_selected(op.result, *op.operands)
+
     def expand(self, op: Op) -> None:
         if not self.picks_whole(op):
             super().expand(op)
@@ -124,10 +139,6 @@ class Select(Scalar):
         reason = Reason.layout("the two buffers are in different memory spaces")
         choices = [rewriter.convert(choice, type_, reason) for choice in choices]
         rewriter.replace(op, rewriter.value(op.name, (condition, *choices), type_))
-
-
-class Sum(Scalar):
-    """Adds two integers. The analysis of sizes sees through it."""
 
 
 class Affine(Scalar):
@@ -167,7 +178,6 @@ SCALAR_DIALECTS = ("arith.", "math.", "complex.", "index.")
 MODELS: dict[str, OpModel] = {
     "arith.constant": Constant(),
     "arith.select": Select(),
-    "arith.addi": Sum(),
     **dict.fromkeys(("arith.remui", "arith.remsi", "index.remu", "index.rems"), REMAINDER),
     **dict.fromkeys(("arith.andi", "index.and"), Mask()),
     **dict.fromkeys(_DIVISIONS, Division()),

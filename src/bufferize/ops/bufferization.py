@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import UNIT, Integer
 from bufferize.ir.builder import Builder
@@ -14,6 +15,9 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import Use
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 
 class AllocTensor(OpModel):
@@ -29,6 +33,13 @@ class AllocTensor(OpModel):
     def is_undefined(self, op: Op) -> bool:
         _, has_copy, _ = op.ints("operandSegmentSizes")
         return not has_copy
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizes, has_copy, _ = op.ints("operandSegmentSizes")
+        if has_copy:
+            sizing.set_like(op.result, op.operands[sizes])
+        else:
+            sizing.set_dynamic_sizes(op.result, op.operands[:sizes])
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         sizes, has_copy, _ = op.ints("operandSegmentSizes")
@@ -120,6 +131,9 @@ class ToTensor(OpModel):
     def is_read_only(self, op: Op) -> bool:
         return op.attr("writable") != UNIT or _overlaps_itself(op.operands[0])
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_like(op.result, op.operands[0])
+
     def loads(self, op: Op) -> Hashable | None:
         return op.operands[0]
 
@@ -137,6 +151,9 @@ def _overlaps_itself(buffer: Value) -> bool:
 
 
 class ToBuffer(OpModel):
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_like(op.result, op.operands[0])
+
     def describe(self, op: Op) -> Sequence[Use]:
         if type(op.operands[0].type) is not Tensor:
             return ()

@@ -1,11 +1,31 @@
-"""`cf`: branches between blocks."""
+"""`cf`: branches between blocks, and assertions."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from bufferize.ir.attributes import segments
+from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import Attribute
 from bufferize.ops.control import Jump
 from bufferize.ops.model import OpModel
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
+
+
+class Assertion(OpModel):
+    """Stops the program unless its operand is true."""
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.require_condition(op.operands[0])
+
+
+class ConditionalJump(Jump):
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        if_true, if_false = op.successors
+        if if_true is not if_false:
+            sizing.require_condition(op.operands[0], block is if_true)
 
 
 def _switch_segments(counts: list[int]) -> dict[str, Attribute]:
@@ -18,6 +38,7 @@ def _switch_segments(counts: list[int]) -> dict[str, Attribute]:
 
 MODELS: dict[str, OpModel] = {
     "cf.br": Jump(lambda counts: {}),
-    "cf.cond_br": Jump(lambda counts: {"operandSegmentSizes": segments(1, *counts)}),
+    "cf.assert": Assertion(),
+    "cf.cond_br": ConditionalJump(lambda counts: {"operandSegmentSizes": segments(1, *counts)}),
     "cf.switch": Jump(_switch_segments),
 }

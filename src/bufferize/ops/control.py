@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from math import inf
+from typing import TYPE_CHECKING, NamedTuple
 
-from bufferize.ir.attributes import Symbol
+from bufferize.ir.attributes import Ints, Symbol
 from bufferize.ir.attributes import segments as segment_sizes
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import Attribute, FunctionType, Tensor
+from bufferize.ir.types import Attribute, FunctionType, MemRef, Tensor, is_integer
 from bufferize.ops.model import ONCE, SEQUENTIAL, OpModel, RegionKind, tensor_positions
 from bufferize.ops.segments import OPERANDS, replace_operands
 from bufferize.ops.use import UNKNOWN, Use
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 Passing = tuple[Sequence[Value], Sequence[Value]]
 """Values, and those that they may become, position by position."""
 
 OWNED = "bufferize.owned"
 """On a memref result: whether the caller has to free it."""
+MAX_SHAPE = "bufferize.max_shape"
+"""On an argument: the largest size of each dimension. On an integer, its largest value."""
 
 
 class Routing(OpModel):
@@ -108,6 +114,11 @@ class Loop(RegionBranch):
     def runs(self, op: Op) -> int | None:
         return self.trip_count(op)
 
+    def most_trips(self, op: Op, sizing: Sizing) -> float:
+        """An upper bound of the number of iterations, which may be infinite."""
+        trips = self.trip_count(op)
+        return inf if trips is None else trips
+
     def carried(self, op: Op) -> list[Value]:
         """The block arguments that start as the op's last operands."""
         return op.body.args[self.leading :]
@@ -147,6 +158,10 @@ class SharedOutputs(OpModel):
             Use(op, first + k, reads=True, writes=True, result=result)
             for k, result in enumerate(op.results)
         ]
+
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        for arg, output in zip(self.shared(op)[::-1], op.operands[::-1]):
+            sizing.set_like(arg, output)
 
     def drop_outputs(self, op: Op) -> None:
         raise NotImplementedError
@@ -232,8 +247,25 @@ class Function(OpModel):
         return [dict(given[k]) if k < len(given) else {} for k in range(count)]
 
     @staticmethod
+    def max_shapes(op: Op) -> dict[Value, tuple[int, ...]]:
+        """The arguments that are given a bound, with that."""
+        stated = zip(op.body.args, op.attr("arg_attrs") or ())
+        shapes = {arg: attrs.get(MAX_SHAPE) for arg, attrs in stated}
+        return {
+            arg: shape.values
+            for arg, shape in shapes.items()
+            if isinstance(shape, Ints) and len(shape.values) == _count_of_sizes(arg)
+        }
+
+    @staticmethod
     def annotate(op: Op, kind: str, annotations: list[dict[str, Attribute]]) -> None:
         op.set_attr(kind, tuple(annotations) if any(annotations) else None)
+
+
+def _count_of_sizes(arg: Value) -> int | None:
+    if isinstance(arg.type, (Tensor, MemRef)):
+        return None if arg.type.shape is None else len(arg.type.shape)
+    return 1 if is_integer(arg.type) else None
 
 
 class Return(Exit):

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from enum import Flag, auto
+from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import INDEX, MemRef
+from bufferize.ops import buffer_shapes
 from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.model import OpModel, takes_memrefs
 from bufferize.ops.reasons import Reason
 from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Relation
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 
 class BufferOp(OpModel):
@@ -30,12 +35,23 @@ class BufferView(BufferOp):
     """Its memref results lie in the allocation of its first operand.
 
     relation: SAME for a cast, which changes only what the type tells; RESHAPED for a reshape.
+    sizes: tells the analysis of sizes those of the results. A cast needs none.
     """
 
     relation = UNKNOWN
+    _sizes: Callable[[Op, Sizing], None] | None = None
 
-    def __init__(self, relation: Relation | None = None) -> None:
+    def __init__(
+        self, relation: Relation | None = None, sizes: Callable[[Op, Sizing], None] | None = None
+    ) -> None:
         self.relation = relation or self.relation
+        self._sizes = sizes
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        if self._sizes is not None:
+            self._sizes(op, sizing)
+        elif self.relation is SAME:
+            buffer_shapes.same(op, sizing)
 
     def shifts(self, op: Op) -> bool:
         """Whether the result may have another base address than the operand."""
@@ -52,6 +68,11 @@ class ByteView(BufferView):
 
     def is_placement(self, op: Op) -> bool:
         return not op.inherits
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_dynamic_sizes(op.result, op.operands[2:])
+        if self.is_placement(op):
+            buffer_shapes.follow_contents(op.result, sizing)
 
 
 class AlignedView(BufferView):
@@ -78,6 +99,10 @@ class Load(BufferOp, BufferAccess):
         """Passes keep the order of the ops on memrefs, but would move one on a pointer."""
         return takes_memrefs(op)
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        if op.results and op.operands:
+            sizing.set_element(op.result, op.operands[0], op.operands[1:])
+
 
 class Cell(BufferOp):
     """Its result is new memory that is no memref, and that needs no free."""
@@ -87,6 +112,9 @@ class Cell(BufferOp):
 
 class Dim(BufferOp):
     """Gives the size of its first operand along the axis that is its second."""
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_dimension(op.result, *op.operands)
 
 
 class Rank(BufferOp):
@@ -122,6 +150,10 @@ class Allocation(BufferOp):
         indices = [value for value in op.operands if value.type == INDEX]
         return indices[:count] if len(indices) >= count else None
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_dynamic_sizes(op.result, self.sizes(op) or ())
+        buffer_shapes.follow_contents(op.result, sizing)
+
     def is_manual(self, op: Op) -> bool:
         """Whether the program has taken the free upon itself."""
         return op.inherits and op.attr("bufferization.manual_deallocation") is not None
@@ -155,6 +187,9 @@ class StackAllocation(Allocation):
 class Clone(Allocation):
     hoistable = False
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        buffer_shapes.same(op, sizing)
+
     def clone(self, builder: BufferBuilder, buffer: Value, reason: Reason) -> Value:
         op = builder.op("bufferization.clone", (buffer,), (buffer.type,))
         op.note = reason
@@ -171,6 +206,9 @@ class Reallocation(Free):
 
 class Store(BufferAccess):
     """Puts its first operand into its second."""
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        buffer_shapes.stored(op, sizing)
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         return op.operands[1:2]
@@ -233,11 +271,6 @@ CLONE = Clone()
 LOAD = Load()
 STORE = Store()
 ACCESS = BufferAccess()
-_RESHAPES = ("collapse_shape", "expand_shape", "reshape")
-_VIEWS = (
-    *("extract_strided_metadata", "memory_space_cast"),
-    *("reinterpret_cast", "subview", "transpose"),
-)
 _LOADS = (
     *("memref.load", "affine.load", "affine.vector_load"),
     *("vector.load", "vector.maskedload", "vector.expandload"),
@@ -257,11 +290,17 @@ MODELS: dict[str, OpModel] = {
     "memref.realloc": Reallocation(),
     "memref.extract_aligned_pointer_as_index": Address(),
     "vector.type_cast": BufferView(),
-    **{f"memref.{name}": BufferView() for name in _VIEWS},
-    **{f"memref.{name}": BufferView(RESHAPED) for name in _RESHAPES},
+    "memref.extract_strided_metadata": BufferView(sizes=buffer_shapes.described),
+    "memref.memory_space_cast": BufferView(sizes=buffer_shapes.same),
+    "memref.reinterpret_cast": BufferView(sizes=buffer_shapes.reinterpreted),
+    "memref.subview": BufferView(sizes=buffer_shapes.sliced),
+    "memref.transpose": BufferView(sizes=buffer_shapes.transposed),
+    "memref.collapse_shape": BufferView(RESHAPED, buffer_shapes.collapsed),
+    "memref.expand_shape": BufferView(RESHAPED, buffer_shapes.expanded),
+    "memref.reshape": BufferView(RESHAPED, buffer_shapes.reshaped),
     "memref.cast": BufferView(SAME),
     "memref.view": ByteView(),
-    "memref.assume_alignment": AlignedView(),
+    "memref.assume_alignment": AlignedView(sizes=buffer_shapes.same),
     "memref.get_global": BufferOp(),
     "memref.dim": Dim(),
     "memref.rank": Rank(),

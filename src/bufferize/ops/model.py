@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from bufferize.ir.attributes import Symbol
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Attribute, MemRef, Tensor, is_reference
 from bufferize.limits import MAX_FULLY_LINKED
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import UNKNOWN, Use
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 
 class RegionKind(Enum):
@@ -176,6 +179,12 @@ class OpModel:
     def ignores_layout(self, op: Op) -> bool:
         """Whether it reads even a transposed or a repeating view as fast as a dense buffer."""
         return False
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        """Tell what its uses do not: its integers, its dynamic sizes, and what holds behind it."""
+
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        """Tell what holds when it passes control to a block of its own, or to a successor."""
 
     def memory_space(self, op: Op) -> Attribute | None:
         """The memory space that it states for its result, if that is not the default one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Integer
@@ -16,6 +17,9 @@ from bufferize.ops.model import Meaning
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import RESHAPED
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 _APART = Reason.layout("the dimensions to collapse are not known to be contiguous")
 
@@ -48,12 +52,25 @@ class Reshape(View):
     def splits(self, op: Op) -> bool:
         return len(op.result.shape) > len(op.operands[0].shape)
 
-    def sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
-        """All sizes of a split's result, static exactly where its type is."""
+    def stated_sizes(self, op: Op) -> Sequence[Extent]:
+        """All sizes of a split's result."""
         shape, given = op.result.shape, op.operands[:0:-1]
         if len(given) != shape.count(None):
             raise misfit(op, "Reshape", f"it takes {len(given)} sizes for {op.result.type}")
         return [given.pop() if size is None else size for size in shape]
+
+    def sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
+        """The same, static exactly where its type is."""
+        pairs = zip(self.stated_sizes(op), op.result.shape)
+        return [rewriter.index(given) if size is None else size for given, size in pairs]
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        if None not in op.result.shape or not (groups := self.groups(op)):
+            return
+        if not self.splits(op):
+            sizing.set_joined(op.result, op.operands[0], groups)
+        elif len(op.operands) > 1:
+            sizing.set_split(op.result, op.operands[0], groups, self.stated_sizes(op))
 
     def check(self, op: Op) -> None:
         """For a user's op, which no verifier may have seen."""

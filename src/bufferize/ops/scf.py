@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
+from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import UNIT, segments
 from bufferize.ir.builder import Builder, Extent
@@ -13,6 +14,9 @@ from bufferize.ir.types import INDEX
 from bufferize.ops.control import Branching, Loop, RegionEdge, SharedOutputs, StackScope
 from bufferize.ops.kinds import Reader
 from bufferize.ops.model import ONCE, OpModel, RegionKind
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 
 def _trip_count(low: int | None, high: int | None, step: int | None) -> int | None:
@@ -33,7 +37,38 @@ def _affine_trips(op: Op) -> int | None:
     return _trip_count(low, high, op.attr("step").value)
 
 
+class For(Loop):
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        if op.attr("unsignedCmp") != UNIT:
+            sizing.set_counter(block.args[0], *map(sizing.number, op.operands[:3]))
+
+    def most_trips(self, op: Op, sizing: Sizing) -> float:
+        low, high, step = map(sizing.number, op.operands[:3])
+        span = sizing.algebra.largest(high - low)
+        if span == inf or op.attr("unsignedCmp") == UNIT:
+            return super().most_trips(op, sizing)
+        return max(-(-span // max(step.constant or 1, 1)), 0)
+
+
+class AffineFor(Loop):
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        lower, *_ = op.ints("operandSegmentSizes")
+        start = sizing.extreme(op.attr("lowerBoundMap"), op.operands, is_largest=True)
+        end = sizing.extreme(op.attr("upperBoundMap"), op.operands[lower:], is_largest=False)
+        if start is not None and end is not None:
+            sizing.set_counter(block.args[0], start, end, sizing.number(op.attr("step").value))
+
+
+class If(Branching):
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        sizing.require_condition(op.operands[0], block is op.body)
+
+
 class While(Loop):
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        if block is not op.body:
+            sizing.require_condition(op.body.terminator.operands[0])
+
     def edges(self, op: Op) -> list[RegionEdge]:
         before, after = op.blocks()
         return [
@@ -53,6 +88,13 @@ class Grid(OpModel):
     def bounds(self, op: Op) -> Sequence[Extent]:
         """All lower bounds, then all upper bounds, then all steps."""
         return op.operands[: 3 * len(op.body.args)]
+
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        super().infer_on_entry(op, block, sizing)
+        bounds = list(map(sizing.number, self.bounds(op)))
+        rank = len(bounds) // 3
+        for axis in range(rank):
+            sizing.set_counter(block.args[axis], *bounds[axis::rank])
 
     def axes(self, op: Op) -> list[range] | None:
         """The values of each index, if the bounds are constants."""
@@ -128,9 +170,9 @@ def _inline(block: Block, builder: Builder) -> list[Value]:
 
 
 MODELS: dict[str, OpModel] = {
-    "scf.for": Loop(trip_count=_for_trips),
+    "scf.for": For(trip_count=_for_trips),
     "scf.while": While(leading=0),
-    "scf.if": Branching(),
+    "scf.if": If(),
     "scf.index_switch": Branching(),
     "scf.execute_region": Branching(),
     "scf.forall": Forall(),
@@ -138,7 +180,7 @@ MODELS: dict[str, OpModel] = {
     "scf.parallel": Parallel(),
     "scf.reduce": ScalarLoop(),
     "scf.reduce.return": Reader(pure=True),
-    "affine.for": Loop(trip_count=_affine_trips),
+    "affine.for": AffineFor(trip_count=_affine_trips),
     "affine.if": Branching(),
     "affine.parallel": ScalarLoop(),
     "memref.alloca_scope": StackScope(),

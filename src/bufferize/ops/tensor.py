@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
+from typing import TYPE_CHECKING
 
 from bufferize.ir.affine import AffineMap
 from bufferize.ir.builder import Builder, Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, mixed, statics
 from bufferize.ir.types import INDEX, Tensor, signless
+from bufferize.ops.buffer_shapes import may_be_a_shape
 from bufferize.ops.builders import (
     PAD_INTO,
     ShapedBuilder,
@@ -26,6 +28,9 @@ from bufferize.ops.reshape import Reshape
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import RESHAPED, SAME, Use
 
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
+
 
 class Empty(OpModel):
     """A tensor with arbitrary contents and no buffer yet. Its operands are its dynamic sizes."""
@@ -38,6 +43,9 @@ class Empty(OpModel):
     def is_undefined(self, op: Op) -> bool:
         return True
 
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_dynamic_sizes(op.result, op.operands)
+
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         rewriter.replace(op, rewriter.empty(op.result.tensor, op.operands))
 
@@ -49,7 +57,15 @@ class Lookup(Reader):
         return True
 
 
+class Extract(Lookup):
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_element(op.result, op.operands[0], op.operands[1:])
+
+
 class Dim(Lookup):
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_dimension(op.result, *op.operands)
+
     def may_trap(self, op: Op) -> bool:
         return op.operands[1].constant not in range(len(op.operands[0].tensor.shape or ()))
 
@@ -65,6 +81,10 @@ class Dim(Lookup):
 
 class FromElements(OpModel):
     pure = True
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        if may_be_a_shape(op.result.tensor):
+            sizing.contents[op.result] = dict(enumerate(map(sizing.number, op.operands)))
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         buffer = rewriter.empty(op.result.tensor)
@@ -96,15 +116,18 @@ class ExpandShape(Reshape):
     def splits(self, op: Op) -> bool:
         return True
 
-    def sizes(self, op: Op, rewriter: Rewriter) -> Sequence[Extent]:
-        given = mixed(op.ints("static_output_shape"), iter(op.operands[1:]))
-        shape = op.result.shape
-        return [rewriter.index(n) if size is None else size for n, size in zip(given, shape)]
+    def stated_sizes(self, op: Op) -> Sequence[Extent]:
+        return mixed(op.ints("static_output_shape"), iter(op.operands[1:]))
 
 
-class DenseView(View):
+class DynamicReshape(View):
+    """Its second operand holds the sizes of its result."""
+
     def needs_dense(self, op: Op) -> bool:
         return True
+
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        sizing.set_reshaped(op.result, *op.operands)
 
 
 def _cast(op: Op, source: Value, rewriter: Rewriter) -> Value:
@@ -258,13 +281,13 @@ MODELS: dict[str, OpModel] = {
     "tensor.from_elements": FromElements(),
     "tensor.dim": Dim("memref.dim", contents=False, pure=True),
     "tensor.rank": Lookup("memref.rank", contents=False, pure=True),
-    "tensor.extract": Lookup("memref.load", pure=True),
+    "tensor.extract": Extract("memref.load", pure=True),
     "tensor.insert": DestinationStyle([1], pure=True, becomes="memref.store"),
     "tensor.scatter": DestinationStyle([1], pure=True, rewrite=_scatter),
     "tensor.cast": View(_cast, relation=SAME),
     "tensor.expand_shape": ExpandShape(),
     "tensor.collapse_shape": Reshape(),
-    "tensor.reshape": DenseView(_reshape, relation=RESHAPED),
+    "tensor.reshape": DynamicReshape(_reshape, relation=RESHAPED),
     "tensor.extract_slice": View(_extract_slice, part=lambda op: Slice.of(op, 1)),
     "tensor.insert_slice": _INSERT_SLICE,
     "tensor.parallel_insert_slice": _INSERT_SLICE,

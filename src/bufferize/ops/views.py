@@ -9,6 +9,7 @@ from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, dynamics, statics
 from bufferize.ir.types import INDEX, MemRef, Shape, Shaped, Strided
+from bufferize.ops.buffer_shapes import Split
 from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
 
 
@@ -110,7 +111,10 @@ class ViewBuilder(ShapedBuilder):
             for dim in reversed(group):
                 strides[dim] = stride
                 stride = self.multiply(stride, sizes[dim]) if dim != group[0] else stride
-        return self.reinterpret(base, offset, sizes, strides, buffer.memref.layout is None)
+        view = self.reinterpret(base, offset, sizes, strides, buffer.memref.layout is None)
+        assert view.op is not None
+        view.op.note = Split(groups)
+        return view
 
     def collapse(self, buffer: Value, groups: layouts.Groups, shape: Shape) -> Value:
         """The caller has proof that the groups are contiguous."""

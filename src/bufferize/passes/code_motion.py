@@ -8,13 +8,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.effects import Effects
-from bufferize.analysis.sizes import Sizes
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.slices import Slice
+from bufferize.limits import MAX_SIZE_STEPS
 from bufferize.ops.registry import Models
+from bufferize.ops.use import PART
+
+if TYPE_CHECKING:
+    from bufferize.analysis.sizes.slices import SliceProver
 
 
 class CodeMotion(ABC):
@@ -24,7 +30,6 @@ class CodeMotion(ABC):
         self.points = points
         self.models = models
         self._effects = Effects(points, models)
-        self._sizes = Sizes(models)
 
     @abstractmethod
     def sees(self, user: Op, value: Value) -> bool:
@@ -45,7 +50,33 @@ class CodeMotion(ABC):
             return True
         if self.is_visible(place):
             return False
-        return not self.has_effects_between(anchor, writer) or self._sizes.holds(place, part, like)
+        return not self.has_effects_between(anchor, writer) or self._fits(place, part, like)
+
+    def _fits(self, whole: Value, part: Slice | None, like: Value) -> bool:
+        """Whether a part of `whole`, or all of it, is in bounds and has the sizes of `like`."""
+        if whole.tensor.shape is None or like.tensor.shape is None or self._may_stick_out(whole):
+            return False
+        if None not in whole.shape and None not in like.shape:
+            return part is None or part.lies_in(whole.shape)
+        return self._prover.holds(whole, part, like)
+
+    @cached_property
+    def _prover(self) -> SliceProver:
+        from bufferize.analysis.sizes.slices import SliceProver
+
+        return SliceProver(self.models)
+
+    def _may_stick_out(self, tensor: Value) -> bool:
+        """Whether it lies in a slice that may itself be out of bounds."""
+        for _ in range(MAX_SIZE_STEPS):
+            uses = self.models.uses(tensor.op) if tensor.op else ()
+            use = next((use for use in uses[-2:] if tensor in use.targets), None)
+            if use is None:
+                return False
+            if use.relation is PART and self.models.of(use.op).may_trap(use.op):
+                return True
+            tensor = use.value
+        return False
 
     def may_move(self, op: Op, anchor: Op) -> bool:
         """Whether the op may go before `anchor`, which is further up, once its operands have."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
@@ -15,13 +15,20 @@ from bufferize.passes.one_shot import restrict
 from bufferize.passes.tensors import TensorFunction
 
 ANY_SPACE, DEFAULT_SPACE = "*", "0"
+MaxShapes: TypeAlias = (
+    Mapping[str, int | Sequence[int]]
+    | Mapping[int, int | Sequence[int]]
+    | Mapping[str | int, int | Sequence[int]]
+)
+"""By the position of an argument, or by its name: `arg0`, or `main.arg0`."""
 
 
 class ArenaOptions(NamedTuple):
     limits: Mapping[str, int]
     """The most bytes that one arena may take, by the spelling of its memory space."""
     bound: int | None = None
-    """The largest value of any dynamic size. Without it, such buffers stay on the heap."""
+    """Of the arguments' dynamic dimensions, and of each size that does not follow from those."""
+    max_shapes: MaxShapes | None = None
 
     def limit(self, space: Attribute | None) -> int | None:
         spelling = DEFAULT_SPACE if space is None else str(space)

@@ -51,6 +51,10 @@ class Stage(NamedTuple):
 
 def _expand(job: Job) -> None:
     expand(job)
+    if job.arena is not None and job.arena.max_shapes is not None:
+        from bufferize.passes.max_shapes import state_max_shapes
+
+        state_max_shapes(job, job.arena.max_shapes)
     functions = list(job.tensor_results)
     job.tensor_functions = with_a_choice(job.root, functions, job.models, job.options)
 

@@ -4,7 +4,7 @@ It runs before deallocation, which then sees views of an argument and frees only
 Callees come first: what one needs becomes an allocation at each call, for the caller to plan.
 
     functions        which buffers of a function are planned, and what it asks of its callers
-    bounds           dynamic sizes
+    bounds           storage for dynamic sizes, and the guards of their bounds
     multi_buffering  buffers that a loop hands on
     slots            when each buffer needs its storage
     pools            buffers that many branches choose from
@@ -20,6 +20,7 @@ from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Attribute
 from bufferize.ops.options import Args
+from bufferize.passes.arena.bounds import Reservations, guard_max_shapes
 from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.functions import FunctionPlanner
 from bufferize.passes.arena.slots import Slot
@@ -43,8 +44,9 @@ def plan(job: Job) -> list[ArenaPlan]:
     settle_holders(live_program(job.root, job.models), job.state)
     entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
     program = live_program(job.root, job.models)
+    reservations = Reservations(job, options, program.graph)
     for function in program.bottom_up():
-        planner = FunctionPlanner(function, program, job, bound)
+        planner = FunctionPlanner(function, program, job, reservations)
         if function in entries:
             if job.options.args is Args.PRESERVE:
                 planner.copy_borrowed_results()
@@ -56,6 +58,8 @@ def plan(job: Job) -> list[ArenaPlan]:
         elif program.graph.callers[function]:
             planner.ask_callers()
     settle_on_heap(job.root, job.state)
+    for function in entries:
+        guard_max_shapes(function, job)
     plans = [one for plans in entries.values() for one in plans]
     used = {plan.space or DEFAULT_SPACE for plan in plans}
     for space in sorted(options.limits.keys() - used - {ANY_SPACE, DEFAULT_SPACE}):

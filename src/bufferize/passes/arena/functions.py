@@ -15,7 +15,7 @@ from bufferize.ops.memref import Hoisting
 from bufferize.ops.options import Args
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.passes.arena import parallel
-from bufferize.passes.arena.bounds import reserve_largest
+from bufferize.passes.arena.bounds import Reservations
 from bufferize.passes.arena.frames import Frame, by_space
 from bufferize.passes.arena.multi_buffering import MultiBuffering
 from bufferize.passes.arena.pools import pool_families
@@ -31,11 +31,13 @@ _OWN_RESULT = Reason(Cause.RESULT)
 class FunctionPlanner:
     """Its callees have been planned, so that their needs are allocations at its calls."""
 
-    def __init__(self, function: Op, program: Program, job: Job, bound: int | None) -> None:
+    def __init__(
+        self, function: Op, program: Program, job: Job, reservations: Reservations
+    ) -> None:
         self._function = function
         self._program = program
         self._job = job
-        self._bound = bound
+        self._reservations = reservations
         self._analysis = Buffers(function, program)
         self._homes = parallel.homes(self._analysis)
         self._on_heap: set[Value] = set()
@@ -77,7 +79,8 @@ class FunctionPlanner:
         preserved = {arg for k, arg in enumerate(args) if modes.get(k) is not Args.DONATE}
         positions = self._job.tensor_results.get(function, [])
         shapes = {k: getattr(types[k], "shape", None) for k in positions}
-        ours = {k: None for k, x in shapes.items() if is_static(x) or (x and self._bound)}
+        is_bounded = self._reservations.is_asked_for
+        ours = {k: None for k, x in shapes.items() if is_static(x) or (x and is_bounded)}
         self._job.tensor_results[function] = [k for k in positions if k not in ours]
         changed = False
         for end in analysis.returns:
@@ -89,6 +92,7 @@ class FunctionPlanner:
                 if base in seen or any(x in preserved or analysis.is_foreign(x) for x in origins):
                     at, changed = self._job.state.ahead_of(end), True
                     twin = at.duplicate(result, _OWN_RESULT)
+                    self._reservations.add_copy(twin, result)
                     end.set_operand(position, at.convert(twin, result.memref, _OWN_RESULT))
                 seen.add(base)
         if changed:
@@ -106,8 +110,8 @@ class FunctionPlanner:
             return "it has a layout; allocate it without one"
         if element_bytes(buffer.memref.element) is None:
             return "the size of its elements is not known"
-        if not is_static(buffer.shape) and self._bound is None:
-            return "its size is dynamic; give an upper bound with --arena-bound"
+        if not self._reservations.covers(buffer):
+            return "its size is dynamic; give upper bounds with --max-shapes or --arena-bound"
         if self._analysis.escapes.has_escaped(buffer):
             return "it is in use beyond its block, or the program frees it in a way of its own"
         if self._homes[buffer.block] is None:
@@ -125,8 +129,8 @@ class FunctionPlanner:
             for free in self._analysis.frees.get(buffer, ()):
                 free.erase()
                 changed = True
-            if buffer.op and self._bound is not None and not is_static(buffer.shape):
-                reserve_largest(buffer.op, self._bound, assumed, state)
+            if buffer.op and not is_static(buffer.shape):
+                self._reservations.reserve(buffer.op, assumed)
                 changed = True
             elif buffer.op:
                 align(buffer.op, size_of(buffer.op), assumed, state)

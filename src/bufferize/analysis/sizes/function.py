@@ -1,0 +1,73 @@
+"""Questions about the sizes in one function. The answers hold until an op is moved up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from bufferize.analysis.sizes.walk import Walk, measures
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.symbolic.algebra import Algebra
+from bufferize.ir.symbolic.polynomial import Polynomial
+from bufferize.ops.control import Function
+from bufferize.ops.registry import Models
+from bufferize.ops.sizing import is_ranked
+from bufferize.tuning import ASSUMED_SIZE
+
+
+class Largest(NamedTuple):
+    """Upper bounds of a ranked tensor or memref. Each is an integer, or infinite."""
+
+    shape: tuple[float, ...]
+    elements: float
+    """It may be less than the product of the shape."""
+
+    def join(self, other: Largest) -> Largest:
+        return Largest(tuple(map(max, self.shape, other.shape)), max(self.elements, other.elements))
+
+
+class Sizes(Walk):
+    """Of the values that the function had when it was walked. Later ones are unknown."""
+
+    @staticmethod
+    def of(function: Op, models: Models) -> Sizes:
+        """For any call that keeps to the function's stated bounds."""
+        sizes = Sizes(function, models, Algebra())
+        sizes.take_arguments()
+        sizes.run()
+        return sizes
+
+    def take_arguments(self) -> None:
+        stated = Function.max_shapes(self.function)
+        for arg in self.function.body.args:
+            for _, axis in measures(arg):
+                limit = stated[arg][axis or 0] if arg in stated else None
+                number = self.algebra.unknown(arg, axis, ASSUMED_SIZE if limit is None else limit)
+                self.set((arg, axis), number)
+                if limit is not None:
+                    self.require(-number + limit)
+
+    def largest(self, value: Value) -> Largest:
+        """By what is known where it is defined."""
+        algebra, sizes = self.algebra, self.shape(value)
+        with algebra.at(self.times.get(value.owner, 0)):
+            shape = tuple([max(algebra.largest(size), 0) for size in sizes])
+            elements = 0 if 0 in shape else prod(shape)
+            if value.shape.count(None) > 1:
+                elements = min(elements, max(algebra.largest(self.elements(value)), 0))
+        return Largest(shape, elements)
+
+    def likely_elements(self, value: Value) -> int:
+        """With the arguments at their stated bounds, and a guess for what has none."""
+        guess = prod(max(self.algebra.guess(size), 1) for size in self.shape(value))
+        return int(min(guess, self.largest(value).elements))
+
+    def are_equal(self, one: Sequence[Polynomial], other: Sequence[Polynomial], at: Op) -> bool:
+        """Whether two lists of sizes are, once the op has run."""
+        with self.algebra.at(self.times.get(at, 0)):
+            return len(one) == len(other) and all(map(self.algebra.proves_equal, one, other))
+
+    def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:
+        is_known = is_ranked(one.type) and is_ranked(other.type)
+        return is_known and self.are_equal(self.shape(one), self.shape(other), at)
