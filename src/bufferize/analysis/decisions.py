@@ -182,14 +182,14 @@ class Decisions:
         for node in facts.nodes.values():
             if node.read_only is node:
                 read_only.add(self.storage(node))
-        written = self._written() if facts.exchanges else ()
+        written = self._written(list(args.values()))
         for position, node in args.items():
             if node.is_read:
                 reads.append(position)
             if node.value not in self.copied_at_definition:
                 storage = self.storage(node)
                 arguments_in.setdefault(storage, []).append(position)
-                if node.read_only is None and (storage.writes or storage in written):
+                if node.read_only is None and storage in written:
                     writes.append(position)
         results = self._results(args, arguments_in, read_only)
         escapes = frozenset([k for storage in in_flight for k in arguments_in.get(storage, ())])
@@ -199,10 +199,14 @@ class Decisions:
             frozenset(reads), frozenset(writes), results, changes_memory, escapes, promises
         )
 
-    def _written(self) -> set[AliasClass]:
-        """The storage that is written, also through another class than the one standing for it."""
-        nodes = self.facts.nodes.values()
-        return {self.storage(node) for node in nodes if node.aliases.root().writes}
+    def _written(self, args: list[Node]) -> set[AliasClass]:
+        """The storage in which an argument may be written, through any of its classes."""
+        facts = self.facts
+        if facts.exchanges or not facts.policy.precise_conflicts:
+            nodes = facts.nodes.values() if facts.exchanges else args
+            return {self.storage(node) for node in nodes if node.aliases.root().writes}
+        classes = {node.aliases.root() for node in args}
+        return {x for x in classes if not all(write.node.allocated for write in x.writes)}
 
     def _results(
         self,

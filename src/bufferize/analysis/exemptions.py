@@ -20,6 +20,8 @@ def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
         or _is_overwritten_anyway(read, write, precise)
     ):
         return True
+    if precise and kind in (READ, CARRIED) and _is_newer(write, read):
+        return True
     touched = exposed(protected)
     return precise and touched is not None and touched.avoids(write.subset)
 
@@ -41,6 +43,11 @@ def _is_elementwise(read: Access, write: Access) -> bool:
         and write.use.elementwise
         and read.node.subset.key == write.node.subset.key
     )
+
+
+def _is_newer(write: Access, read: Access) -> bool:
+    """The written buffer was made after the value that is read. The two only meet at a join."""
+    return read.node.point < write.node.allocated and read.use.index >= 0
 
 
 def _puts_back(read: Access, write: Access, precise: bool) -> bool:

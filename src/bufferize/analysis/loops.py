@@ -79,7 +79,8 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
         if edge.results:
             value = edge.results[position]
             node = results[value] = facts.new_node(value, end, subset)
-            node.follows, node.slot = staying is not None, staying
+            if staying is not None:
+                node.follows, node.slot, node.allocated = True, staying, staying.init.node.allocated
     if facts.policy.precise_conflicts and slots and not loop_groups.group(slots[0].arg).clobbered:
         _link_unwritten(facts, group, slots, results)
         return slots

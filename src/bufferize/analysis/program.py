@@ -107,6 +107,13 @@ class Analysis:
         """Start from functions that do nothing, and add to that until nothing more turns up."""
         self.summaries.update({function: _nothing(function) for function in group})
         self.graph.settle(group, self._widen)
+        if not self.options.policy.chooses_signatures:
+            return
+        # That a result is an argument can only be proved by assuming it of the inner calls.
+        hopes = {function: _threaded(function, self.summaries[function]) for function in group}
+        if any(hope != self.summaries[function] for function, hope in hopes.items()):
+            self.summaries.update(hopes)
+            self.graph.settle(group, self._widen)
 
     def _widen(self, function: Op) -> bool:
         old = self.summaries[function]
@@ -117,6 +124,16 @@ class Analysis:
 def _nothing(function: Op) -> TensorSummary:
     results = (Result(),) * len(Function.signature(function).results)
     return TensorSummary(frozenset(), frozenset(), results, False)
+
+
+def _threaded(function: Op, summary: TensorSummary) -> TensorSummary:
+    """Guess that each result which may share the buffer of just one argument is that argument."""
+    inputs, outputs = Function.signature(function)
+    results = []
+    for result, type_ in zip(summary.results, outputs):
+        is_like = [inputs[position] for position in result.aliases] == [type_]
+        results.append(result._replace(equals=min(result.aliases)) if is_like else result)
+    return summary._replace(results=tuple(results))
 
 
 def _declared(function: Op) -> TensorSummary:

@@ -21,7 +21,7 @@ class Node:
     __slots__ = (
         *("value", "point", "subset", "definition", "content", "inputs", "follows", "slot"),
         *("is_read", "read_only", "external", "loop", "aliases", "home"),
-        *("views", "group_parent", "clobbered"),
+        *("views", "group_parent", "clobbered", "allocated"),
     )
     aliases: AliasClass
 
@@ -43,6 +43,8 @@ class Node:
         """These two are for `loop_groups`."""
         self.follows = False
         """Whether its subset derives from that of its inputs."""
+        self.allocated = 0
+        """Its buffer is no older than this point."""
         self.slot: LoopSlot | None = None
         """For the result of a loop, what the loop carries to it."""
         self.is_read = False

@@ -12,9 +12,10 @@ from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice, Subset, Subsets
 from bufferize.ir.types import MemRef, Tensor, is_reference
 from bufferize.limits import MAX_INSERTIONS_COMPARED
+from bufferize.ops.bufferization import AllocTensor
 from bufferize.ops.control import Branching, Call, Jump, Loop, SharedOutputs
 from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel
-from bufferize.ops.tensor import is_size_of
+from bufferize.ops.tensor import Empty, is_size_of
 from bufferize.ops.use import PART, RESHAPED, SAME, UNKNOWN, Use
 
 
@@ -129,7 +130,9 @@ class Scan(Facts):
                 node = nodes.get(result)
                 if node is None:
                     node = self.new_node(result, end)
-                    node.definition = None if model.is_undefined(op) else node
+                    if model.is_undefined(op):
+                        node.definition = None
+                        node.allocated = end if isinstance(model, (Empty, AllocTensor)) else 0
                 if model.is_read_only(op):
                     node.read_only = node.definition = node.content = node
                     node.external = True
@@ -144,16 +147,16 @@ class Scan(Facts):
             target = self.nodes.get(value)
             if target is None:
                 target = self.new_node(value, end, self._subset_of(value, access))
-                target.follows = use.relation is not UNKNOWN
+                if use.relation is not UNKNOWN:
+                    target.follows, target.allocated = True, source.allocated
                 if not use.writes:
                     target.definition = source.definition
                     target.content = source.content if target.follows else target
                     if use.part is not None and self._may_repeat_elements(use.part):
                         target.read_only = target
-            elif use.writes:
-                target.definition = target
             else:
-                target.definition = _older(target.definition, source.definition)
+                older = _older(target.definition, source.definition)
+                target.definition, target.allocated = target if use.writes else older, 0
             targets.append(target)
         self.link(access, targets)
 
