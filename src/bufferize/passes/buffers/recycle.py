@@ -14,7 +14,8 @@ from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.record import Record
 from bufferize.ir.types import is_static
-from bufferize.ops.memref import Allocation
+from bufferize.ops.control import Branching
+from bufferize.ops.memref import Allocation, Hoisting
 from bufferize.ops.registry import Models
 from bufferize.passes.buffers.hoisting import (
     companions,
@@ -93,20 +94,37 @@ class _Recycler:
                 self.freed[free] = old
 
     def _hoist(self, body: Block, loop: Op) -> None:
-        for free in body.ops:
+        for free in self._ops_and_arms(body):
             buffer = self.freed.get(free)
-            if buffer is None or buffer.op.parent is not body:
+            if buffer is None or buffer.op.parent is not free.parent:
                 continue
-            if not may_leave_loop(buffer.op, self.timeline.aliases):
+            if not self._may_leave(buffer, body):
                 continue
             gaps = ((self.start[loop], buffer.first - 1), (buffer.last + 1, self.end[loop]))
             peak = max(self.profile.peak_within(*gap) for gap in gaps) + buffer.size
             if peak <= self.timeline.peak * HOISTING_SLACK and free.operands == [buffer.value]:
                 for gap in gaps:
                     self.profile.add(*gap, buffer.size)
-                leave_loop(buffer.op, [free], self.models)
+                while buffer.op.parent is not loop.parent:
+                    leave_loop(buffer.op, [free], self.models)
                 buffer.first = self.start[buffer.op] = self.start[loop]
                 buffer.last = self.end[loop]
+
+    def _ops_and_arms(self, body: Block) -> list[Op]:
+        """The ops of a block, and those of the branches in it."""
+        ops = body.ops
+        for op in ops:
+            if op.regions and isinstance(self.models.unrestricted(op), Branching):
+                ops += [x for region in op.regions if len(region) == 1 for x in region[0].ops]
+        return ops
+
+    def _may_leave(self, buffer: Buffer, body: Block) -> bool:
+        aliases = self.timeline.aliases
+        if buffer.op.parent is body:
+            return may_leave_loop(buffer.op, aliases)
+        # A branch may guard a dynamic size.
+        is_fixed = len(companions(buffer.op, self.models)) == len(buffer.op.operands)
+        return is_fixed and aliases.allocations[buffer.value].may_hoist(Hoisting.LOOP)
 
     def _kind(self, buffer: Buffer) -> Hashable:
         """Equal for allocations that can stand in for each other."""
