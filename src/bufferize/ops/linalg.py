@@ -163,10 +163,7 @@ class Structured(DestinationStyle):
             return None
         axes = [read.index(dim) if dim in read else REPEATED for dim in maps[1].results]
         source, shape = op.operands[0].shape, op.result.shape
-        is_known = all(
-            size is not None if axis == REPEATED else size == source[axis]
-            for axis, size in zip(axes, shape)
-        )
+        is_known = all(axis == REPEATED or size == source[axis] for axis, size in zip(axes, shape))
         return axes if is_known else None
 
     def access_maps(self, op: Op) -> Sequence[AffineMap] | None:

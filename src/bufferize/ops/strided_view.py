@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bufferize.ir.attributes import Ints
-from bufferize.ir.builder import Builder, Extent
+from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import strided
 from bufferize.ir.types import MemRef, Shape, Strided
+from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import View
 from bufferize.ops.model import OpModel
 from bufferize.ops.rewriter import Rewriter
@@ -17,9 +18,14 @@ NAME = "bufferize.strided_view"
 REPEATED = -1
 
 
-def build(builder: Builder, source: Value, axes: Sequence[int], like: Value) -> Value:
-    """Dimension k of the result is dimension `axes[k]` of the source, or REPEATED."""
-    return builder.value(NAME, (source,), like.type, {"axes": Ints(tuple(axes))})
+def build(builder: TensorBuilder, source: Value, axes: Sequence[int], like: Value) -> Value:
+    """Dimension k of the result is dimension `axes[k]` of the source, or REPEATED.
+
+    The sizes of the repeated dimensions that are dynamic become further operands.
+    """
+    unknown = [k for k, size in enumerate(like.shape) if size is None and axes[k] == REPEATED]
+    sizes = [builder.index(builder.dim(like, k)) for k in unknown]
+    return builder.value(NAME, (source, *sizes), like.type, {"axes": Ints(tuple(axes))})
 
 
 def type_of(source: MemRef, axes: Sequence[int], shape: Shape) -> MemRef:
@@ -36,7 +42,11 @@ class StridedView(View):
 def _view(op: Op, source: Value, rewriter: Rewriter) -> Value:
     source, axes, shape = rewriter.viewable(source), op.ints("axes"), op.result.shape
     base, offset, known = rewriter.geometry(source)
-    sizes = [rewriter.dim(source, k) if n is None else n for k, n in zip(axes, shape)]
+    repeats = iter(op.operands[1:])
+    sizes = [
+        n if n is not None else next(repeats) if k == REPEATED else rewriter.dim(source, k)
+        for k, n in zip(axes, shape)
+    ]
     steps: list[Extent] = [0 if axis == REPEATED else known[axis] for axis in axes]
     return rewriter.reinterpret(base, offset, sizes, steps)
 

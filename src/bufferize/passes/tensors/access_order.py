@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
 from math import prod
 
 from bufferize.ir import layouts
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
-from bufferize.ir.types import MemRef, Shape
+from bufferize.ir.types import INDEX, MemRef, Shape
 from bufferize.ops import linalg
 from bufferize.ops.registry import Models
 from bufferize.ops.use import Use
@@ -25,6 +26,8 @@ def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bo
     has_rows = all(step in (0, 1) for step in steps[-1:])
     if not has_rows and _is_tile(use, models):
         return False
+    if _only_repeats(type_.shape or (), steps):
+        return True
     maps = model.access_maps(op)
     if maps is None:
         return is_cached
@@ -34,6 +37,14 @@ def is_no_slower(models: Models, is_cached: bool, use: Use, type_: MemRef) -> bo
     if not has_rows and _vectorizes_rows(linalg.trip_counts(op, maps), read):
         return False
     return is_cached or _walks_along_memory(read, steps)
+
+
+def _only_repeats(shape: Shape, steps: Shape) -> bool:
+    """Whether it is one dense block again and again, so that a copy has the same order."""
+    inner = list(dropwhile(lambda axis: axis[0] == 1 or axis[1] == 0, zip(shape, steps)))
+    block = layouts.strided(MemRef(tuple([size for size, _ in inner]), INDEX)).strides
+    pairs = zip(inner, block)
+    return 0 in steps and None not in block and all(n == 1 or x == y for (n, x), y in pairs)
 
 
 def _is_tile(use: Use, models: Models) -> bool:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from functools import partial
 
 from bufferize.cost.profile import estimated_bytes
-from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef, is_static
 from bufferize.ops import strided_view
+from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
+from bufferize.ops.strided_view import REPEATED
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.access_order import is_no_slower
+from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.tuning import CACHE_BYTES
 
 
@@ -22,10 +24,13 @@ def read_through_views(ops: list[Op], models: Models) -> None:
         if axes is None or strides.is_updated(op.operands[0], models):
             continue
         source, result = op.operands[0], op.result
+        is_sized = all(n is not None or k != REPEATED for k, n in zip(axes, result.shape))
+        if not is_sized and not isinstance(models.of(op), DestinationStyle):
+            continue
         type_ = strided_view.type_of(_type_of(source, types, models), axes, result.shape)
         is_cached = estimated_bytes(source.type) <= CACHE_BYTES and is_static(source.shape)
         if strides.survives(result, type_, models, partial(is_no_slower, models, is_cached)):
-            view = strided_view.build(Builder.ahead_of(op), source, axes, result)
+            view = strided_view.build(PassBuilder(models, op), source, axes, result)
             result.replace_with(view)
             op.erase()
             types[view] = type_
