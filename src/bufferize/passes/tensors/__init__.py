@@ -76,7 +76,7 @@ class TensorFunction:
             self._liveness = None
 
     def propagate_destinations(self) -> None:
-        propagate_destinations(self._estimated())
+        propagate_destinations(self._estimated(), {})
 
     def reuse_inputs(self) -> None:
         assign_destinations(self._estimated())

@@ -1,6 +1,7 @@
 """A value is the end of a chain of ops that work in one buffer.
 
-Such a chain can be cut at an unread destination, and go on in another buffer from there.
+Such a chain can be cut at an unread destination, and go on in another buffer from there. One that
+starts in a branch is cut in each of its arms.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef
-from bufferize.limits import MAX_CHAIN_LENGTH
+from bufferize.limits import MAX_BRANCH_ARMS, MAX_CHAIN_LENGTH
 from bufferize.ops.builders import TensorBuilder
-from bufferize.ops.control import Exit, Loop, SharedOutputs
+from bufferize.ops.control import Branching, Exit, Loop, SharedOutputs
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.use import SAME, Use, use_at
 from bufferize.passes.tensors import strides
@@ -30,6 +32,12 @@ class Cut(NamedTuple):
     """The open destinations after it, each with the input that it takes over."""
     contents: tuple[Content, ...]
     is_root: bool
+    copies: bool = False
+    """Whether the use reads its operand, which is copied to the other buffer first."""
+    arms: tuple[tuple[Op, Cut | None], ...] = ()
+    """If the use stands for the result of a branch: each exit, with the cut ahead of it.
+
+    An arm that has none copies what it yields."""
 
 
 class Chains:
@@ -47,11 +55,18 @@ class Chains:
         is_shared_out = content.kind is Kind.EMPTY and content in self.liveness.confined
         return start.op if is_shared_out and start.op is not None else cut.use.op
 
-    def cuts(self, value: Value, consumer: Op, type_: MemRef) -> list[Cut]:
-        """The earliest comes first."""
-        return list(self._walk_back(value, consumer, type_))[::-1]
+    def cuts(
+        self, value: Value, consumer: Op, type_: MemRef, is_copied: bool = False, depth: int = 0
+    ) -> list[Cut]:
+        """The earliest comes first.
 
-    def _walk_back(self, value: Value, user: Op, type_: MemRef) -> Iterator[Cut]:
+        is_copied: without a cut, the consumer copies the value. So a cut may cost that copy.
+        """
+        return list(self._walk_back(value, consumer, type_, is_copied, depth))[::-1]
+
+    def _walk_back(
+        self, value: Value, user: Op, type_: MemRef, is_copied: bool, depth: int
+    ) -> Iterator[Cut]:
         liveness = self.liveness
         block = self.models.outside_closed(user).block
         reshapes: tuple[tuple[Op, Reshape], ...] = ()
@@ -61,10 +76,13 @@ class Chains:
             maker, content = value.op, liveness.content.get(value)
             if maker is None or maker.parent is not block or content is None:
                 return
-            if value in liveness.residence.spaces:
+            if value in liveness.residence.spaces or not self._can_move(value, user, type_):
                 return
-            use = self._sharing(maker).get(value)
-            if use is None or not self._can_move(value, user, type_):
+            use, may_copy = self._sharing(maker).get(value), is_copied and not links
+            if use is None:
+                if arms := self._arms(maker, value, type_, may_copy, depth):
+                    use = Use.implicit(maker, value, writes=True)
+                    yield Cut(use, reshapes, links, (*contents, content), True, arms=arms)
                 return
             user = maker
             if not use.writes:
@@ -88,10 +106,27 @@ class Chains:
             elif start.kind is Kind.EMPTY and start.value is use.value:
                 yield Cut(use, reshapes, links, contents, True)
                 return
+            elif use.reads and start.kind is Kind.READ_ONLY:
+                if may_copy:
+                    yield Cut(use, reshapes, links, contents, True, copies=True)
+                return
             elif use.reads and liveness.last_read(start, maker) <= liveness.points.start[maker]:
                 value = use.value
             else:
                 return
+
+    def _arms(
+        self, branch: Op, result: Value, type_: MemRef, may_copy: bool, depth: int
+    ) -> tuple[tuple[Op, Cut | None], ...]:
+        model = self.models.of(branch)
+        if not isinstance(model, Branching) or model.closed or depth == MAX_BRANCH_ARMS:
+            return ()
+        arms = []
+        for end in model.exits(branch):
+            cuts = self.cuts(end.operands[result.position], end, type_, may_copy, depth + 1)
+            arms.append((end, next((x for x in cuts if self.anchor(x).parent is end.parent), None)))
+        are_built = [cut is not None for _, cut in arms]
+        return tuple(arms) if (any if may_copy else all)(are_built) else ()
 
     def _sharing(self, op: Op) -> dict[Value, Use]:
         """For each result, the first use whose buffer it may share."""
@@ -138,10 +173,12 @@ class Chains:
         for reshape, model in cut.reshapes:
             place = model.undo(reshape, place, builder)
         liveness.points.number_above(anchor)
-        if place not in liveness.content:
-            liveness.content[place] = Content(place, Kind.NAMED, 0)
-            liveness.partial.add(place)
-        if anchor is cut.use.op:
+        self._note_place(place)
+        if cut.arms:
+            self._commit_arms(cut, place)
+        elif cut.copies:
+            self._copy_to(place, cut.use)
+        elif anchor is cut.use.op:
             cut.use.redirect(place)
         else:
             empty = cut.use.value
@@ -155,3 +192,22 @@ class Chains:
             liveness.open.pop(use, None)
             self.settled.add(use)
         liveness.confined.update(cut.contents)
+
+    def _commit_arms(self, cut: Cut, place: Value) -> None:
+        for end, inner in cut.arms:
+            if inner is not None:
+                self.commit(inner, place, self.anchor(inner))
+            elif use := use_at(self.liveness.uses[end], cut.use.value.position):
+                self._copy_to(place, use)
+
+    def _copy_to(self, place: Value, use: Use) -> None:
+        builder = TensorBuilder.ahead_of(use.op)
+        whole = Slice.dense([0] * len(place.shape), builder.sizes(place))
+        use.redirect(builder.insert(use.value, place, whole))
+        self.liveness.points.number_above(use.op)
+        self._note_place(use.value)
+
+    def _note_place(self, place: Value) -> None:
+        if place not in self.liveness.content:
+            self.liveness.content[place] = Content(place, Kind.NAMED, 0)
+            self.liveness.partial.add(place)

@@ -1,11 +1,14 @@
 """Compute a value in the place where it is going to be put, when that does not raise the peak.
 
-The place is a slice that the value is inserted into, the buffer that a loop carries it in, or the
-destination of the elementwise op at which it dies. The chain of ops that makes the value
-moves there from as early on as it can.
+The place is a slice that the value is inserted into, the buffer that a loop carries it in, the
+destination of the elementwise op at which it dies, or one that the caller gives for a result. The
+chain of ops that makes the value moves there from as early on as it can.
 """
 
 from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping
 
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
@@ -23,7 +26,8 @@ from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.passes.tensors.motion import Motion
 
 
-def propagate_destinations(liveness: LivenessEstimate) -> None:
+def propagate_destinations(liveness: LivenessEstimate, result_places: Mapping[int, Value]) -> None:
+    """`result_places`: for the positions of some results, arguments to compute them in."""
     targets = _Targets(liveness)
     for op, uses in list(liveness.uses.items()):
         model = liveness.models.of(op)
@@ -34,6 +38,8 @@ def propagate_destinations(liveness: LivenessEstimate) -> None:
                 targets.insertion(use)
             elif use.writes and use.elementwise and not use.reads and use not in liveness.open:
                 targets.named_destination(use)
+    for position, place in result_places.items():
+        targets.result(position, place)
 
 
 class _Targets:
@@ -62,7 +68,7 @@ class _Targets:
         elif source.type != use.value.type:
             return
         is_built = False
-        for cut in self.chains.cuts(source, op, type_):
+        for cut in self.chains.cuts(source, op, type_, is_copied=True):
             if is_built := self._insert_at(cut, use):
                 break
         # The steps of a concatenation follow their pieces, so that each conflicts with no other.
@@ -85,6 +91,11 @@ class _Targets:
             for value in self.liveness.choices(use)[:1]:
                 self._move_into(value, use.op, use.value, use.op)
 
+    def result(self, position: int, place: Value) -> None:
+        self.liveness.partial.add(place)
+        for end in self.models.returns(self.liveness.function):
+            self._move_into(end.operands[position], end, place, end)
+
     def _move_into(self, value: Value, consumer: Op, place: Value, writer: Op) -> None:
         """`writer` is where the program has the place written: `consumer`, or an op behind it."""
         if place in self.liveness.residence.spaces:
@@ -96,10 +107,12 @@ class _Targets:
                 for end in model.exits(branch):
                     self._move_into(end.operands[value.position], end, place, writer)
             return
-        last_read = self.liveness.last_read(self.liveness.content[place], consumer)
+        content = self.liveness.content[place]
+        last_read = self.liveness.last_read(content, consumer)
         type_ = strides.dense(place)
         if place in self.liveness.partial:
             type_ = layouts.with_any_layout(type_)
+            last_read = min(last_read, content.last_look)  # Putting a slice back reads the rest.
         for cut in self.chains.cuts(value, consumer, type_):
             anchor = self.chains.anchor(cut)
             if (
@@ -166,12 +179,18 @@ class _Targets:
 
     def _is_clear(self, cut: Cut, last_read: int, place: Value, part: Slice | None) -> bool:
         """Whether what the place holds is dead by the cut, or is read there element for element."""
-        op = cut.use.op
+        op, content = cut.use.op, self.liveness.content[place]
+        if cut.arms:
+            return last_read < self.liveness.points.end[op] and all(
+                self._is_clear(inner, self._last_read_in(end, content), place, part)
+                for end, inner in cut.arms
+                if inner is not None
+            )
         if last_read != self.start[op]:
             return last_read < self.start[self.chains.anchor(cut)]
-        content = self.liveness.content[place]
         return (
             cut.use.elementwise
+            and not cut.copies
             and not cut.reshapes
             and all(
                 use.elementwise and self._picks(use.value, place, part)
@@ -179,6 +198,11 @@ class _Targets:
                 if use.reads and self.liveness.content[use.value] is content
             )
         )
+
+    def _last_read_in(self, end: Op, content: Content) -> int:
+        """In the block of this terminator, or else 0."""
+        last = content.reads[bisect_right(content.reads, self.start[end]) - 1]
+        return last if last >= self.liveness.points.spans[end.block][0] else 0
 
     def _picks(self, value: Value, place: Value, part: Slice | None) -> bool:
         if part is None or value.op is None:

@@ -137,7 +137,9 @@ class LivenessEstimate:
             if len(region) == 1 and region is not op.regions[-1] and not repeats:
                 arms = (*arms[-MAX_BRANCH_ARMS:], region[0])
             for block in order.reachable(region):
-                if arms:
+                if len(region) > 1 and not repeats and not order.successors(block):
+                    self._arms[block] = (*arms[-MAX_BRANCH_ARMS:], block)
+                elif arms:
                     self._arms[block] = arms
                 for arg in block.args:
                     if type(arg.type) is Tensor and arg not in self.content:
