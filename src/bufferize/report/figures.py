@@ -19,6 +19,9 @@ _SIZES = frozenset([Caveat.SIZES])
 _TRIPS = frozenset([Caveat.TRIPS])
 _CALLS = frozenset([Caveat.CALLS])
 _THREADS = frozenset([Caveat.THREADS])
+_ZERO, _ONCE = Figure(), Figure(1)
+_IDLE = (_ZERO,) * 4
+"""The counts of a function that neither allocates nor copies."""
 
 
 def total(figures: Iterable[Figure]) -> Figure:
@@ -57,6 +60,8 @@ class Figures:
     def runs(self, op: Op, runs: int | None) -> Figure:
         """How often one call of its function runs the op."""
         caveats = self._around(op.block) - _THREADS
+        if runs == 1 and not caveats:
+            return _ONCE
         return Figure(runs, caveats) if runs is not None else Figure(1, caveats | _TRIPS)
 
     def calls(self, entries: Iterable[Op]) -> dict[Op, Figure]:
@@ -87,29 +92,31 @@ class Figures:
 
     def _has_unseen_calls(self, timeline: Timeline, recursive: bool = False) -> bool:
         graph = self._timelines.graph
+        if len(timeline.calls) == len(graph.calls[timeline.function]):
+            return False
         seen = {call for call, _, _ in timeline.calls}
         unseen = (call for call in graph.calls[timeline.function] if call not in seen)
         return any(not recursive or graph.callee.get(x) in self._timelines.of for x in unseen)
 
     def _add_up(self, timeline: Timeline) -> Stats:
-        made = [
-            (self.size(buffer.value.type), self.runs(buffer.op, buffer.runs))
-            for buffer in timeline.buffers.values()
-            if self._is_heap_allocation(buffer)
-        ]
-        copied = [(self.copied(op), self.runs(op, runs)) for op, runs in timeline.copies]
-        own = [
-            total([runs for _, runs in made]),
-            total([size.times(runs) for size, runs in made]),
-            total([runs for _, runs in copied]),
-            total([size.times(runs) for size, runs in copied]),
-        ]
+        terms: tuple[list[Figure], ...] = [], [], [], [], []
+        peak, allocations, allocated, copies, copied = terms
+        peak.append(Figure(timeline.peak, self._peak_caveats(timeline)))
+        for buffer in filter(self._is_heap_allocation, timeline.buffers.values()):
+            allocations.append(self.runs(buffer.op, buffer.runs))
+            allocated.append(self.size(buffer.value.type).times(allocations[-1]))
+        for op, runs in timeline.copies:
+            copies.append(self.runs(op, runs))
+            copied.append(self.copied(op).times(copies[-1]))
         for call, callee, runs in timeline.calls:
-            count, inner = self.runs(call, runs), self.stats[callee.function][1:]
-            own = [total((mine, theirs.times(count))) for mine, theirs in zip(own, inner)]
-        stats = (Figure(timeline.peak, self._peak_caveats(timeline)), *own)
-        unseen = Figure(0, _CALLS if self._has_unseen_calls(timeline) else _NONE)
-        return Stats(*[total((figure, unseen)) for figure in stats])
+            inner = self.stats[callee.function][1:]
+            if inner != _IDLE:
+                count = self.runs(call, runs)
+                for figures, theirs in zip(terms[1:], inner):
+                    figures.append(theirs.times(count))
+        for figures in terms if self._has_unseen_calls(timeline) else ():
+            figures.append(Figure(0, _CALLS))
+        return Stats(*[total(figures) if figures else _ZERO for figures in terms])
 
     def _is_heap_allocation(self, buffer: Buffer) -> bool:
         model = self._models.unrestricted(buffer.op)
@@ -129,6 +136,6 @@ class Figures:
                     caveats |= _SIZES
         for call, callee, _ in timeline.calls:
             inner = self.stats[callee.function].peak_bytes
-            if inner != Figure():
+            if inner != _ZERO:
                 caveats |= inner.caveats | self._around(call.block)
         return caveats

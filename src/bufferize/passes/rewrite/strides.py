@@ -18,16 +18,18 @@ from bufferize.ops.use import PART, UNKNOWN
 
 def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
     facts = decisions.facts
+    pending = [x for x in facts.nodes.values() if _starts_strided(x, decisions, rewriter)]
+    in_place = [x for x in facts.all_accesses() if x.targets and x.reason is None]
+    for access in in_place:
+        relation = access.use.relation
+        is_view = relation is UNKNOWN and isinstance(decisions.models[access.op], View)
+        if relation is PART or is_view:
+            pending += access.targets
+    if not pending:
+        return set()
     flows: dict[Node, list[Node]] = {}
-    pending = [node for node in facts.nodes.values() if _starts_strided(node, decisions, rewriter)]
-    for op, accesses in facts.accesses.items():
-        for access in accesses:
-            if access.reason is None and access.targets:
-                flows.setdefault(access.node, []).extend(access.targets)
-                relation = access.use.relation
-                is_view = relation is UNKNOWN and isinstance(decisions.models[op], View)
-                if relation is PART or is_view:
-                    pending += access.targets
+    for access in in_place:
+        flows.setdefault(access.node, []).extend(access.targets)
     for op, slots in facts.slots.items():
         for slot in slots:
             if slot.init.reason is None:
@@ -50,8 +52,8 @@ def _starts_strided(node: Node, decisions: Decisions, rewriter: Rewriter) -> boo
     owner = node.value.op or node.value.block.owner
     if owner is decisions.facts.scope and node.value in rewriter.buffers:
         buffer = rewriter.buffers[node.value]
-        is_usual = buffer.type == rewriter.laid_out_like(node.value, buffer)
-        return buffer.memref.layout is not None and not is_usual
+        is_dense = buffer.memref.layout is None
+        return not is_dense and buffer.type != rewriter.laid_out_like(node.value, buffer)
     model = decisions.models.get(owner, UNKNOWN_OP)
     if model is UNKNOWN_OP:
         return not node.inputs and rewriter.options.unknown_layout is not Layout.IDENTITY
