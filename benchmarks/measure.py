@@ -40,7 +40,7 @@ def _once(command: list[str | Path]) -> Cost | None:
     )
 
 
-def _best(command: list[str | Path]) -> Cost | None:
+def best(command: list[str | Path]) -> Cost | None:
     """The quickest of up to three runs. None if it fails, or takes too long."""
     costs = [_once(command)]
     while costs[0] and not costs[0].figures and costs[0].seconds < 2 and len(costs) < 3:
@@ -49,8 +49,8 @@ def _best(command: list[str | Path]) -> Cost | None:
 
 
 def command(name: str, file: Path, *flags: str) -> Cost | None:
-    return _best([Path(sys.executable).with_name(name), file, "-o", f"{file}.out", *flags])
+    return best([Path(sys.executable).with_name(name), file, "-o", f"{file}.out", *flags])
 
 
 def job(name: str, file: Path, pipeline: str = "") -> Cost | None:
-    return _best([sys.executable, HERE / "jobs.py", name, file, pipeline])
+    return best([sys.executable, HERE / "jobs.py", name, file, pipeline])

@@ -160,7 +160,7 @@ def test_a_location_that_doubles_at_each_level_is_cheap():
 def test_an_input_past_the_size_limit_is_not_read(tmp_path):
     with open(tmp_path / "in", "wb") as file:
         file.truncate(files.MAX_BYTES + 1)
-    assert_one_line(bufferize("in"), "in: error: the input is larger than 1536 MiB; .*")
+    assert_one_line(bufferize("in"), "in: error: the input is larger than 4 GiB; .*")
 
 
 def test_a_missing_file_and_a_directory():

@@ -1,5 +1,8 @@
 """The layers are checked by `lint-imports`. Within them, no modules import each other in a circle."""
 
+import subprocess
+import sys
+
 import grimp
 
 from bufferize.ir import order
@@ -11,3 +14,16 @@ def test_no_imports_form_a_circle_not_even_late_ones_or_those_for_types():
     groups = order.components(sorted(imported), imported.__getitem__)
     assert len(groups) > 100
     assert [group for group in groups if len(group) > 1] == []
+
+
+def test_no_import_has_to_wait_while_mlir_loads():
+    script = """
+import sys
+from bufferize.cli import main, startup
+for name in startup.WITH_NATIVE_PARTS:
+    __import__(name)
+before = set(sys.modules)
+import bufferize.cli.arguments, bufferize.cli.job, bufferize.cli.opt.session
+new = [sys.modules[name] for name in set(sys.modules) - before]
+print([x.__name__ for x in new if not getattr(x, "__file__", ".py").endswith(".py")])"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from bufferize import api
-from bufferize.cli import files, process, progress, reading
-from bufferize.hosts.mlir import bindings, text, tree
+from bufferize.cli import console, files, progress, reading, startup, writing
+from bufferize.hosts.mlir import bindings, contents, text, tree
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.report.model import Report
 
@@ -29,16 +29,16 @@ def run(options: Namespace) -> int:
     if outputs:
         files.write_all(outputs)
     for message in messages:
-        process.say(message)
+        console.say(message)
     return 0 if outputs else 1
 
 
 def _produce(
     options: Namespace, name: str, on_stage: Callable[[str], None]
-) -> tuple[dict[str, bytes], list[str]]:
+) -> tuple[dict[str, files.Output], list[str]]:
     """The contents of each output, and what goes to stderr. A failed check has no outputs."""
     on_stage("reading")
-    module, source = _load(options, name)
+    module, source, input_bytes = _load(options, name)
     original = tree.copy_module(module) if options.check else None
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.time_stages or options.explain or options.report)
@@ -54,9 +54,10 @@ def _produce(
         if not result:
             return {}, messages
     on_stage("printing")
-    outputs = {path: _rendered(report, path, name) for path in options.report}
-    outputs[options.output] = text.serialise(
+    outputs: dict[str, files.Output] = {x: _rendered(report, x, name) for x in options.report}
+    outputs[options.output] = writing.program(
         module,
+        input_bytes,
         bytecode=options.emit_bytecode,
         print_generic_op_form=options.mlir_print_op_generic,
         enable_debug_info=options.mlir_print_debuginfo,
@@ -64,24 +65,25 @@ def _produce(
     return outputs, messages
 
 
-def _load(options: Namespace, name: str) -> tuple[Any, str]:
-    """The module, and its text if a report is to quote it."""
+def _load(options: Namespace, name: str) -> tuple[Any, str, int]:
+    """The module, its text if a report is to quote it, and the size of the input."""
     data = files.read(options.input)
     if not (options.check or options.models):
-        process.spare_numpy()
+        startup.spare_numpy()
         bindings.spare_dialect_modules(options.mlir)
     context = text.new_context(options.mlir, allow_unregistered=True)
-    process.allow_numpy()
+    startup.allow_numpy()
     module = reading.parse(data, name, context, options.input)
     if text.is_empty(module):
         problem = "the input holds no ops; check the step that wrote it"
         raise BufferizeError(problem, Location(name))
-    is_quoted = (options.explain or options.report) and not text.is_bytecode(data)
-    return module, data.decode("utf-8-sig") if is_quoted else ""
+    is_quoted = (options.explain or options.report) and not contents.is_bytecode(data)
+    source = contents.without_weights(data).decode("utf-8-sig") if is_quoted else ""
+    return module, source, len(data)
 
 
 def _messages(options: Namespace, report: Report) -> list[str]:
-    wants_color = process.has_terminal() and not os.environ.get("NO_COLOR")
+    wants_color = console.has_terminal() and not os.environ.get("NO_COLOR")
     return [
         *([report.remarks()] if report.warnings or report.hint else []),
         *([report.explain(wants_color)] if options.explain else []),

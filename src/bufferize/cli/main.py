@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from bufferize.cli import process
+from bufferize.cli import process, startup
 
 
 def _run() -> int:
+    startup.start_loading_mlir()
     from bufferize.cli import arguments
 
     options = arguments.parse()

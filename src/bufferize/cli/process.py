@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from bufferize.cli.console import clear_line, has_terminal, say
 from bufferize.ir.errors import BufferizeError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -27,34 +28,6 @@ _OPTIONAL = {"numpy": "--check", "jinja2": "--report"}
 FAULT = "this is a fault in bufferize, or in a model given to it"
 
 _to_parent: int | None = None
-
-
-def spare_numpy() -> None:
-    """The bindings import NumPy if they can, which takes a third of a small run."""
-    if "numpy" not in sys.modules:
-        sys.modules["numpy"] = None  # type: ignore[assignment]
-
-
-def allow_numpy() -> None:
-    """Undo `spare_numpy`, for code of the user's that may want it."""
-    if sys.modules.get("numpy", True) is None:
-        del sys.modules["numpy"]
-
-
-def say(text: object) -> None:
-    """Print on stderr. A run does not fail because nobody listens."""
-    with suppress(OSError):
-        if sys.stderr is not None:
-            print(text, file=sys.stderr, flush=True)
-
-
-def has_terminal() -> bool:
-    return os.isatty(2) and os.environ.get("TERM") != "dumb"
-
-
-def clear_line() -> None:
-    with suppress(OSError):
-        os.write(2, b"\r\x1b[K")
 
 
 @contextmanager
@@ -81,8 +54,6 @@ def guarded(error: BufferizeError, cpu_seconds: float) -> Iterator[None]:
 def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
     global _to_parent
     gc.disable()
-    # MLIR's library refers to far more symbols than a run calls, so each is found when it is.
-    sys.setdlopenflags(os.RTLD_LAZY)
     _fill_closed_streams()
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     from_child, _to_parent = os.pipe()

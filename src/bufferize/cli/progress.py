@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from bufferize.cli import process
+from bufferize.cli import console
 
 QUIET_SECONDS = 2.0
 _TICK_SECONDS = 0.2
@@ -16,7 +16,7 @@ _TICK_SECONDS = 0.2
 @contextmanager
 def showing(name: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that takes the name of the stage that begins."""
-    if not process.has_terminal():
+    if not console.has_terminal():
         yield lambda stage: None
         return
     import threading
@@ -31,7 +31,7 @@ def showing(name: str) -> Iterator[Callable[[str], None]]:
                 line = f"{name}: {stages[-1]}... {time.monotonic() - start:.0f} s"
                 os.write(2, f"\r{line}\x1b[K".encode())
                 done.wait(_TICK_SECONDS)
-        process.clear_line()
+        console.clear_line()
 
     thread = threading.Thread(target=draw, daemon=True)
     thread.start()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from typing import NoReturn
 
-from bufferize.cli import process
+from bufferize.cli import process, startup
 
 
 def _run() -> int:
-    process.spare_numpy()
+    startup.start_loading_mlir()
+    startup.spare_numpy()
     from bufferize.cli.opt import session
 
     return session.run(sys.argv[1:])

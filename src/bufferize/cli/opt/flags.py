@@ -146,7 +146,7 @@ def _expanded(words: Sequence[str]) -> Iterator[str]:
             yield word
             continue
         try:
-            yield from shlex.split(files.read(word[1:]).decode("utf-8-sig"))
+            yield from shlex.split(str(files.read(word[1:]), "utf-8-sig"))
         except ValueError as error:
             raise UsageError(f"cannot read the flags in {word[1:]}: {error}") from None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bufferize.cli import files, process
+from bufferize.cli import console, files
 from bufferize.cli.opt.flags import CommandLine
 from bufferize.hosts.mlir import tree
 from bufferize.ir.errors import BufferizeError, Location
@@ -80,7 +80,7 @@ class Instruments:
         for text in texts:
             dump = f"{header}\n{text}\n"
             if not folder:
-                process.say(dump)
+                console.say(dump)
                 continue
             try:
                 os.makedirs(folder, exist_ok=True)
@@ -99,7 +99,7 @@ class Instruments:
         if self.command["mlir-timing"]:
             lines += self._times()
         if lines:
-            process.say("\n".join(lines))
+            console.say("\n".join(lines))
 
     def _times(self) -> list[str]:
         rows, total = list(self._seconds.items()), sum(self._seconds.values())

@@ -8,10 +8,11 @@ from typing import Any
 
 import bufferize
 from bufferize.api import known_models
-from bufferize.cli import files, process, progress, reading
+from bufferize.cli import console, files, progress, reading, startup, writing
 from bufferize.cli.opt.flags import FLAGS, CommandLine, help_text
 from bufferize.cli.opt.instruments import Instruments
 from bufferize.hosts.mlir import host, text, tree
+from bufferize.hosts.mlir.contents import Contents
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location, Message
 from bufferize.opt.environment import Environment
 from bufferize.opt.options import UsageError
@@ -34,6 +35,8 @@ class _Session:
         self.models = known_models(command["models"])
         self.instruments = Instruments(command)
         self.failed = False
+        self.unwritten: list[Any] = []
+        """An op does not keep its module alive."""
 
     def _new_context(self) -> Any:
         return text.new_context(self.command["mlir"], self.command["allow-unregistered-dialect"])
@@ -41,7 +44,7 @@ class _Session:
     def run(self) -> None:
         command = self.command
         if command["dump-pass-pipeline"]:
-            process.say(f"{command.anchor or _MODULE}({','.join(map(str, self.steps))})")
+            console.say(f"{command.anchor or _MODULE}({','.join(map(str, self.steps))})")
         data = files.read(command.input)
         if command["split-input-file"]:
             outputs = [self._process(part, None) for part in self._parts(data)]
@@ -49,11 +52,11 @@ class _Session:
             outputs = [self._process(data, command.input)]
         # The parts that worked are shown, but a file is written whole or not at all.
         if not self.failed or command["o"] == files.STANDARD:
-            marker = command["output-split-marker"] + "\n"
-            files.write(command["o"], marker.encode(errors="replace").join(outputs))
+            marker = (command["output-split-marker"] + "\n").encode(errors="replace")
+            files.write(command["o"], *[x for output in outputs for x in (marker, *output)][1:])
         self.instruments.report()
 
-    def _parts(self, data: bytes) -> Iterator[bytes]:
+    def _parts(self, data: Contents) -> Iterator[bytes]:
         """Each starts with empty lines in place of those before it, so that places stay true."""
         marker, lines = self.command["split-input-file"].encode(errors="replace"), 0
         for part in re.split(re.escape(marker) + rb"(?!-)", data):
@@ -61,9 +64,9 @@ class _Session:
             lines += part.count(b"\n")
             self.context = self._new_context()  # Or MLIR renames resources that parts share.
 
-    def _process(self, data: bytes, path: str | None) -> bytes:
+    def _process(self, data: Contents, path: str | None) -> list[files.Output]:
         environment = Environment(self.models)
-        messages, output, failed = environment.messages, b"", False
+        messages, output, failed = environment.messages, [], False
         try:
             output = self._transform(data, path, environment)
         except BufferizeError as error:
@@ -73,11 +76,11 @@ class _Session:
         if mode := self.command["verify-diagnostics"]:
             from bufferize.cli.opt.expected import mismatches
 
-            messages = mismatches(data.decode(errors="replace"), self.name, messages, mode == "all")
+            messages = mismatches(str(data, errors="replace"), self.name, messages, mode == "all")
             failed = bool(messages)
         for message in messages:
             if message.severity != "note" or not self.command["mlir-disable-diagnostic-notes"]:
-                process.say(message)
+                console.say(message)
         self.failed |= failed
         return output
 
@@ -88,7 +91,9 @@ class _Session:
             return message
         return message._replace(location=place._replace(file=self.name))
 
-    def _transform(self, data: bytes, path: str | None, environment: Environment) -> bytes:
+    def _transform(
+        self, data: Contents, path: str | None, environment: Environment
+    ) -> list[files.Output]:
         command, instruments = self.command, self.instruments
         with instruments.timing("Parser"):
             module = reading.parse(data, self.name, self.context, path)
@@ -99,8 +104,12 @@ class _Session:
         if not command["verify-each"]:
             host.verify(root, "drop --verify-each=false to find the pass that broke it")
         with instruments.timing("Output"):
-            output = text.serialise(root, bytecode=command["emit-bytecode"], **command.printing)
-        return output if command["emit-bytecode"] else output + b"\n"
+            output = writing.program(
+                root, len(data), bytecode=command["emit-bytecode"], **command.printing
+            )
+        if not isinstance(output, bytes):
+            self.unwritten.append(module)
+        return [output] if command["emit-bytecode"] else [output, b"\n"]
 
     def _only_op(self, module: Any) -> Any:
         root = module.operation
@@ -120,10 +129,10 @@ def run(words: list[str]) -> int:
             print(help_text() if command["help"] else f"bufferize-opt {bufferize.__version__}")
             return 0
         if command["models"]:
-            process.allow_numpy()
+            startup.allow_numpy()
         session = _Session(command)
     except UsageError as error:
-        process.say(f"bufferize-opt: error: {error.messages[0].text}")
+        console.say(f"bufferize-opt: error: {error.messages[0].text}")
         return _BAD_USAGE
     session.run()
     return int(session.failed)

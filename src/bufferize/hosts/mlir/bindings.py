@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from functools import cache
 from importlib import import_module
+from importlib.machinery import PathFinder
 from typing import Any
 
 from bufferize.ir.errors import BufferizeError, Location
@@ -45,6 +48,22 @@ def load(package: str, module: str = "ir") -> Any:
             " own, where pip installs the default ones"
         )
     return loaded
+
+
+def preload(package: str) -> None:
+    """Has a thread load the libraries of a top-level package, for `load` to find them ready.
+
+    An import holds the interpreter's lock while it loads them, whereas a foreign call does not.
+    """
+    import ctypes
+    import threading
+
+    found = PathFinder.find_spec(package)
+    folders = (found.submodule_search_locations if found else None) or ()
+    core = PathFinder.find_spec("_mlir", [os.path.join(x, "_mlir_libs") for x in folders])
+    if core and core.origin:
+        arguments = os.fsencode(core.origin), sys.getdlopenflags()
+        threading.Thread(target=ctypes.CDLL(None).dlopen, args=arguments).start()
 
 
 def ir_of(host_object: object) -> Any:

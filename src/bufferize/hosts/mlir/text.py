@@ -6,15 +6,15 @@ import codecs
 import io
 import os
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
-from bufferize.hosts.mlir import bindings, diagnostics, limits
+from bufferize.hosts.mlir import bindings, contents, diagnostics, limits
 from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.hosts.mlir.contents import Contents
 from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.ir.front_ends import how_to_lower
 
 _DESCRIPTORS = "/proc/self/fd"
-_BYTECODE = b"ML\xefR"
 _SHOWN_ELEMENTS = 1
 _UNKNOWN_SYNTAX = ("unregistered", "not found for custom op")
 
@@ -28,29 +28,31 @@ def new_context(package: str, allow_unregistered: bool) -> Any:
     return context
 
 
-def is_bytecode(data: bytes) -> bool:
-    return data.startswith(_BYTECODE)
-
-
-def parse(data: bytes, name: str, context: Any, path: str | None = None) -> Any:
+def parse(data: Contents, name: str, context: Any, path: str | None = None) -> Any:
     """A verified module. `path` is a file that holds exactly `data`, if there is one."""
-    if is_bytecode(data):
+    if contents.is_bytecode(data):
         remedy = "write the file again with this version of MLIR, or pass it as text"
-        return _parse(data, name, context, None, remedy)
-    _check_encoding(data, name)
-    if data.startswith(codecs.BOM_UTF8):
-        data, path = data.removeprefix(codecs.BOM_UTF8), None
-    limits.check(data, name)
+        return _parse(data, name, context, path, remedy)
+    if not contents.is_text(data):
+        problem = "the input is neither UTF-8 text nor MLIR bytecode; save it as UTF-8"
+        raise BufferizeError(problem, Location(name))
+    if data[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8:
+        data, path = data[len(codecs.BOM_UTF8) :], None
+    limits.check(contents.without_weights(data), name)
     return _parse(data, name, context, path, diagnostics.INVALID_INPUT)
 
 
-def _parse(data: bytes, name: str, context: Any, path: str | None, remedy: str) -> Any:
+def _parse(data: Contents, name: str, context: Any, path: str | None, remedy: str) -> Any:
     ir = ir_of(context)
     try:
-        # Only a file gives its name to the locations. The bindings take only Unicode names.
+        # Only a file gives its name to the locations, and lends bytecode's weights without a copy.
+        # The bindings take only Unicode names.
         if path and path != UNNAMED and path.isprintable() and os.path.isfile(path):
+            contents.release(data)
             return ir.Module.parseFile(path, context)
-        return ir.Module.parse(data, context)
+        whole = bytes(data)
+        contents.release(data)
+        return ir.Module.parse(whole, context)
     except ir.MLIRError as failure:
         raise _refusal(failure, name, remedy).renamed(UNNAMED, name) from None
     except (UnicodeDecodeError, RuntimeError):
@@ -73,16 +75,6 @@ def _refusal(failure: Any, name: str, remedy: str) -> BufferizeError:
     return BufferizeError(error.text, error.location, elsewhere)
 
 
-def _check_encoding(data: bytes, name: str) -> None:
-    try:
-        is_text = b"\0" not in data and (data.isascii() or bool(data.decode()))
-    except UnicodeDecodeError:
-        is_text = False
-    if not is_text:
-        text = "the input is neither UTF-8 text nor MLIR bytecode; save it as UTF-8"
-        raise BufferizeError(text, Location(name))
-
-
 def check_limits(module: Any, name: str) -> None:
     """For a module from bytecode, which has the limits of the text that it stands for."""
     outline = serialise(
@@ -90,7 +82,7 @@ def check_limits(module: Any, name: str) -> None:
         print_generic_op_form=True,
         enable_debug_info=True,
         large_elements_limit=_SHOWN_ELEMENTS,
-        large_resource_limit=_SHOWN_ELEMENTS,
+        large_resource_limit=0,  # With any other, MLIR spells each resource to learn its size.
     )
     try:
         limits.check(outline, name)
@@ -110,14 +102,20 @@ def is_empty(module: Any) -> bool:
     return len(seen) == 1
 
 
-def serialise(module: Any, *, bytecode: bool = False, **print_flags: Any) -> bytes:
+def write(module: Any, stream: BinaryIO, *, bytecode: bool = False, **print_flags: Any) -> None:
     """The module has to be valid. `print_flags` are those of the bindings' `get_asm`."""
     if bytecode:
-        stream = io.BytesIO()
         module.operation.write_bytecode(stream)
+    else:
+        module.operation.print(file=stream, binary=True, assume_verified=True, **print_flags)
+
+
+def serialise(module: Any, *, bytecode: bool = False, **print_flags: Any) -> bytes:
+    """What `write` writes."""
+    if bytecode or not os.path.isdir(_DESCRIPTORS) or not hasattr(os, "memfd_create"):
+        stream = io.BytesIO()
+        write(module, stream, bytecode=bytecode, **print_flags)
         return stream.getvalue()
-    if not os.path.isdir(_DESCRIPTORS) or not hasattr(os, "memfd_create"):
-        return bytes(module.operation.get_asm(binary=True, assume_verified=True, **print_flags))
     # Given a path, MLIR prints twice as fast: it then does not call Python for every token.
     with open(os.memfd_create("program"), "rb") as file:
         path = f"{_DESCRIPTORS}/{file.fileno()}"
