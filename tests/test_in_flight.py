@@ -31,6 +31,12 @@ def gated(body):
       %token = {late_read("%t")}
       return %token : !async.token
     }}
+    func.func private @fill(%t: !t, %f: f32, %gate: !async.token, %sum: memref<f32>) -> !async.token {{
+      {CONSTANTS}
+      %u = linalg.fill ins(%f : f32) outs(%t : !t) -> !t
+      %token = {late_read("%u")}
+      return %token : !async.token
+    }}
     func.func @main(%x: !t, %sum: memref<f32>) -> (f32, f32) {{
       {CONSTANTS}
       %gate = async.runtime.create : !async.token
@@ -47,6 +53,7 @@ def gated(body):
 
 STEP = """%k = arith.index_cast %i : index to i32
   %f = arith.sitofp %k : i32 to f32"""
+FILL = "func.call @fill({}, %sum) : (!t, f32, !async.token, memref<f32>) -> !async.token".format
 CASES = {
     "update": (f"%token = {late_read('%y')}\n%r = tensor.insert %one into %y[%c0] : !t", [4, 1]),
     "reuse": (f"%token = {late_read('%y')}\n%r = arith.addf %y, %y : !t", [4, 8]),
@@ -54,6 +61,20 @@ CASES = {
         """%token = call @start(%y, %gate, %sum) : (!t, !async.token, memref<f32>) -> !async.token
         %r = arith.addf %y, %y : !t""",
         [4, 8],
+    ),
+    "callee that overwrites first": (
+        f"""%token = {FILL("%y, %one, %gate")}
+        %five = arith.constant 5.0 : f32
+        %r = linalg.fill ins(%five : f32) outs(%y : !t) -> !t""",
+        [1, 5],
+    ),
+    "callee that overwrites, in a loop": (
+        f"""%token = scf.for %i = %c0 to %c3 step %c1 iter_args(%prior = %gate) -> !async.token {{
+          {STEP}
+          %next = {FILL("%y, %f, %prior")}
+          scf.yield %next : !async.token }}
+        %r = arith.addf %x, %x : !t""",
+        [3, 4],
     ),
     "carried": (
         f"""%r, %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %y, %prior = %gate)
@@ -110,10 +131,11 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("disable", [[], ["rematerialize", "schedule", "reuse-inputs"]])
 @pytest.mark.parametrize("case", CASES)
-def test_a_task_sees_the_tensor_as_it_was(case):
+def test_a_task_sees_the_tensor_as_it_was(case, disable):
     body, expected = CASES[case]
-    assert execute(gated(body), X, np.zeros((), np.float32)) == expected
+    assert execute(gated(body), X, np.zeros((), np.float32), disable=disable) == expected
 
 
 def test_a_tensor_is_updated_in_place_once_its_readers_are_waited_for():

@@ -1,6 +1,7 @@
 """Asynchronous tasks. None races: a task sees tensors and frozen memory, and little else."""
 
 from generator.builder import MEMORY, RUNNING, evaluate, family
+from generator.calls import call_to, define
 from generator.handles import MEMORY_KINDS, Task, await_task, read, settle, tally
 from generator.linalg_ops import update
 from generator.memrefs import allocate, as_memref, buffer_of, initialize, tensor_of
@@ -35,12 +36,12 @@ def _input(b):
     return buffer_of(b, source, as_memref(source.type, strided=b.chance(0.3), frozen=True))
 
 
-def _start(b, inner=None, output=None):
+def _start(b, inner=None, output=None, inputs=None):
     """Start a task. It gives a value of type `inner`, or fills the memref `output`, or neither.
 
     Returns its token, and its future if it has one. Only the last of them is pending.
     """
-    inputs = [_input(b) for _ in range(b.rng.choice([1, 1, 2]))]
+    inputs = inputs or [_input(b) for _ in range(b.rng.choice([1, 1, 2]))]
     after = b.pick(TOKEN.__eq__) if b.chance(0.5) else None
     awaited = b.pick(lambda type_: type_.kind == "future") if b.chance(0.4) else None
     dependencies = [each for each in (after, awaited) if each]
@@ -130,6 +131,19 @@ def relayed_task(b):
     handle = relayed(b, TOKEN if b.chance(0.5) else _future_type(b))
     element_of(b, filled(b, b.tensor_type()))
     _await(b, handle)
+
+
+@family(2, nests=True)
+def task_from_callee(b):
+    """A function updates its argument, and leaves a task that reads the result."""
+    given = update(b, tensor(b))
+
+    def start(inner):
+        return _start(inner, inputs=[update(inner, inner.frame.arguments[-1])])
+
+    [token] = call_to(b, define(b, [given.type], [TOKEN], start), [given])
+    _meanwhile(b, [given])
+    _await(b, token)
 
 
 @family(nests=True)

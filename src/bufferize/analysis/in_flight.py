@@ -26,13 +26,15 @@ class InFlight:
         self._overlaps = overlaps
         self._fences: dict[Block, int] = {}
         for read, launch in facts.launched:
-            for around in self._launches(read, launch) if read.reads else ():
+            # What an op overwrites, it may then go on reading or writing.
+            is_in_use = read.reads or (read.writes and launch is read.op)
+            for around in self._launches(read, launch) if is_in_use else ():
                 self._hold(read, around)
         for access, memref in facts.lent if facts.policy.distrusts_hints else ():
             group = self._overlap.group(memref)
             if group.is_exposed or group.is_passed_on:
                 self.unfinished.append(access.node)
-                self._fence_repetitions(access.node, access.op.block, None)
+                self._fence_repetitions(access, access.op.block, None)
         for op, accesses in facts.accesses.items() if self._fences else ():
             fence = self._fence_of(op)
             for access in accesses:
@@ -55,7 +57,7 @@ class InFlight:
         read.node.aliases.root().add_range(self.ranges[-1])
         if wait is None:
             self.unfinished.append(read.node)
-        self._fence_repetitions(read.node, launch.block, wait)
+        self._fence_repetitions(read, launch.block, wait)
 
     @cached_property
     def _overlap(self) -> Overlap:
@@ -65,15 +67,16 @@ class InFlight:
     def _waits(self) -> dict[Op, Op]:
         return {op: wait for wait, ops in self._overlap.finished_at.items() for op in ops}
 
-    def _fence_repetitions(self, node: Node, block: Block, wait: Op | None) -> None:
-        """A read of a value from outside a loop protects all of that loop anyway."""
-        facts, spans = self._facts, self._facts.points.spans
+    def _fence_repetitions(self, access: Access, block: Block, wait: Op | None) -> None:
+        """A read of contents from outside a loop protects all of that loop anyway."""
+        facts, spans, node = self._facts, self._facts.points.spans, access.node
+        written_at = access.point if access.writes else node.point
         while wait is None or block is not wait.block:
             owner = block.owner
             if block in facts.cyclic and self._fences.get(block, 0) <= spans[block][0]:
                 # The arguments of a block come from an earlier round, so the fence is behind them.
                 self._fences |= {x: spans[x][0] + 1 for x in block.region if x in facts.cyclic}
-            if owner is facts.scope or node.point < facts.points.start[owner]:
+            if owner is facts.scope or written_at < facts.points.start[owner]:
                 return
             if facts.model[owner].region_kind(owner).repeats:
                 node.external = True
