@@ -74,6 +74,11 @@ SPAWN = """func.func private @spawn(%x: !t, %sum: memref<f32>) -> !async.token {
     TEMP(%m) TASK(%done, %m)
     return %done : !async.token }"""
 
+HALVES = """%c16 = arith.constant 16 : index
+    %bytes = memref.alloc() : memref<32xi8>
+    %low = memref.view %bytes[%c0][] : memref<32xi8> to !m
+    %high = memref.view %bytes[%c16][] : memref<32xi8> to !m"""
+
 # With %n = 3 and %yes, each gives this much beside the 6 of OTHER.
 PROGRAMS = {
     "address": (9, main("TEMP(%m) ADDRESS(%a, %m) OTHER(%other) PEEK(%r, %a)")),
@@ -361,6 +366,54 @@ PROGRAMS = {
                  %c16 = arith.constant 16 : index
                  %view = memref.view %bytes[%c16][] : memref<32xi8> to !m
                  return %view : !m }""",
+        ),
+    ),
+    "two views with offsets, round a loop of a callee": (
+        9,
+        main(
+            """TEMP(%m)
+               %high = call @high(%m, %n) : (!m, index) -> !m
+               OTHER(%other)
+               %r = memref.load %high[%c2] : !m""",
+            f"""func.func private @high(%m: !m, %n: index) -> !m {{ CONSTANTS
+                 %both:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %m, %b = %m) -> (!m, !m) {{
+                   {HALVES}
+                   memref.copy %b, %high : !m to !m
+                   scf.yield %low, %high : !m, !m }}
+                 return %both#1 : !m }}""",
+        ),
+    ),
+    "two views with offsets, from a branch of a callee": (
+        9,
+        main(
+            """TEMP(%m)
+               %high = call @high(%m, %yes) : (!m, i1) -> !m
+               OTHER(%other)
+               %r = memref.load %high[%c2] : !m""",
+            f"""func.func private @high(%m: !m, %yes: i1) -> !m {{ CONSTANTS
+                 %both:2 = scf.if %yes -> (!m, !m) {{
+                   {HALVES}
+                   memref.copy %m, %high : !m to !m
+                   scf.yield %low, %high : !m, !m
+                 }} else {{ scf.yield %m, %m : !m, !m }}
+                 return %both#1 : !m }}""",
+        ),
+    ),
+    "a view with an offset beside its buffer, from a callee": (
+        9,
+        main(
+            """TEMP(%m)
+               %chosen = scf.if %yes -> !m {
+                 %high, %low = func.call @halves() : () -> (!m, !m)
+                 memref.copy %m, %low : !m to !m
+                 %either = arith.select %yes, %low, %m : !m
+                 scf.yield %either : !m
+               } else { scf.yield %m : !m }
+               OTHER(%other)
+               %r = memref.load %chosen[%c2] : !m""",
+            f"""func.func private @halves() -> (!m, !m) {{ CONSTANTS
+                 {HALVES}
+                 return %high, %low : !m, !m }}""",
         ),
     ),
     "task": (

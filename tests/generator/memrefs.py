@@ -48,7 +48,9 @@ def new_memref(b, type_, exclusive=False):
         return buffer_of(b, of_type(b, type_.tensor), type_)
     plain = replace(type_, strided=False)
     if type_.element in NUMERIC and "byte_views" in b.module.families and b.chance(0.4):
-        [buffer] = views_of_bytes(b, [plain])
+        *others, buffer = views_of_bytes(b, [plain] * (1 + (not exclusive and b.chance(0.5))))
+        for other in others:
+            initialize(b, other)
     else:
         buffer = allocate(b, plain)
     initialize(b, buffer)

@@ -60,6 +60,20 @@ def _is_exit(op: Op, models: Models) -> bool:
     return op.next is None and isinstance(models.unrestricted(op.block.owner), Routing)
 
 
+def _find_shifted_views(aliases: Aliases) -> set[Value]:
+    """The views that move the base address, and the values that those are passed on to."""
+    models = [(op, aliases.models.unrestricted(op)) for op in aliases.ops]
+    shifting = [op.result for op, x in models if isinstance(x, BufferView) and x.shifts(op)]
+    passed_to: dict[Value, list[Value]] = defaultdict(list)
+    for op, model in models if shifting else ():
+        if isinstance(model, BufferView):
+            passed_to[op.operands[0]].append(op.results[0])
+        for flow in model.flows(op) if isinstance(model, Routing) else ():
+            for source, target in zip(*flow):
+                passed_to[source].append(target)
+    return set(order.post_order(shifting, passed_to.__getitem__))
+
+
 def _is_node(value: Value) -> bool:
     return is_tracked(value) or may_be_handle(value.type)
 
@@ -115,7 +129,7 @@ class Holders:
         """For the stand-ins of what is in memory, how many loads lead to them."""
         self._loaded: dict[Value, list[Value]] = {}
         """For a value that comes out of memory, what it may be loaded through."""
-        self._shifted_views: set[Value] = set()
+        self._shifted_views = _find_shifted_views(aliases)
         self._numbers_become_pointers = any(map(_makes_pointer, aliases.ops))
         for op in aliases.ops:
             self._scan(op, aliases.models.unrestricted(op))
@@ -207,9 +221,8 @@ class Holders:
 
     def _scan(self, op: Op, model: OpModel) -> None:
         if isinstance(model, BufferView):
-            if model.shifts(op) or op.operands[0] in self._shifted_views:
-                self._shifted_views.add(op.results[0])
-        elif isinstance(model, Routing):
+            return
+        if isinstance(model, Routing):
             for sources, targets in model.flows(op):
                 self._pass_on(sources, targets)
         elif isinstance(model, Call):
@@ -231,7 +244,6 @@ class Holders:
         for source, target in zip(sources, targets):
             if source in self._shifted_views:
                 self.shifted[target] = None
-                self._shifted_views.add(target)
             elif may_be_handle(target.type):
                 self._point(target, [source])
 
@@ -359,7 +371,10 @@ class Holders:
             is_pointer = holder.role is Role.RESULT and not holder.loads and not is_tracked(node)
             if is_pointer and held.role is Role.ARGUMENT and not held.loads:
                 self.points_into[node].append(node_of(held))
-        self.shifted |= {op.results[position]: None for position in sorted(summary.shifted)}
+        shifted = {op.results[position] for position in summary.shifted}
+        for result in op.results if shifted else ():
+            if result in shifted or not shifted.isdisjoint(self.aliases.sources.get(result, ())):
+                self.shifted[result] = None
 
     def _effect_of_call(
         self, port: Port, op: Op, arguments: list[Value], summary: BufferSummary
