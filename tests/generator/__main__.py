@@ -7,6 +7,7 @@ import random
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from generator.shrinking import shrink
 from generator.trial import OPTIONS, Failure, attempt
 
 _SAVED_OF_A_KIND = 3
+_NO_PROGRAM = "the generator itself fails"
 
 
 def _arguments():
@@ -54,11 +56,18 @@ def _trial(arguments, seed):
 
 def _run(arguments, seed):
     recipe, options = _trial(arguments, seed)
-    failure = attempt(Program(recipe), options)
+    try:
+        program = Program(recipe)
+    except Exception as error:
+        return f"{_NO_PROGRAM}: {error!r}", traceback.format_exc()
+    failure = attempt(program, options)
     return failure and (failure.kind, failure.message)
 
 
 def _save(arguments, seed, kind, message):
+    if kind.startswith(_NO_PROGRAM):
+        print(f"seed {seed}: {message}", flush=True)
+        return
     recipe, options = _trial(arguments, seed)
     failure = Failure(kind, message, Program(recipe))
     if not arguments.no_shrink:

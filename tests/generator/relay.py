@@ -13,4 +13,5 @@ def relayed(b, type_):
     b.relays = type_
     b.rng.choice(_WAYS)(b)
     b.relays = None
-    return next((value for value in b.pool[::-1] if value.type == type_), None) or of_type(b, type_)
+    found = (value for value in b.pool[::-1] if value.type == type_ and not value.dead)
+    return next(found, None) or of_type(b, type_)
