@@ -93,6 +93,7 @@ def test_the_command_lists_and_times_the_stages():
     timed = [line.split()[0] for line in lines[lines.index("stages") + 1 :]]
     assert [x for x in NAMES if x not in timed] == [
         "fuse",
+        *("recompute-masks", "cut-strips", "recompute-activations", "reserve-strips"),
         "alias-results",
         "out-params",
         "arena",

@@ -24,6 +24,7 @@ from bufferize.passes import runner
 from bufferize.passes.job import ANY_SPACE, ArenaOptions, Job, MaxShapes
 from bufferize.passes.own_types import as_tensors
 from bufferize.passes.pipeline import STAGES, OptionalStage, Stage, StageName
+from bufferize.passes.savings import Effort, Savings
 from bufferize.plugins import load_models
 from bufferize.report.capture import capture
 from bufferize.report.model import Report
@@ -101,6 +102,8 @@ def run(
     arena_limit: ArenaLimit = None,
     arena_bound: int | None = None,
     max_shapes: MaxShapes | None = None,
+    minimize_memory: bool = False,
+    memory_limit: int | None = None,
     allow_unknown_ops: bool = False,
     models: GivenModels = None,
     hooks: Hooks | None = None,
@@ -124,6 +127,10 @@ def run(
         follow from those, so that buffers of dynamic size go there too.
     max_shapes: the largest shape of each dynamic argument, as in `{"arg0": (8, 256)}`. All other
         sizes are bounded from those, and a call beyond them stops before it writes anything.
+    minimize_memory: run ops in strips and compute values again, for the least peak that adds no
+        more than a tenth to the arithmetic. Results keep their bits.
+    memory_limit: do so only as far as it takes to bring the peak down to so many bytes, but at any
+        cost in arithmetic. It is an error if that cannot be done.
     allow_unknown_ops: keep ops that have no model on tensors, instead of refusing them.
     models: a dict from op names to models, or the path of a file of models, or several paths.
     hooks: your own allocations, copies, memory spaces, layouts and types.
@@ -143,27 +150,48 @@ def run(
     if arena or any(x is not None for x in (arena_limit, arena_bound, max_shapes)):
         arena_options = ArenaOptions(_limits(arena_limit), arena_bound, max_shapes)
 
-    def job_on(root: Op) -> Job:
-        return Job(root, known, options, out_params, arena_options, alias_results=alias_results)
+    def attempt(effort: Effort | None, review: Callable[[Job], None] | None) -> Report:
+        """`review` sees the finished job, and may raise to leave the module as it is."""
 
-    on_stage("lift")
-    start = time.perf_counter()
-    with editing(module, verified, disposable=disposable) as root:
-        job = job_on(root)
-        seconds, stages = [("lift", time.perf_counter() - start)], runner.chosen(job, disabled)
-        for stage in (stage for stage in STAGES if stage.name in printed):
-            if stage in stages:
-                _print_after(stages[: stages.index(stage) + 1], module, job_on)
-            else:
-                print(f"// ----- {stage.name} does not run -----", file=sys.stderr)
-        with as_tensors(root, job.state):
-            seconds += runner.run_stages(job, stages, on_stage)
-            on_stage("write back")
-            start = time.perf_counter()
-            report = capture(job, figures)
-        del job  # So that the graph is freed before collections start again.
-    seconds.append(("report and write back", time.perf_counter() - start))
-    return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
+        def job_on(root: Op) -> Job:
+            job = Job(root, known, options, out_params, arena_options, alias_results=alias_results)
+            job.savings = effort and Savings(effort)
+            return job
+
+        on_stage("lift")
+        start = time.perf_counter()
+        with editing(module, verified, disposable=disposable) as root:
+            job = job_on(root)
+            seconds, stages = [("lift", time.perf_counter() - start)], runner.chosen(job, disabled)
+            if review is None:
+                _print_stages(printed, stages, module, job_on)
+            with as_tensors(root, job.state):
+                seconds += runner.run_stages(job, stages, on_stage)
+                if review is not None:
+                    review(job)
+                    _print_stages(printed, stages, module, job_on)
+                on_stage("write back")
+                start = time.perf_counter()
+                report = capture(job, figures)
+            del job  # So that the graph is freed before collections start again.
+        seconds.append(("report and write back", time.perf_counter() - start))
+        return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
+
+    if not minimize_memory and memory_limit is None:
+        return attempt(None, None)
+    from bufferize.passes.strips.attempts import meet_goal
+
+    return meet_goal(minimize_memory, memory_limit, attempt)
+
+
+def _print_stages(
+    printed: set[str], stages: list[Stage], module: Target, job_on: Callable[[Op], Job]
+) -> None:
+    for stage in (stage for stage in STAGES if stage.name in printed):
+        if stage in stages:
+            _print_after(stages[: stages.index(stage) + 1], module, job_on)
+        else:
+            print(f"// ----- {stage.name} does not run -----", file=sys.stderr)
 
 
 def _print_after(stages: list[Stage], module: Target, job_on: Callable[[Op], Job]) -> None:

@@ -107,3 +107,20 @@ MAX_GAPS_TRIED: Final = 4
 """Free gaps that are large enough for a request, but perhaps not once it is aligned."""
 MAX_SEARCHED_REQUESTS: Final = 10_000
 """A try keeps a set of all requests, as bits, for each step."""
+
+# Strips and recomputation. Beyond a limit the peak is higher.
+
+MAX_CASCADE_MEMBERS: Final = 400
+"""Ops in one loop. A U-Net of five levels has about 150."""
+MAX_ROOT_DISTANCE: Final = 600
+"""Steps behind a peak among which the root of its loop is sought."""
+MAX_ROOTS_TRIED: Final = 12
+"""For one peak."""
+MAX_CUT_ROUNDS: Final = 6
+"""Times that a block is measured and changed. Each deals with all peaks that lie apart."""
+MAX_CUT_NESTING: Final = 2
+"""Loops within each other, such as one over heads around one over rows."""
+MAX_RECIPE_STEPS: Final = 8
+"""Ops that run again to give one tensor."""
+MAX_TIGHTENINGS: Final = 3
+"""Runs of the job for each share of added work, while the peak is above the user's limit."""

@@ -27,7 +27,7 @@ def parse() -> argparse.Namespace:
         formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=80),
         allow_abbrev=False,
     )
-    for add_group in (_files, _conventions, _ops, _stages, _reports, _checking):
+    for add_group in (_files, _conventions, _memory, _ops, _stages, _reports, _checking):
         add_group(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     options = parser.parse_args()
@@ -82,6 +82,23 @@ def _conventions(parser: argparse.ArgumentParser) -> None:
         metavar="arg0:8x256,...",
         help="the largest shape of each dynamic argument, from which all other sizes are bounded;"
         " main.arg0 is that of one function; may be repeated, and implies --arena",
+    )
+
+
+def _memory(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("less memory than whole tensors take").add_argument
+    add(
+        "--minimize-memory",
+        action="store_true",
+        help="run ops in strips and compute values again, for the least peak that adds no more than"
+        " a tenth to the arithmetic; results keep their bits",
+    )
+    add(
+        "--memory-limit",
+        type=_byte_count,
+        metavar="BYTES",
+        help="do so only as far as it takes to fit, as in 512K, but at any cost in arithmetic; fail"
+        " if that cannot be done",
     )
 
 

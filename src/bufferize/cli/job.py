@@ -15,6 +15,7 @@ from bufferize.report.model import Report
 
 _RUN_OPTIONS = (
     *("args", "out_params", "alias_results", "arena", "arena_limit", "arena_bound"),
+    *("minimize_memory", "memory_limit"),
     *("allow_unknown_ops", "models", "disable", "print_after", "time_stages"),
 )
 

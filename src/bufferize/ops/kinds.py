@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 
 from bufferize.ir import layouts
+from bufferize.ir.affine import AffineMap
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
@@ -16,6 +17,7 @@ from bufferize.ops.segments import drop_results, insert_segment
 from bufferize.ops.use import PART, SAME, UNKNOWN, Relation, Use
 
 Rewrite = Callable[[Op, Rewriter], None]
+GivenMaps = Sequence[AffineMap | Sequence[int | None]]
 Sizes = Callable[[Op, Rewriter], Sequence[Extent]]
 
 
@@ -121,6 +123,9 @@ class DestinationStyle(_Computing):
     becomes: the op's name on memrefs, if that is another.
     rewrite: is given the op on memrefs, to change or replace it.
     meaning: what it computes, in NumPy, for a check to run.
+    indexing_maps: lets a pure op run on strips. For each operand an `AffineMap`, or for each of its
+        axes the loop that runs along it, or None if a strip needs all of that axis. Or a function
+        that gives those for an op.
     """
 
     def __init__(
@@ -133,9 +138,11 @@ class DestinationStyle(_Computing):
         becomes: str | None = None,
         rewrite: Rewrite | None = None,
         meaning: Meaning | None = None,
+        indexing_maps: GivenMaps | Callable[[Op], GivenMaps | None] | None = None,
     ) -> None:
         super().__init__(pure, becomes, rewrite)
         self.meaning = meaning or self.meaning
+        self._indexing_maps = indexing_maps
         self.outs = outs
         self.overwrites = overwrites
         self.elementwise = elementwise
@@ -163,6 +170,11 @@ class DestinationStyle(_Computing):
         if not self.elementwise or self.reads_destination(op) or op.regions:
             return False
         return sum(type(x.type) is not Scalar or is_reference(x.type) for x in op.operands) == 1
+
+    def indexing_maps(self, op: Op) -> GivenMaps | None:
+        """With them, it promises to compute a slice of its results from slices of its operands."""
+        given = self._indexing_maps
+        return given(op) if callable(given) else given
 
     def reads_destination(self, op: Op) -> bool:
         return self.overwrites is not True

@@ -6,12 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.ir.errors import BufferizeError
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute
 from bufferize.ops.options import Args, Options
 from bufferize.ops.registry import Models
 from bufferize.ops.state import State
 from bufferize.passes.one_shot import restrict
+from bufferize.passes.savings import Savings
 from bufferize.passes.tensors import TensorFunction
 
 ANY_SPACE, DEFAULT_SPACE = "*", "0"
@@ -57,6 +59,12 @@ class ArenaPlan(NamedTuple):
     buffers: list[PlacedBuffer]
 
 
+class ArenaOverflow(BufferizeError):
+    """An arena is larger than its limit."""
+
+    size: int
+
+
 class FramePlan(NamedTuple):
     """The part of an arena that one call takes, or one iteration of a parallel loop."""
 
@@ -95,6 +103,8 @@ class Job:
         """For each public function, the convention of those arguments that were tensors."""
         self.tensor_functions: list[TensorFunction] = []
         """Until `bufferize`, the functions in which the tensor passes have a choice."""
+        self.savings: Savings | None = None
+        """Only if ops may be run in strips, and values computed again."""
         self.loops: list[Op] = []
         """Those that carried tensors."""
         self.plans: list[ArenaPlan] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from bufferize.analysis.program import Analysis
 from bufferize.passes import guarantees
@@ -18,6 +18,9 @@ from bufferize.passes.rewrite import rewrite
 from bufferize.passes.tensors import TensorFunction, with_a_choice
 from bufferize.passes.tensors.global_updates import update_globals
 
+if TYPE_CHECKING:
+    from bufferize.passes.strips import Stages
+
 OptionalStage: TypeAlias = Literal[
     "update-globals",
     "rematerialize",
@@ -25,6 +28,9 @@ OptionalStage: TypeAlias = Literal[
     "stack-batches",
     "fold-views",
     "schedule",
+    "recompute-masks",
+    "cut-strips",
+    "recompute-activations",
     "propagate-destinations",
     "reuse-inputs",
     "double-buffer",
@@ -33,6 +39,7 @@ OptionalStage: TypeAlias = Literal[
 StageName: TypeAlias = Literal[
     OptionalStage,
     "expand",
+    "reserve-strips",
     "bufferize",
     "alias-results",
     "out-params",
@@ -65,6 +72,18 @@ def _on_tensors(step: Callable[[TensorFunction], None]) -> Callable[[Job], None]
             step(function)
 
     return run
+
+
+def _strips(job: Job) -> Stages:
+    from bufferize.passes.strips import Stages
+
+    assert job.savings is not None
+    job.savings.stages = job.savings.stages or Stages(job, job.savings)
+    return job.savings.stages
+
+
+def _saves(job: Job) -> bool:
+    return job.savings is not None
 
 
 def _bufferize(job: Job) -> None:
@@ -115,10 +134,18 @@ STAGES = (
           _on_tensors(TensorFunction.fold_views)),
     Stage("schedule", "order pure ops for a lower peak",
           _on_tensors(TensorFunction.schedule)),
+    Stage("recompute-masks", "to save memory, give each reader its own mask or broadcast",
+          lambda job: _strips(job).recompute_masks(), _saves),
+    Stage("cut-strips", "to save memory, run the ops around a peak in a loop over strips",
+          lambda job: _strips(job).cut_strips(), _saves),
+    Stage("recompute-activations", "to save memory, compute a value again behind the peak",
+          lambda job: _strips(job).recompute_activations(), _saves),
     Stage("propagate-destinations", "compute a value where it is going to be put",
           _on_tensors(TensorFunction.propagate_destinations)),
     Stage("reuse-inputs", "give an elementwise op the buffer of an input that dies there",
           _on_tensors(TensorFunction.reuse_inputs)),
+    Stage("reserve-strips", "give the strips that may be short storage of a static size",
+          lambda job: _strips(job).reserve_strips(), _saves),
     Stage("bufferize", "decide what works in place, and turn tensors into memrefs",
           _bufferize),
     Stage("double-buffer", "let two buffers take turns in a loop",

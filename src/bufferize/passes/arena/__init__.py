@@ -28,7 +28,14 @@ from bufferize.passes.arena.storage import settle_on_heap
 from bufferize.passes.buffers.holding import settle_holders
 from bufferize.passes.buffers.interfaces import add_arguments, entry_points
 from bufferize.passes.dead_code import live_program
-from bufferize.passes.job import ANY_SPACE, DEFAULT_SPACE, ArenaOptions, ArenaPlan, Job
+from bufferize.passes.job import (
+    ANY_SPACE,
+    DEFAULT_SPACE,
+    ArenaOptions,
+    ArenaOverflow,
+    ArenaPlan,
+    Job,
+)
 
 ARENA = "bufferize.arena"
 
@@ -77,12 +84,17 @@ def _plan_entry(function: Op, slots: list[Slot], options: ArenaOptions) -> list[
         limit = options.limit(frame.space)
         if limit is not None and frame.size > limit:
             where = "" if space is None else f" in memory space {space}"
-            raise function.error(
+            overflow = ArenaOverflow(
                 f"the arena of @{name}{where} takes {frame.size:,} bytes, of which"
                 f" {frame.lower_bound:,} are live at once, but the limit is {limit:,}; raise the"
-                " limit, or make these buffers smaller or shorter-lived",
+                " limit, make these buffers smaller or shorter-lived, or have ops run in strips"
+                " with --memory-limit or --minimize-memory",
+                function.location,
                 frame.live_at_peak(),
+                function.origin,
             )
+            overflow.size = frame.size
+            raise overflow
         plans.append(
             ArenaPlan(name, space, frame.size, frame.lower_bound, frame.alignment, frame.buffers)
         )

@@ -1,0 +1,135 @@
+"""A cascade that could become a loop, and what that loop would take at each thickness."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import accumulate
+from math import ceil
+
+from bufferize.passes.strips.cascade import Member, has_dynamic_extent
+from bufferize.passes.strips.flow import Content, Flow
+from bufferize.passes.strips.recipes import Recipe, cheap_recipe
+from bufferize.passes.strips.windows import ceil_div
+
+
+class Cut:
+    def __init__(self, flow: Flow, members: list[Member], earliest: int) -> None:
+        self.flow = flow
+        self.members = members
+        """The root comes first."""
+        self.root = members[0].step
+        self.extent = members[0].dimension.extent
+        self.tally = members[-1].tally
+        self.overwritten = self.tally.overwritten
+        self.moved = {member.step for member in members if member.is_moved}
+        self._earliest = earliest
+
+    @cached_property
+    def inputs(self) -> list[Content]:
+        made = {content for member in self.members for content in member.step.makes}
+        uses = (use for member in self.members for use in member.step.uses)
+        read = dict.fromkeys(self.flow.content(use.value) for use in uses)
+        return [content for content in read if content not in made]
+
+    @cached_property
+    def invariants(self) -> list[Recipe]:
+        """For the cheap inputs that every turn reads whole, and that are kept for that alone."""
+        whole = dict.fromkeys(
+            self.flow.content(use.value)
+            for member in self.members
+            for use in member.step.uses
+            if member.dimension.links[use.index] is None and not use.writes
+        )
+        until, earliest = self.root.index, max(self._earliest, self.root.fence)
+        recipes = (cheap_recipe(x, until, earliest) for x in whole if x.last <= until)
+        return [recipe for recipe in recipes if recipe is not None]
+
+    def turns(self, thickness: int) -> range:
+        """Those before 0 only fill the line buffers."""
+        windows = [(member.window, member.is_output) for member in self.members]
+        start = min((x.first - x.high) // x.step(thickness) for x, _ in windows if not x.halo)
+        stop = max(ceil_div(x.end - x.low, x.step(thickness)) for x, is_out in windows if is_out)
+        return range(start, stop)
+
+    def next_uniform(self, thickness: int) -> int | None:
+        """The least thickness from this one on at which all strips have static shapes."""
+        root = self.members[0]
+        if has_dynamic_extent(root.step, root.dimension) or not self.tally.is_even:
+            return None
+        choices = range(thickness, min(self.extent // 2, 2 * thickness) + 1, self.tally.granule)
+        return next((choice for choice in choices if self.extent % choice == 0), None)
+
+    # Work.
+
+    def repeated(self, thickness: int) -> int:
+        """The arithmetic that the loop adds."""
+        turns = ceil_div(self.extent, thickness)
+        return max(int(self.tally.repeated + self.tally.repeated_per_turn * turns), 0)
+
+    def thinnest(self, allowance: float) -> int | None:
+        """The least thickness that adds no more work than that, and still gives two turns."""
+        tally = self.tally
+        per_turn = max(tally.repeated_per_turn, 0) + tally.overhead_per_turn
+        turns = min((allowance - max(tally.repeated, 0)) / per_turn, self.extent)
+        if not turns >= 2:
+            return None
+        thickness = ceil_div(ceil(self.extent / int(turns)), tally.granule) * tally.granule
+        return thickness if thickness < self.extent else None
+
+    # Bytes.
+
+    def peak(self, thickness: int) -> int:
+        return self.tally.floor + int(max([a * thickness + b for a, b in self._strip_levels]))
+
+    def thickest(self, thinnest: int, room: int) -> int:
+        """The thickest strips that fit the room, or nearly, if that leaves no short one."""
+        granule = self.tally.granule
+        limits = [(room - b) / a for a, b in self._strip_levels if a > 0]
+        most = int(min([*limits, ceil_div(self.extent, 2 * granule) * granule]))
+        most = max(most - most % granule, thinnest)
+        fewest_turns = ceil_div(self.extent, most)
+        for turns in range(fewest_turns, 2 * fewest_turns + 1) if self.tally.is_even else ():
+            if self.extent % (turns * granule) == 0 and self.extent // turns >= thinnest:
+                return self.extent // turns
+        return ceil_div(self.extent, fewest_turns * granule) * granule
+
+    @cached_property
+    def _strip_levels(self) -> set[tuple[float, float]]:
+        """At each member, the bytes of the live strips, as a linear function of the thickness."""
+        count = len(self.members)
+        slopes, bases = [0.0] * (count + 1), [0.0] * (count + 1)
+        has_donor = [False] * count
+        for position, member in enumerate(self.members):
+            if not member.dimension.axes:
+                continue
+            row, held = member.row_bytes, member.held
+            slope, base = row * held.rows / held.per, row * held.halo
+            last = min(member.demands, key=lambda demand: demand.reader, default=None)
+            reader = position if last is None else last.reader
+            if last is not None and last.may_overwrite and not member.history:
+                reader += not has_donor[reader]
+                has_donor[last.reader] = True
+            slopes[reader] += slope
+            bases[reader] += base
+            slopes[position + 1] -= slope
+            bases[position + 1] -= base
+        return set(zip(accumulate(slopes), accumulate(bases)))
+
+    @cached_property
+    def levels_outside(self) -> dict[int, int]:
+        """What would be live at the steps that the members pass on their way down."""
+        first, end = self.members[-1].step.index, self.root.index
+        changes = [0] * (end - first + 2)
+        for step in self.moved:
+            for content in step.makes:
+                changes[step.index - first] -= content.size
+                changes[min(content.last, end) - first + 1] += content.size
+        for content in self.inputs:
+            if content.last < end:
+                changes[max(content.last - first, 0)] += content.size
+        steps, levels = self.flow.steps[first:end], self.flow.levels
+        return {
+            step.index: levels[step.index] + change
+            for step, change in zip(steps, accumulate(changes))
+            if step not in self.moved
+        }
