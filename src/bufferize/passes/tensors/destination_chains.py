@@ -113,6 +113,10 @@ class Chains:
             elif use.reads and liveness.last_read(start, maker) <= liveness.points.start[maker]:
                 value = use.value
             else:
+                # To write an argument where the program names it is a right, not a duty.
+                is_argument = use.value.owner is liveness.function.body
+                if is_argument and not use.reads and len(value.uses) == 1:
+                    yield Cut(use, reshapes, links, contents, True)
                 return
 
     def _arms(

@@ -1,8 +1,9 @@
 """Compute a value in the place where it is going to be put, when that does not raise the peak.
 
 The place is a slice that the value is inserted into, the buffer that a loop carries it in, the
-destination of the elementwise op at which it dies, or one that the caller gives for a result. The
-chain of ops that makes the value moves there from as early on as it can.
+destination of the elementwise op at which it dies, the global that it is stored to, or a buffer that
+the caller gives or donates for a result. The chain of ops that makes the value moves there from as
+early on as it can.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Mapping
 
+from bufferize.analysis.arguments import paired_results
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
@@ -17,6 +19,7 @@ from bufferize.ir.types import Tensor, is_static
 from bufferize.limits import MAX_INSERTIONS_SKIPPED
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Branching, Loop
+from bufferize.ops.ml_program import GlobalStore
 from bufferize.ops.use import Use
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.budget import Budget
@@ -29,10 +32,14 @@ from bufferize.passes.tensors.motion import Motion
 def propagate_destinations(liveness: LivenessEstimate, result_places: Mapping[int, Value]) -> None:
     """`result_places`: for the positions of some results, arguments to compute them in."""
     targets = _Targets(liveness)
+    if liveness.donated:
+        targets.paired_results()
     for op, uses in list(liveness.uses.items()):
         model = liveness.models.of(op)
         if isinstance(model, Loop):
             targets.loop(op, model)
+        elif op.note is not None and isinstance(model, GlobalStore):
+            targets.replacement(op.operands[0], op, op.note.result)
         for use in uses:
             if use.source is not None:
                 targets.insertion(use)
@@ -85,6 +92,27 @@ class _Targets:
             arg = given.get(carried)
             if arg is not None and isinstance(arg.type, Tensor) and is_static(arg.type.shape):
                 self._move_into(value, end, arg, end)
+
+    def paired_results(self) -> None:
+        """Each goes into the argument that is donated for it, which nothing else may take."""
+        liveness, function = self.liveness, self.liveness.function
+        for position, index in paired_results(function).items():
+            arg = function.body.args[index]
+            for end in self.models.returns(function) if arg in liveness.content else ():
+                if 0 <= position < len(end.operands) and end.operands[position].type == arg.type:
+                    liveness.confined.add(liveness.content[arg])
+                    self.replacement(end.operands[position], end, arg)
+
+    def replacement(self, value: Value, consumer: Op, place: Value) -> None:
+        """The value is the next state of `place`. Only an op that reads both shows equal sizes."""
+        if is_static(place.tensor.shape):
+            self._move_into(value, consumer, place, consumer)
+            return
+        for cut in self.chains.cuts(value, consumer, strides.dense(place)):
+            is_last_read = self.liveness.content[place].last == self.start[cut.use.op]
+            if is_last_read and not cut.reshapes and place in self.liveness.candidates(cut.use):
+                self.chains.commit(cut, place, cut.use.op)
+                return
 
     def named_destination(self, use: Use) -> None:
         if use not in self.chains.settled:

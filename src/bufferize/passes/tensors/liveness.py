@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import cached_property
 
 from bufferize.analysis.residence import Residence
 from bufferize.cost.profile import estimated_bytes
@@ -19,6 +20,7 @@ from bufferize.ops.options import Args
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
 from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Use
+from bufferize.passes.tensors.donation import returned_by_chance
 
 STEP = 1 << 24
 """The distance between the numbers of two ops, which leaves room for those that move."""
@@ -80,6 +82,9 @@ class LivenessEstimate:
         """Unread destinations that are ours to choose."""
         self.confined: set[Content] = set()
         """Built inside another buffer, which they must not hand on."""
+        self.donated: set[Content] = set()
+        """Arguments that may also be written where the program does not name them, and their
+        updates. For all else they are `NAMED`, so that a donation only ever adds choices."""
         self.has_loads = False
         """Whether a tensor may lie in memory that other ops change or free."""
         self._unread: list[tuple[Use, int]] = []
@@ -90,9 +95,11 @@ class LivenessEstimate:
         self._arms: dict[Block, tuple[Block, ...]] = {}
         """For a block, the branches that it is in and that have others after them."""
         self._read_in_loop: list[list[Content]] = []
-        kinds = {Args.PRESERVE: Kind.READ_ONLY, Args.UPDATE: Kind.NAMED, Args.DONATE: Kind.FREE}
         for position, mode in modes.items():
-            self._add(function.body.args[position], kinds[mode])
+            arg = function.body.args[position]
+            self._add(arg, Kind.READ_ONLY if mode is Args.PRESERVE else Kind.NAMED)
+            if mode is Args.DONATE:
+                self.donated.add(self.content[arg])
         self._scan_regions(function, repeats=False)
 
     def last_read(self, content: Content, seen_from: Op) -> int:
@@ -123,10 +130,17 @@ class LivenessEstimate:
         return [
             value
             for value in self.candidates(use)
-            if (content := self.content[value]).kind is Kind.FREE
+            if ((content := self.content[value]).kind is Kind.FREE or self._is_scratch(content))
             and self.last_read(content, use.op) == self.points.start[use.op]
             and content not in self.confined
         ]
+
+    def _is_scratch(self, content: Content) -> bool:
+        return content in self.donated and content.value not in self._returned_by_chance
+
+    @cached_property
+    def _returned_by_chance(self) -> set[Value]:
+        return returned_by_chance(self.function, self.uses, self.models)
 
     def _add(self, value: Value, kind: Kind) -> None:
         self.content[value] = Content(value, kind, len(self._loops))
@@ -222,6 +236,9 @@ class LivenessEstimate:
         for result in op.results:
             if type(result.type) is Tensor and result not in contents:
                 self._add(result, self._kind(op, model, result, uses))
+        for use in uses if self.donated else ():
+            if use.writes and contents[use.value] in self.donated and use.value not in self.partial:
+                self.donated.update(contents[result] for result in use.targets)
 
     def _kind(self, op: Op, model: OpModel, result: Value, uses: Sequence[Use]) -> Kind:
         for use in uses if len(uses) < MAX_OPERANDS_SEARCHED else ():
