@@ -143,3 +143,47 @@ def test_a_tensor_is_copied_before_it_leaves_the_scope_of_its_stack():
       return %r : !t"""
     text = str(bufferized(PRELUDE + function("@main(%v: f32) -> !t", body)))
     assert [part.count("memref.copy") for part in text.split("alloca_scope.return")] == [1, 0]
+
+
+GLOBAL = "ml_program.global private mutable @state(dense<3.0> : !t) : !t\n"
+SOURCES = {
+    "memref": (
+        "%t = bufferization.to_tensor %m : !m to !t",
+        "memref.store %eight, %m[%c0] : !m",
+    ),
+    "global": (
+        "%t = ml_program.global_load @state : !t",
+        "%new = tensor.splat %eight : !t\nml_program.global_store @state = %new : !t",
+    ),
+}
+READ = "%seen = memref.load %lent[%c0] : !m"
+EXITS = {
+    "result": ("!m", "return %lent : !m", "%seen = memref.load %given[%c0] : !m"),
+    "slot": (
+        "f32",
+        "memref.store %lent, %slot[] : !slot\nreturn %three : f32",
+        f"%lent = memref.load %slot[] : !slot\n{READ}",
+    ),
+    "task": (
+        "!async.value<f32>",
+        f"""%token, %later = async.execute -> !async.value<f32> {{ {READ} async.yield %seen : f32 }}
+        return %later : !async.value<f32>""",
+        "%seen = async.await %given : !async.value<f32>",
+    ),
+}
+
+
+@pytest.mark.parametrize("way", EXITS)
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_buffer_that_a_callee_lends_keeps_its_value(source, way):
+    (load, write), (type_, leave, read) = SOURCES[source], EXITS[way]
+    lend = f"{load}\n%lent = bufferization.to_buffer %t read_only : !t to !m\n{leave}"
+    body = f"""%m = memref.alloca() : !m
+      %slot = memref.alloca() : !slot
+      linalg.fill ins(%three : f32) outs(%m : !m)
+      %given = call @lend(%m, %slot) : (!m, !slot) -> {type_}
+      {write}
+      {read}
+      return %seen : f32"""
+    callee = function(f"private @lend(%m: !m, %slot: !slot) -> {type_}", lend)
+    assert execute(PRELUDE + GLOBAL + callee + function("@main() -> f32", body)) == [3]

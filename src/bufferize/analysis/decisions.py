@@ -135,7 +135,10 @@ class Decisions:
         lent = set(map(self.storage, self.in_flight.unfinished))
         for node in loaded if late or lent else ():
             op, storage = node.value.op, self.storage(node)
-            if op and (storage in late or (storage in lent and op in self.memory.stack_loads)):
+            is_lent_out = storage in lent and (
+                op in self.memory.stack_loads or self.in_flight.lends_to_callers
+            )
+            if op and (storage in late or is_lent_out):
                 load = self.memory.loads[op]
                 load.reason = load.reason or _READ_LATE
 

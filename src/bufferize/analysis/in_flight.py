@@ -40,6 +40,15 @@ class InFlight:
             for access in accesses:
                 access.fence = max(access.fence, fence)
 
+    @cached_property
+    def lends_to_callers(self) -> bool:
+        """Whether a caller in sight may get at the buffer of a tensor through its memref."""
+        facts = self._facts
+        if not facts.lent or not self._overlaps.graph.callers.get(facts.scope):
+            return False
+        groups = [self._overlap.group(memref) for read, memref in facts.lent if not read.reason]
+        return not self._overlap.leaving().isdisjoint(groups)
+
     def _launches(self, read: Access, op: Op) -> list[Op]:
         """The innermost launch and those around it, as far as the value comes from outside."""
         facts, found = self._facts, []

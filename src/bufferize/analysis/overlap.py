@@ -13,6 +13,7 @@ from functools import cached_property
 
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.holders import Holders
+from bufferize.analysis.buffers.ports import Ports
 from bufferize.analysis.buffers.program import Program
 from bufferize.analysis.buffers.work import Completion
 from bufferize.analysis.callgraph import CallGraph
@@ -40,6 +41,7 @@ class Overlap:
     def __init__(self, scope: Op, program: Program, symbols: SymbolTables) -> None:
         self._aliases = aliases = Aliases(scope, program.models, program.summary)
         self._symbols = symbols
+        self._has_holders = program.has_holders
         self._partition: Partition[Value] = Partition()
         self._groups: dict[Value, Group] = {}
         self.finished_at: dict[Op, list[Op]] = defaultdict(list)
@@ -63,6 +65,17 @@ class Overlap:
     def group(self, buffer: Value) -> Group:
         root = self._partition.find(self._aliases.base(buffer))
         return self._groups.get(root) or self._groups.setdefault(root, Group())
+
+    def leaving(self) -> set[Group]:
+        """Those that a caller can reach once the function has returned, by any way."""
+        nodes = self._aliases.returned_bases()
+        if self._has_holders:
+            holders = Holders(self._aliases)
+            ports = Ports(holders, Completion(holders, Numbering(self._aliases.function)))
+            holders.finish()
+            outgoing = [node for held in ports.outgoing.values() for node in held]
+            nodes += holders.held_by(outgoing + holders.lost)
+        return {self.group(node) for node in nodes if type(node.type) is MemRef}
 
     def _describe(self, base: Value, group: Group) -> None:
         aliases, maker = self._aliases, base.op
