@@ -559,6 +559,21 @@ def test_a_pass_on_one_function_does_not_trust_the_callees_that_it_cannot_see():
     assert support.execute_buffers(module, X, 3, True) == [15]
 
 
+def test_what_an_indirect_callee_may_store_is_not_freed_under_its_reader():
+    program = main(
+        """TEMP(%m) %slot = memref.alloca() : !slot
+           %put = func.constant @put : (!m, !slot) -> ()
+           func.call_indirect %put(%m, %slot) : (!m, !slot) -> ()
+           OTHER(%other)
+           %found = memref.load %slot[] : !slot
+           %r = memref.load %found[%c2] : !m""",
+        "func.func private @put(%m: !m, %slot: !slot) { memref.store %m, %slot[] : !slot return }",
+    )
+    outcome = support.Executable(support.bufferized(program)).call("main", [X, 3, True])
+    assert not outcome.errors
+    assert outcome.returned == [15]
+
+
 def test_a_list_of_deferred_frees_grows():
     assert support.execute(PROGRAMS["tasks round a loop"][1], X, 37, True) == [38 * 9 + 6]
 

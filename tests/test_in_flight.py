@@ -76,6 +76,12 @@ CASES = {
         %r = arith.addf %x, %x : !t""",
         [3, 4],
     ),
+    "indirect callee": (
+        """%f = func.constant @start : (!t, !async.token, memref<f32>) -> !async.token
+        %token = func.call_indirect %f(%y, %gate, %sum) : (!t, !async.token, memref<f32>) -> !async.token
+        %r = linalg.fill ins(%one : f32) outs(%y : !t) -> !t""",
+        [4, 1],
+    ),
     "carried": (
         f"""%r, %token = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %y, %prior = %gate)
             -> (!t, !async.token) {{

@@ -90,10 +90,11 @@ class Scan(Facts):
 
     def _may_go_on(self, op: Op, model: OpModel) -> bool:
         """Whether its work may outlast it. With no model, that takes a region or a token."""
+        if isinstance(model, Call):  # The summary of a direct one tells.
+            return self.policy.guards_unknown_ops and model.callee(op) is None and _has_token(op)
         if model.region_kind(op) is not ASYNCHRONOUS or not self._respects_concurrency(model):
             return False
-        has_token = any(is_reference(result.type) for result in op.results)
-        return model is not UNKNOWN_OP or bool(op.regions) or has_token
+        return model is not UNKNOWN_OP or bool(op.regions) or _has_token(op)
 
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
@@ -261,6 +262,10 @@ class Scan(Facts):
                 node.definition = min(definitions, key=lambda x: x.point, default=None)
             for access in incoming:
                 self.link(access, [node])
+
+
+def _has_token(op: Op) -> bool:
+    return any(is_reference(result.type) for result in op.results)
 
 
 def _older(one: Node | None, other: Node | None) -> Node | None:

@@ -226,7 +226,7 @@ class Holders:
             for sources, targets in model.flows(op):
                 self._pass_on(sources, targets)
         elif isinstance(model, Call):
-            self._scan_call(op, op.operands[model.leading :])
+            self._scan_call(op, model)
         elif isinstance(model, Load):
             self._load(op.results, [self.aliases.base(op.operands[0])])
         elif isinstance(model, Store):
@@ -328,11 +328,14 @@ class Holders:
             if type(node.type) is MemRef and type(node.type.element) is MemRef:
                 self.lost.append(self.contents(node))
 
-    def _scan_call(self, op: Op, arguments: list[Value]) -> None:
+    def _scan_call(self, op: Op, model: Call) -> None:
+        arguments = op.operands[model.leading :]
         summary, nodes = self.aliases.summary_of(op), self.nodes(arguments)
         if summary is None or summary.is_unseen:
             self.pinned += nodes if summary else ()
             self._scan_external_call(op, nodes)
+            if model.callee(op) is None:
+                self._store_among(nodes)
         else:
             self._apply(summary, op, list(map(self.aliases.base, arguments)))
         if not self._shifted_views.isdisjoint(arguments):
@@ -346,6 +349,12 @@ class Holders:
         self._may_hold(op.results, nodes if self._numbers_become_pointers else handles)
         for result in op.results:
             self._point(result, nodes if is_reference(result.type) else ())
+
+    def _store_among(self, nodes: list[Value]) -> None:
+        """An indirect callee is bound by no convention to keep one memref out of another."""
+        memrefs = [node for node in nodes if type(node.type) is MemRef]
+        for target in (node for node in memrefs if type(node.memref.element) is MemRef):
+            self.holds[self.stored(target)] += [x for x in memrefs if x is not target]
 
     def _apply(self, summary: BufferSummary, op: Op, arguments: list[Value]) -> None:
         shared: dict[Port, Value] = {}
