@@ -7,16 +7,29 @@ from importlib import import_module
 TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
     from bufferize.api import run
+    from bufferize.compiled import CallError, Compiled, compile
     from bufferize.hosts.mlir.lowering import lower_to_llvm
     from bufferize.ir.errors import BufferizeError
     from bufferize.ops.options import Hooks
     from bufferize.report.model import Report
 
 __version__ = "0.1.0"
-__all__ = ["BufferizeError", "Hooks", "Report", "lower_to_llvm", "run"]
+__all__ = [
+    "BufferizeError",
+    "CallError",
+    "Compiled",
+    "Hooks",
+    "Report",
+    "compile",
+    "lower_to_llvm",
+    "run",
+]
 
 _HOMES = {
     "BufferizeError": "ir.errors",
+    "CallError": "compiled",
+    "Compiled": "compiled",
+    "compile": "compiled",
     "Hooks": "ops.options",
     "Report": "report.model",
     "run": "api",

@@ -51,6 +51,10 @@ SHAKE_UP_CHANCE: Final = 0.6
 
 # Data structures. These change only the compile time.
 
+MAX_INLINE_ELEMENTS: Final = 256
+"""A larger constant goes round LLVM, as plain bytes. A smaller one may be folded into the code."""
+MAX_NESTS_PER_BLOCK: Final = 32
+"""With more loop nests, each goes to LLVM as a function. So few are worth optimising together."""
 SHORT_LIST: Final = 8
 """Up to this many entries, a search takes less time than an index."""
 PAIRS_BEFORE_INDEXING: Final = 16

@@ -27,7 +27,7 @@ def parse() -> argparse.Namespace:
         formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=80),
         allow_abbrev=False,
     )
-    for add_group in (_files, _conventions, _memory, _ops, _stages, _reports, _checking):
+    for add_group in (_files, _conventions, _memory, _building, _ops, _stages, _reports, _checking):
         add_group(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     options = parser.parse_args()
@@ -100,6 +100,19 @@ def _memory(parser: argparse.ArgumentParser) -> None:
         help="do so only as far as it takes to fit, as in 512K, but at any cost in arithmetic; fail"
         " if that cannot be done",
     )
+
+
+def _building(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("on to machine code").add_argument
+    add(
+        "--emit",
+        choices=("mlir", "llvm", "object"),
+        default="mlir",
+        help="write memrefs (the default), the LLVM dialect, or an object file for C",
+    )
+    add("--header", metavar="FILE.h", help="declare the C functions, which get FILE as a prefix")
+    add("--target", metavar="TRIPLE", help="of the object file (default: this machine)")
+    add("--cpu", metavar="NAME", help="as LLVM names it (default: this one, or the target's least)")
 
 
 def _ops(parser: argparse.ArgumentParser) -> None:
@@ -228,8 +241,23 @@ def _misuse(options: argparse.Namespace) -> str | None:
         return "bytecode is not for a terminal; name a file with -o"
     others = (options.input, options.output, options.inputs or STANDARD, *options.models)
     taken = {os.path.realpath(path) for path in others}
-    for path in options.report:
+    files = [("report", path, "report.html") for path in options.report]
+    files += [("header", options.header, "model.h")] if options.header is not None else []
+    for flag, path, example in files:
         if path == STANDARD or path.endswith(".mlir") or os.path.realpath(path) in taken:
-            return f"--report {path}: a report needs a file of its own, such as report.html"
+            return f"--{flag} {path}: a {flag} needs a file of its own, such as {example}"
         taken.add(os.path.realpath(path))
+    return _misused_build(options)
+
+
+def _misused_build(options: argparse.Namespace) -> str | None:
+    if options.header is not None and options.emit == "mlir":
+        return "--header declares the functions of --emit=object or --emit=llvm; add one of those"
+    if options.emit != "object":
+        given = [name for name in ("target", "cpu") if getattr(options, name) is not None]
+        return f"--{given[0]} is an option of --emit=object; add that" if given else None
+    if options.emit_bytecode:
+        return "--emit-bytecode is for MLIR, not for an object file; drop one of them"
+    if options.output == STANDARD and os.isatty(1):
+        return "an object file is not for a terminal; name a file with -o"
     return None

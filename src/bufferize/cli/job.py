@@ -41,8 +41,10 @@ def _produce(
     on_stage("reading")
     module, source, input_bytes = _load(options, name)
     original = tree.copy_module(module) if options.check else None
+    build = None if options.emit == "mlir" else _begin_build(options, module)
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.time_stages or options.explain or options.report)
+    figures |= build is not None  # They tell how the arenas are aligned.
     report = api.run(
         module, **settings, verified=True, disposable=True, figures=figures, on_stage=on_stage
     )
@@ -56,20 +58,28 @@ def _produce(
             return {}, messages
     on_stage("printing")
     outputs: dict[str, files.Output] = {x: _rendered(report, x, name) for x in options.report}
-    outputs[options.output] = writing.program(
-        module,
-        input_bytes,
-        bytecode=options.emit_bytecode,
-        print_generic_op_form=options.mlir_print_op_generic,
-        enable_debug_info=options.mlir_print_debuginfo,
-    )
+    outputs |= build.finish(report, on_stage) if build else {}
+    if options.emit != "object":
+        outputs[options.output] = writing.program(
+            module,
+            input_bytes,
+            bytecode=options.emit_bytecode,
+            print_generic_op_form=options.mlir_print_op_generic,
+            enable_debug_info=options.mlir_print_debuginfo,
+        )
     return outputs, messages
+
+
+def _begin_build(options: Namespace, module: Any) -> Any:
+    from bufferize.cli.building import Build
+
+    return Build(options, module)
 
 
 def _load(options: Namespace, name: str) -> tuple[Any, str, int]:
     """The module, its text if a report is to quote it, and the size of the input."""
     data = files.read(options.input)
-    if not (options.check or options.models):
+    if not (options.check or options.models or options.emit != "mlir"):
         startup.spare_numpy()
         bindings.spare_dialect_modules(options.mlir)
     context = text.new_context(options.mlir, allow_unregistered=True)

@@ -23,7 +23,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 0.5  # For the child to clean up after a signal, before it is killed.
 _POLL_SECONDS = 0.2
 _SIGNALLED = 128  # As in a shell, the exit status after a signal is this plus its number.
-_OPTIONAL = {"numpy": "--check", "jinja2": "--report"}
+_OPTIONAL = {"numpy": "--check or --emit", "jinja2": "--report"}
 """What an installation with --no-deps may lack."""
 FAULT = "this is a fault in bufferize, or in a model given to it"
 

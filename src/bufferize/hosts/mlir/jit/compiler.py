@@ -64,7 +64,7 @@ class Compiler:
         if code.check_bounds:
             assert_on_buffers(module)
         retyping.flatten_memory_spaces(module)
-        lowering.to_loops(module)
+        lowering.to_loops(module, keep_copies=True)
         alignment = self._instrument(module)
         if any(op.name.startswith("async.") for op in walk(module)):
             outline_tasks(module)
@@ -88,8 +88,6 @@ class Compiler:
                 assumptions.append(op)
             elif name == "memref.copy":
                 self._hide_layout(op)
-            elif name in ("ptr.load", "ptr.store"):
-                self._access_through_llvm(op)
         if assumptions:
             self._check_alignments(module, assumptions)
         return alignment
@@ -104,16 +102,6 @@ class Compiler:
         layout = ir.StridedLayoutAttr.get(dynamic, [dynamic] * old.rank)
         hidden = ir.MemRefType.get(old.shape, old.element_type, layout, old.memory_space)
         copy.operands[0] = create_before(copy, CAST, [hidden], [source]).result
-
-    def _access_through_llvm(self, access: Any) -> None:
-        """MLIR lowers the ops that make a `!ptr.ptr`, but not those that use one."""
-        pointer = self.ir.Type.parse("!llvm.ptr")
-        operands = [*access.operands]
-        operands[-1] = create_before(access, CAST, [pointer], operands[-1:]).result
-        name, types = access.name.replace("ptr", "llvm"), list(access.results.types)
-        for old, new in zip(access.results, create_before(access, name, types, operands).results):
-            old.replace_all_uses_with(new)
-        access.erase()
 
     def _check_alignments(self, module: Any, assumptions: list[Any]) -> None:
         ir, index = self.ir, self.ir.IndexType.get()

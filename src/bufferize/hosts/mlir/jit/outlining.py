@@ -6,7 +6,7 @@ MLIR's lowering to coroutines fails on tasks that start others from loops and br
 from typing import Any
 
 from bufferize.hosts.mlir import tree
-from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.hosts.mlir.lowering.outlining import outline
 
 
 def outline_tasks(module: Any) -> None:
@@ -18,28 +18,7 @@ def outline_tasks(module: Any) -> None:
 
 
 def _outline(task: Any, name: str) -> None:
-    ir, (*body, end) = ir_of(task), tree.children(task)
-    results = [value.type for value in end.operands]
-    body.append(tree.create_before(end, "func.return", [], list(end.operands)))
-    inside = [inner for op in body for inner in tree.walk(op)]
-    defined = {value for op in inside for value in tree.values_defined_by(op)}
-    captured = list(dict.fromkeys(x for op in inside for x in op.operands if x not in defined))
-    inputs = [value.type for value in captured]
-    attributes = {
-        "sym_name": ir.StringAttr.get(name),
-        "sym_visibility": ir.StringAttr.get("private"),
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get(inputs, results)),
-    }
-    place = ir.InsertionPoint(tree.table_around(task).regions[0].blocks[0])
-    function = ir.Operation.create("func.func", attributes=attributes, regions=1, ip=place)
-    entry = ir.Block.create_at_start(function.regions[0], inputs)
-    arguments = dict(zip(captured, entry.arguments))
-    for op in inside:
-        for position, operand in enumerate(list(op.operands)):
-            op.operands[position] = arguments.get(operand, operand)
-    for op in body:
-        entry.append(op)
-    callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
-    call = tree.create_before(end, "func.call", results, captured, callee)
+    *body, end = tree.children(task)
+    _, call = outline(body, tree.create_before(end, "func.return", [], list(end.operands)), name)
     for position, result in enumerate(call.results):
         end.operands[position] = result

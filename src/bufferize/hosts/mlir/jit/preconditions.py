@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Any
 
 from bufferize.hosts.mlir import lowering, tree
-from bufferize.hosts.mlir.bindings import ir_of
+from bufferize.hosts.mlir.bindings import ir_of, load, package_of
 
 _EQUAL, _AT_MOST = 0, 3  # `eq` and `sle` of `arith.cmpi`.
 
@@ -62,6 +62,12 @@ def assert_on_buffers(module: Any) -> None:
     lowering.run("generate-runtime-verification{verbose-level=0}", module)
 
 
+def assert_sizes_fit(module: Any) -> None:
+    """Only what keeps arguments of wrong shapes from doing harm, at no cost per element."""
+    structured = {op.name for op in tree.walk(module) if op.name.startswith("linalg.")}
+    _insert(module, _ON_SIZES | dict.fromkeys(structured, _loop_ranges))
+
+
 def _insert(module: Any, checks: dict[str, _Check]) -> None:
     for dialect in ("arith", "cf"):
         module.context.get_dialect_descriptor(dialect)
@@ -112,6 +118,42 @@ def _concatenation(op: Any, before: _Before) -> None:
                 before.require(sizes[0], _EQUAL, sizes[1], "joins pieces that do not fit")
 
 
+def _same_sizes(op: Any, before: _Before, axes: Iterable[tuple[Any, int]]) -> None:
+    (first, first_axis), *others = axes
+    for other, axis in others:
+        if first.type.is_dynamic_dim(first_axis) or other.type.is_dynamic_dim(axis):
+            sizes = before.size(first, first_axis), before.size(other, axis)
+            before.require(sizes[0], _EQUAL, sizes[1], "has operands whose sizes do not match")
+
+
+def _loop_ranges(op: Any, before: _Before) -> None:
+    buffers = [x.type for x in op.operands if isinstance(x.type, before.ir.MemRefType)]
+    if all(buffer.has_static_shape for buffer in buffers):
+        return
+    maps = load(package_of(op), "_mlir_libs._mlirDialectsLinalg").get_indexing_maps(op) or ()
+    by_loop: dict[int, list[tuple[Any, int]]] = {}
+    for operand, map_ in zip(op.operands, maps):
+        for axis, index in enumerate(map_.value.results):
+            if isinstance(index, before.ir.AffineDimExpr):
+                by_loop.setdefault(index.position, []).append((operand, axis))
+    for axes in by_loop.values():
+        _same_sizes(op, before, axes)
+
+
+def _copy(op: Any, before: _Before) -> None:
+    if all(operand.type.has_rank for operand in op.operands):
+        for axis in range(op.operands[0].type.rank):
+            _same_sizes(op, before, [(operand, axis) for operand in op.operands])
+
+
+def _cast(op: Any, before: _Before) -> None:
+    source, target = op.operands[0], op.result.type
+    for axis in range(target.rank if source.type.has_rank and target.has_rank else 0):
+        if source.type.is_dynamic_dim(axis) and not target.is_dynamic_dim(axis):
+            stated = before.constant(target.shape[axis])
+            before.require(before.size(source, axis), _EQUAL, stated, "is given another size")
+
+
 def _vector_access(op: Any, before: _Before) -> None:
     """The first lane is inside the buffer, and so is the last where the op says so."""
     is_read = bool(len(op.results))
@@ -145,11 +187,15 @@ _ON_TENSORS: dict[str, _Check] = {
     "tensor.expand_shape": _expansion,
     "tensor.reshape": _reshape,
 }
-_ON_BUFFERS: dict[str, _Check] = {
+_ON_SHAPES: dict[str, _Check] = {
     "memref.alloc": _allocation,
     "memref.alloca": _allocation,
     "memref.expand_shape": _expansion,
     "memref.reshape": _reshape,
+}
+_ON_SIZES: dict[str, _Check] = {**_ON_SHAPES, "memref.copy": _copy, "memref.cast": _cast}
+_ON_BUFFERS: dict[str, _Check] = {
+    **_ON_SHAPES,
     "vector.load": _vector_access,
     "vector.store": _vector_access,
     "vector.transfer_read": _vector_access,

@@ -1,41 +1,35 @@
 """From memrefs to the LLVM dialect: MLIR's stock passes, and what they need to be right.
 
-    narrow   accesses to elements of fewer than 8 bits
-    spaces   frees in a memory space
-    stack    stack buffers in loops
+    pipelines       the stock passes
+    narrow, floats  elements of fewer than 8 bits, and floats that a CPU lacks
+    spaces          frees in a memory space
+    stack           stack buffers in loops
+    pointers        accesses through a `!ptr.ptr`
+    copies          copies that need no library
+    weights, blobs  large constants, as plain bytes
+    outlining       loop nests as functions, which keeps LLVM fast
+    linking         how functions of our own get into a module
 
-`--check` runs the same two halves, and adds its instruments between them.
+`--check` runs the two halves of `lower`, and adds its instruments between them.
 """
 
 from typing import Any
 
-from bufferize.hosts.mlir import host, passes, tree
-from bufferize.hosts.mlir.bindings import ir_of, package_of, place_of
-from bufferize.hosts.mlir.lowering import narrow, spaces, stack
+from bufferize.hosts.mlir import host, tree
+from bufferize.hosts.mlir.bindings import place_of
+from bufferize.hosts.mlir.lowering import copies, floats, narrow, pointers, spaces, stack, weights
+from bufferize.hosts.mlir.lowering.pipelines import TO_LLVM, TO_LOOPS, run
 from bufferize.ir.errors import BufferizeError
 
-TO_LOOPS = (
-    "func.func(lower-vector-mask,lower-vector-multi-reduction),"
-    "convert-linalg-to-loops,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine"
-)
-TO_LLVM = (
-    "convert-scf-to-cf,convert-complex-to-standard,convert-math-to-funcs,convert-math-to-llvm,"
-    "convert-math-to-libm,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
-)
+__all__ = ["left_over", "lower", "lower_to_llvm", "run", "to_llvm", "to_loops"]
+
 _TRANSLATED = ("llvm.", "ptr.", "omp.", "builtin.module")
-# Extra passes, each run only on a program with an op whose name starts with its key.
+# Extra passes, each run only on a program with the op that is its key.
 _EXPANSIONS = {
-    "tm_tensor.": "func.func(tm-tensor-to-loops)",
     "memref.realloc": "expand-realloc",
     "bufferization.dealloc": "bufferization-lower-deallocations",
     "bufferization.clone": "convert-bufferization-to-memref",
 }
-# Whether LLVM would need a helper library for bf16 depends on the CPU.
-_EXPAND_BF16 = (
-    "math-extend-to-supported-types,"
-    "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"
-    "arith-expand{include-bf16}"
-)
 
 
 def lower_to_llvm(module: Any) -> None:
@@ -44,36 +38,40 @@ def lower_to_llvm(module: Any) -> None:
         raise TypeError(f"lowering needs a module of MLIR's bindings, not {type(module).__name__}")
     host.verify(module.operation)
     copy = tree.copy_module(module)
-    to_loops(copy.operation)
-    to_llvm(copy.operation)
-    if (op := left_over(copy.operation)) is not None:
-        raise BufferizeError(
-            f"'{op.name}' has no lowering to LLVM here; bufferize the module, and lower"
-            " other dialects, first",
-            place_of(op.location),
-        )
-    host.verify(copy.operation, "MLIR's lowering to LLVM does not take this op")
+    detached = weights.detach(copy.operation)
+    lower(copy.operation)
+    weights.embed(copy.operation, detached)
     tree.exchange_contents(module.operation, copy.operation)
 
 
-def to_loops(module: Any) -> None:
-    """The first half: what is left is loops over loads and stores of whole bytes."""
-    ops = tree.walk(module)
-    names = {op.name for op in ops}
-    expansions = [x for key, x in _EXPANSIONS.items() if any(y.startswith(key) for y in names)]
-    types = {value.type for op in ops for value in (*op.operands, *op.results)}
-    if any(map(_holds_bf16, types)):
-        expansions.append(_EXPAND_BF16)
-    run(",".join([*expansions, TO_LOOPS]), module)
+def lower(module: Any) -> None:
+    """To code that needs no library of MLIR's. If this raises, the module is of no more use."""
+    to_loops(module)
+    to_llvm(module)
+    if (op := left_over(module)) is not None:
+        raise BufferizeError(
+            f"'{op.name}' has no lowering to LLVM here; lower it to loops or to a call first, with"
+            " a pass of its dialect or the `rewrite` of its model",
+            place_of(op.location),
+        )
+    host.verify(module, "MLIR's lowering to LLVM does not take this op; write it in another way")
+    copies.supply_unranked(module)
+
+
+def to_loops(module: Any, *, keep_copies: bool = False) -> None:
+    """The first half: what is left is loops over loads and stores of whole bytes.
+
+    keep_copies: the caller has a `memrefCopy`, and wants to see strided copies arrive there.
+    """
+    _expand(module)
+    if not keep_copies:
+        copies.strided_to_linalg(module)
+    floats.emulate(module, floats.used_in(module))
+    run(TO_LOOPS, module)
     narrow.widen_accesses(module)
     spaces.free_in_default_space(module)
     stack.hoist_out_of_loops(module)
-
-
-def _holds_bf16(type_: Any) -> bool:
-    while hasattr(type_, "element_type"):
-        type_ = type_.element_type
-    return isinstance(type_, ir_of(type_).BF16Type)
+    pointers.access_through_llvm(module)
 
 
 def to_llvm(module: Any) -> None:
@@ -81,14 +79,22 @@ def to_llvm(module: Any) -> None:
     run(TO_LLVM, module)
 
 
-def run(pipeline: str, module: Any) -> None:
-    try:
-        passes.run(f"builtin.module({pipeline})", module, verify_each=False)
-    except ValueError:
-        raise BufferizeError(
-            f"the build of MLIR in '{package_of(module)}' lacks passes of the lowering to LLVM;"
-            " lower the module with that build's own pipeline, or use the default bindings"
-        ) from None
+def _expand(module: Any) -> None:
+    names = {op.name for op in tree.walk(module)}
+    if any(name.startswith("tm_tensor.") for name in names):
+        _expand_tm_tensor(module)
+    if expansions := [passes for name, passes in _EXPANSIONS.items() if name in names]:
+        run(",".join(expansions), module)
+
+
+def _expand_tm_tensor(module: Any) -> None:
+    """torch-mlir's pass never frees the temporaries that it makes."""
+    known = {op.result for op in tree.walk(module) if op.name == "memref.alloc"}
+    run("func.func(tm-tensor-to-loops)", module)
+    for op in tree.walk(module):
+        if op.name == "memref.alloc" and op.result not in known:
+            with op.context, op.location:
+                tree.create_before(op.block.operations[-1], "memref.dealloc", [], [op.result])
 
 
 def left_over(module: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Makes each access to an integer of fewer than 8 bits an access to the byte that holds it.
+"""Makes each access to a number of fewer than 8 bits an access to the byte that holds it.
 
 Allocations, globals and copies give such an element a byte of its own. But every build of MLIR
 reads a vector of them as packed bits, and the default bindings do so for a single `i4` too, and
@@ -54,7 +54,8 @@ def _is_narrow(buffer: Any) -> bool:
     ir = ir_of(buffer)
     if not isinstance(buffer, ir.MemRefType):
         return False
-    return isinstance(buffer.element_type, ir.IntegerType) and buffer.element_type.width < 8
+    element = buffer.element_type
+    return isinstance(element, ir.IntegerType | ir.FloatType) and element.width < 8
 
 
 def _widen_access(op: Any) -> None:
