@@ -187,3 +187,52 @@ def test_the_buffer_that_a_callee_lends_keeps_its_value(source, way):
       return %seen : f32"""
     callee = function(f"private @lend(%m: !m, %slot: !slot) -> {type_}", lend)
     assert execute(PRELUDE + GLOBAL + callee + function("@main() -> f32", body)) == [3]
+
+
+@pytest.mark.parametrize("way", [*EXITS, "tensor"])
+def test_a_tensor_keeps_its_value_when_its_memref_is_returned_too(way):
+    ways = EXITS | {"tensor": ("!t", "return %t : !t", "%seen = tensor.extract %given[%c0] : !t")}
+    type_, leave, read = ways[way]
+    make = f"""%m = memref.alloc() : !m
+      linalg.fill ins(%three : f32) outs(%m : !m)
+      %t = bufferization.to_tensor %m : !m to !t
+      %lent = bufferization.to_buffer %t read_only : !t to !m
+      {leave.replace("return ", "return %m, ").removesuffix(type_)} !m, {type_}"""
+    body = f"""%slot = memref.alloca() : !slot
+      %m, %given = call @make(%slot) : (!slot) -> (!m, {type_})
+      memref.store %eight, %m[%c0] : !m
+      {read}
+      return %seen : f32"""
+    callee = function(f"private @make(%slot: !slot) -> (!m, {type_})", make)
+    assert execute(PRELUDE + callee + function("@main() -> f32", body)) == [3]
+
+
+ITERATION = """%number = arith.addf %sum, %three : f32
+  memref.store %number, %m[%c0] : !m
+  %earlier = memref.load %prior[%c0] : !m
+  %total = arith.addf %sum, %earlier : f32
+  %t = bufferization.to_tensor %m : !m to !t
+  %lent = bufferization.to_buffer %t read_only : !t to !m"""
+REPETITIONS = {
+    "loop": f"""%last, %r = scf.for %i = %c0 to %n step %c1 iter_args(%prior = %first, %sum = %eight)
+          -> (!m, f32) {{
+        {ITERATION}
+        scf.yield %lent, %total : !m, f32 }}
+      return %r : f32""",
+    "blocks": f"""cf.br ^again(%c1, %first, %eight : index, !m, f32)
+      ^again(%i: index, %prior: !m, %sum: f32):
+        {ITERATION}
+        %next = arith.addi %i, %c1 : index
+        %more = arith.cmpi ult, %i, %n : index
+        cf.cond_br %more, ^again(%next, %lent, %total : index, !m, f32), ^end
+      ^end:
+        return %total : f32""",
+}
+
+
+@pytest.mark.parametrize("kind", REPETITIONS)
+def test_a_lent_buffer_does_not_show_what_the_next_iteration_stores(kind):
+    main = function(
+        "@main(%first: !m, %n: index) -> f32", f"%m = memref.alloc() : !m\n{REPETITIONS[kind]}"
+    )
+    assert execute(PRELUDE + main, np.ones(4, np.float32), 2) == [8 + 1 + 11]

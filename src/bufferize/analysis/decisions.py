@@ -11,7 +11,15 @@ from bufferize.analysis.overlap import Overlaps
 from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only
-from bufferize.analysis.records import Access, AliasClass, LoopSlot, Node, Result, TensorSummary
+from bufferize.analysis.records import (
+    FOREVER,
+    Access,
+    AliasClass,
+    LoopSlot,
+    Node,
+    Result,
+    TensorSummary,
+)
 from bufferize.analysis.scan import Scan
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.partition import Partition
@@ -76,6 +84,8 @@ class Decisions:
                 self._storage.join(nodes[0].aliases.root(), node.aliases.root())
         if facts.slots:
             self._separate_iterations()
+        if self.memory.loads and self.in_flight.outlasted:
+            self._snapshot_for_later_iterations()
         for entry, loaded in self.memory.mutable_views.items():
             self._snapshot_for_late_reads(entry.region, loaded)
             self._detach_results(entry.region, loaded)
@@ -127,6 +137,19 @@ class Decisions:
                     else:
                         definition = Site.defining(rival.value)
                         access.reason = Reason(Cause.CARRIED, "", definition, access.site)
+
+    def _snapshot_for_later_iterations(self) -> None:
+        """A read that outlasts its iteration must not see what the next one writes to memory."""
+        points = self.facts.points
+        spans: dict[AliasClass, tuple[int, int]] = {}
+        for node, loop in self.in_flight.outlasted:
+            first, last = spans.get(self.storage(node), (FOREVER, 0))
+            spans[self.storage(node)] = min(first, points.start[loop]), max(last, points.end[loop])
+        for op, load in self.memory.loads.items():
+            span = spans.get(self.storage(load.targets[0]))
+            writers = [x.root() for x in (load.node.aliases, *self.memory.rivals[op])]
+            if span and any(any(x.writes_within(*span)) for x in writers):
+                load.reason = load.reason or _READ_LATE
 
     def _snapshot_for_late_reads(self, region: list[Block], loaded: list[Node]) -> None:
         """Neither work that outlasts the region, nor a memref that leaves it, sees these values."""

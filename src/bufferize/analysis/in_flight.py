@@ -22,6 +22,8 @@ class InFlight:
         self.ranges: list[Range] = []
         self.unfinished: list[Node] = []
         """The values that may still be read when the function has returned."""
+        self.outlasted: list[tuple[Node, Op]] = []
+        """Values that may still be read when code within an op repeats, each with that op."""
         self._facts = facts
         self._overlaps = overlaps
         self._fences: dict[Block, int] = {}
@@ -47,7 +49,7 @@ class InFlight:
         if not facts.lent or not self._overlaps.graph.callers.get(facts.scope):
             return False
         groups = [self._overlap.group(memref) for read, memref in facts.lent if not read.reason]
-        return not self._overlap.leaving().isdisjoint(groups)
+        return not self._overlap.leaving.isdisjoint(groups)
 
     def _launches(self, read: Access, op: Op) -> list[Op]:
         """The innermost launch and those around it, as far as the value comes from outside."""
@@ -82,6 +84,7 @@ class InFlight:
         written_at = access.point if access.writes else node.point
         while wait is None or block is not wait.block:
             owner = block.owner
+            self.outlasted += [(node, owner)] if block in facts.cyclic else []
             if block in facts.cyclic and self._fences.get(block, 0) <= spans[block][0]:
                 # The arguments of a block come from an earlier round, so the fence is behind them.
                 self._fences |= {x: spans[x][0] + 1 for x in block.region if x in facts.cyclic}
@@ -89,6 +92,7 @@ class InFlight:
                 return
             if facts.model[owner].region_kind(owner).repeats:
                 node.external = True
+                self.outlasted.append((node, owner))
                 self._overlap_iterations(owner)
             block = owner.block
 

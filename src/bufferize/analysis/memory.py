@@ -90,6 +90,8 @@ class Memory:
         if lasts_for is not None:
             self.stack_loads.add(op)
         others_reach_it = is_exposed or group.has_argument
+        if is_called and group.is_passed_on and self._overlap is not None:
+            others_reach_it |= group in self._overlap.leaving
         if lasts_for is None and others_reach_it and (is_called or not is_restricted):
             lasts_for = self.facts.scope.body
         self._add_load(op, location, _WILD if is_exposed else None, lasts_for)

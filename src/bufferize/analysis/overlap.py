@@ -66,6 +66,7 @@ class Overlap:
         root = self._partition.find(self._aliases.base(buffer))
         return self._groups.get(root) or self._groups.setdefault(root, Group())
 
+    @cached_property
     def leaving(self) -> set[Group]:
         """Those that a caller can reach once the function has returned, by any way."""
         nodes = self._aliases.returned_bases()
