@@ -30,6 +30,8 @@ HOISTING_SLACK: Final = 1.005
 
 # The arena.
 
+UNASKED_RESERVE_BYTES: Final = 1 << 20
+"""The most that a dynamic buffer is given on the strength of a bound that the user did not give."""
 CACHE_ALIGNED_BYTES: Final = 4096
 """From this size on, padding to a cache line costs next to nothing."""
 POOL_GAIN: Final = 2

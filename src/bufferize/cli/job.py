@@ -14,7 +14,7 @@ from bufferize.ir.errors import UNNAMED, BufferizeError, Location
 from bufferize.report.model import Report
 
 _RUN_OPTIONS = (
-    *("args", "out_params", "alias_results", "arena", "arena_limit", "arena_bound"),
+    *("args", "out_params", "alias_results", "arena", "arena_limit", "arena_bound", "max_shapes"),
     *("minimize_memory", "memory_limit"),
     *("allow_unknown_ops", "models", "disable", "print_after", "time_stages"),
 )

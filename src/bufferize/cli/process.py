@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from bufferize.cli.console import clear_line, has_terminal, say
-from bufferize.ir.errors import BufferizeError
+from bufferize.ir.errors import BufferizeError, UsageError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 0.5  # For the child to clean up after a signal, before it is killed.
@@ -109,6 +109,9 @@ def _work(name: str, command: Callable[[], int]) -> int:
 def _report(name: str, error: BaseException) -> int:
     if isinstance(error, SystemExit):
         return error.code if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error, UsageError):
+        say(error)
+        return 2
     if isinstance(error, BufferizeError):
         say(error)
     elif isinstance(error, MemoryError):

@@ -15,13 +15,13 @@ from bufferize.ops.control import Function
 from bufferize.passes.arena.requests import round_up
 from bufferize.passes.arena.storage import align, alignment_of, allocate_bytes, become_view
 from bufferize.passes.job import ArenaOptions, Job
+from bufferize.tuning import UNASKED_RESERVE_BYTES
 
 if TYPE_CHECKING:
     from bufferize.analysis.sizes.function import Largest
     from bufferize.analysis.sizes.program import Bounds
 
 _ADDRESSABLE = 1 << 48
-UNASKED_RESERVE_BYTES = 1 << 20
 
 
 class Reservations:
