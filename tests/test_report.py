@@ -33,9 +33,11 @@ def assert_honest(program, inputs, **options):
             (stats.peak_bytes, outcome.peak_bytes),
             (stats.allocations, outcome.allocations),
         ):
-            if figure.exact:
+            # The peak includes the stack, which a run does not measure.
+            has_stack = figure is stats.peak_bytes and support.count(module, "memref.alloca")
+            if figure.exact and not has_stack:
                 assert figure.value == measured
-            elif figure.caveats == {Caveat.PATHS}:
+            elif figure.caveats <= {Caveat.PATHS}:
                 assert figure.value >= measured
     return stats
 

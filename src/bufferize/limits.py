@@ -35,6 +35,8 @@ MAX_PIECES: Final = 128
 """Later insertions into one destination that count in the estimate of its peak."""
 MAX_OPS_MOVED: Final = 12
 """To make one destination available earlier."""
+MAX_DELAY: Final = 32
+"""Ops that an update may pass, to come behind a read of the old value."""
 MAX_OPS_MOVED_FOR_EMPTY: Final = 64
 """The same for each use of an empty tensor, when `bufferize-opt` eliminates those."""
 

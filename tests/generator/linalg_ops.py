@@ -10,7 +10,7 @@ from generator.scalars import any_binary, binary, expression, scalar
 from generator.values import INDEX, Type, commas, declared, shaped, typed, types_of
 
 
-def _structured(b, domain, ins, outs, reads_output, reduced=()):
+def structured(b, domain, ins, outs, reads_output, reduced=()):
     """A `linalg.generic`. `ins` and `outs` pair each tensor with the loops that index it."""
     tensors = [value for value, _ in ins + outs]
     body = b.nested(*[Type(value.element) for value in tensors])
@@ -81,13 +81,13 @@ def update(b, target):
     ins = _inputs(b, target.shape, b.rng.choice([0, 0, 1]))
     if b.chance(0.3):
         ins.append((target, loops))
-    return _structured(b, target.shape, ins, [(target, loops)], b.chance(0.6))[0]
+    return structured(b, target.shape, ins, [(target, loops)], b.chance(0.6))[0]
 
 
 def mapped(b, source, target, reads_target=False):
     """Compute `target` from `source`, element for element. Their elements may differ in type."""
     loops = list(range(source.rank))
-    return _structured(b, source.shape, [(source, loops)], [(target, loops)], reads_target)[0]
+    return structured(b, source.shape, [(source, loops)], [(target, loops)], reads_target)[0]
 
 
 @family(3)
@@ -108,7 +108,7 @@ def generic(b):
             outs.append((first, loops))
         else:
             outs.append(((of_shape if reads_output else destination)(b, element, shape), loops))
-    _structured(b, domain, ins, outs, reads_output)
+    structured(b, domain, ins, outs, reads_output)
 
 
 @family(2)
@@ -119,7 +119,7 @@ def generic_reduction(b):
     kept = [loop for loop in range(first.rank) if loop not in reduced]
     shape = [first.shape[loop] for loop in kept]
     outs = [(of_shape(b, first.element, shape), kept) for _ in range(b.rng.choice([1, 1, 2]))]
-    _structured(b, first.shape, ins, outs, True, reduced)
+    structured(b, first.shape, ins, outs, True, reduced)
 
 
 @family(0.5)
@@ -128,7 +128,7 @@ def generic_diagonal(b):
     line = tensor(b, (1,), most=6)
     pair = [(line, [0]), (of_shape(b, line.element, line.shape * 2), [0, 0])]
     b.rng.shuffle(pair)
-    _structured(b, line.shape, pair[:1], pair[1:], False)
+    structured(b, line.shape, pair[:1], pair[1:], False)
 
 
 def named(b, name, ins, target, function, tail=None):

@@ -8,6 +8,7 @@ import numpy as np
 from generator import (  # noqa: F401 (they register families)
     async_ops,
     corner_cases,
+    destinations,
     elements,
     memory_ops,
     pointer_ops,

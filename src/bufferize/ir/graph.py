@@ -106,6 +106,13 @@ class Value:
                 return int(value)
         return None
 
+    def is_inside(self, op: Op) -> bool:
+        """Whether it is defined in the op's regions, at any depth."""
+        owner: Op | None = self.block.owner
+        while owner is not None and owner is not op:
+            owner = owner.parent_op
+        return owner is op
+
     def retype(self, type_: Type) -> None:
         self.type = type_
         self.owner.changed = True

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from bufferize.ir import layouts
 from bufferize.ir.attributes import Elements, mnemonic_of
+from bufferize.ir.bodies import SealedBody
 from bufferize.ir.builder import Builder
 from bufferize.ir.forms import Family
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Op, Source, Value
 from bufferize.ir.types import Attribute, MemRef, Tensor, Type, form_of, is_static
 from bufferize.ops.builders import ShapedBuilder, TensorBuilder, element_of
 from bufferize.ops.elementwise import is_ranked, map_elements
@@ -37,9 +38,11 @@ class Constant(OpModel):
         return is_splat and is_static(type_.shape) and _is_arithmetic(type_.element)
 
     def recompute(self, op: Op, builder: TensorBuilder) -> Value:
-        type_ = op.result.tensor
-        scalar = builder.value(op.name, (), type_.element, {"value": op.attr("value").splat})
-        return builder.fill(scalar, builder.empty(type_))
+        return builder.fill(self.element(op, builder), builder.empty(op.result.tensor))
+
+    def element(self, op: Op, builder: Builder) -> Value:
+        """Of a cheap one, the scalar that it repeats."""
+        return builder.value(op.name, (), element_of(op.result), {"value": op.attr("value").splat})
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         type_ = rewriter.dense_type(op.result.tensor)
@@ -60,6 +63,14 @@ def rounds_alone(flags: Attribute | None, result: Type) -> bool:
     number = form_of(result).innermost
     is_exact = flags is None or mnemonic_of(flags).keyword == "none"
     return is_exact and not (number.family is Family.FLOAT and number.bits < 32)
+
+
+def all_round_alone(body: SealedBody, source: Source) -> bool:
+    """The same, of each op in a body as it was lifted."""
+    for inner in body.ops[:-1]:
+        if not rounds_alone(source.attribute(inner, "fastmath"), source.result_type(inner)):
+            return False
+    return True
 
 
 class Scalar(OpModel):

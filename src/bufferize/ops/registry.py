@@ -70,6 +70,9 @@ class Models:
     def restricted(self, allows: Callable[[Op], bool]) -> Models:
         return Models(self.declared, allows, self.hooks)
 
+    def extended(self, extra: Mapping[str, OpModel]) -> Models:
+        return Models({**self.declared, **extra}, self._allows, self.hooks)
+
     def new_state(self) -> State:
         """For a pass that runs alone, under the hooks that came with the models."""
         return State(Options(**self.hooks.given()), self.unrestricted)

@@ -94,6 +94,10 @@ class FromElements(OpModel):
         rewriter.replace(op, buffer)
 
 
+class Insert(DestinationStyle):
+    """Puts its first operand, a scalar, at one position of its second."""
+
+
 class PadInto(SubsetInsertion):
     def describe(self, op: Op) -> Sequence[Use]:
         source, destination = super().describe(op)
@@ -282,7 +286,7 @@ MODELS: dict[str, OpModel] = {
     "tensor.dim": Dim("memref.dim", contents=False, pure=True),
     "tensor.rank": Lookup("memref.rank", contents=False, pure=True),
     "tensor.extract": Extract("memref.load", pure=True),
-    "tensor.insert": DestinationStyle([1], pure=True, becomes="memref.store"),
+    "tensor.insert": Insert([1], pure=True, becomes="memref.store"),
     "tensor.scatter": DestinationStyle([1], pure=True, rewrite=_scatter),
     "tensor.cast": View(_cast, relation=SAME),
     "tensor.expand_shape": ExpandShape(),

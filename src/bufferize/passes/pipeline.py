@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from bufferize.analysis.program import Analysis
+from bufferize.ops.control import Function
+from bufferize.ops.scf import Grid
 from bufferize.passes import guarantees
 from bufferize.passes.buffers.double_buffering import double_buffer_loops
 from bufferize.passes.buffers.recycle import recycle_buffers
@@ -22,19 +24,25 @@ if TYPE_CHECKING:
     from bufferize.passes.strips import Stages
 
 OptionalStage: TypeAlias = Literal[
+    "scalarize",
     "update-globals",
+    "forward-slices",
+    "delay-updates",
     "rematerialize",
     "fuse",
+    "prune-outputs",
     "stack-batches",
     "fold-views",
     "schedule",
     "recompute-masks",
     "cut-strips",
     "recompute-activations",
+    "pass-destinations",
     "propagate-destinations",
     "reuse-inputs",
     "double-buffer",
     "recycle",
+    "promote-to-stack",
 ]
 StageName: TypeAlias = Literal[
     OptionalStage,
@@ -86,7 +94,18 @@ def _saves(job: Job) -> bool:
     return job.savings is not None
 
 
+def _pass_destinations(job: Job) -> None:
+    if job.tensor_functions and not all(map(Function.is_public, job.tensor_results)):
+        from bufferize.passes import call_destinations
+
+        call_destinations.pass_destinations(job)
+
+
 def _bufferize(job: Job) -> None:
+    if any(function.result_places for function in job.tensor_functions):
+        from bufferize.passes import call_destinations
+
+        call_destinations.take_back_offers(job)
     while job.tensor_functions:
         job.tensor_functions.pop().finish()
     analysis = Analysis(job.root, job.models, job.options)
@@ -118,16 +137,31 @@ def _deallocate(job: Job) -> None:
     job.graph = deallocate(job.root, job.models, job.state, convention)
 
 
+def _promote_to_stack(job: Job) -> None:
+    if job.graph.names_of(Grid) and job.options.allocate is None:
+        from bufferize.passes.buffers import tile_temporaries
+
+        tile_temporaries.promote_tile_temporaries(job.graph, job.models)
+
+
 # fmt: off
 STAGES = (
     Stage("expand", "spell out the ops that have no form on buffers",
           _expand),
+    Stage("scalarize", "turn tensors of one element into scalars",
+          _on_tensors(TensorFunction.scalarize)),
     Stage("update-globals", "update a value in the global that it is loaded from and stored to",
           lambda job: update_globals(job.root, job.tensor_results, job.models)),
+    Stage("forward-slices", "take a slice from the tensor that it is put back into",
+          _on_tensors(TensorFunction.forward_slices)),
+    Stage("delay-updates", "in a loop, update a tensor after the last read of its old value",
+          _on_tensors(TensorFunction.delay_updates)),
     Stage("rematerialize", "fill a destination again instead of copying it",
           _on_tensors(TensorFunction.rematerialize)),
     Stage("fuse", "compute an elementwise temporary inside its one reader",
           _on_tensors(TensorFunction.fuse)),
+    Stage("prune-outputs", "drop the outputs of a linalg.generic that nothing needs",
+          _on_tensors(TensorFunction.prune_outputs)),
     Stage("stack-batches", "multiply by a matrix once for all the batches that repeat it",
           _on_tensors(TensorFunction.stack_batches)),
     Stage("fold-views", "read transposes and broadcasts through strides",
@@ -140,6 +174,8 @@ STAGES = (
           lambda job: _strips(job).cut_strips(), _saves),
     Stage("recompute-activations", "to save memory, compute a value again behind the peak",
           lambda job: _strips(job).recompute_activations(), _saves),
+    Stage("pass-destinations", "let a private function compute its result in its caller's memory",
+          _pass_destinations),
     Stage("propagate-destinations", "compute a value where it is going to be put",
           _on_tensors(TensorFunction.propagate_destinations)),
     Stage("reuse-inputs", "give an elementwise op the buffer of an input that dies there",
@@ -160,6 +196,8 @@ STAGES = (
           _deallocate),
     Stage("recycle", "let a freed buffer serve again, and hoist allocations out of loops",
           lambda job: recycle_buffers(job.graph, job.models)),
+    Stage("promote-to-stack", "put the small temporaries of parallel loops on the stack",
+          _promote_to_stack),
     Stage("guarantees", "check what functions demand: no copies, or no allocations",
           guarantees.enforce),
 )

@@ -32,6 +32,21 @@ def pass_arguments(call: Op, values: Sequence[Value]) -> None:
             call.set_attr("arg_attrs", (*given, *({} for _ in values)))
 
 
+def drop_arguments(function: Op, graph: CallGraph, dropped: Collection[int]) -> None:
+    """From the signature and the calls. They must have no users."""
+    if not dropped:
+        return
+    (inputs, results), body = Function.signature(function), function.body
+    kept = [k for k in range(len(inputs)) if k not in dropped]
+    body.drop_args({body.args[k] for k in dropped})
+    for call in graph.callers[function]:
+        segments.drop_operands(call, {graph.leading(call) + k for k in dropped})
+    for op in (function, *graph.callers[function]):
+        annotations = Function.annotations(op, "arg_attrs", len(inputs))
+        Function.annotate(op, "arg_attrs", [annotations[k] for k in kept])
+    function.set_attr("function_type", FunctionType(tuple([inputs[k] for k in kept]), results))
+
+
 def drop_results(
     function: Op, calls: Sequence[Op], dropped: Collection[int], models: Models
 ) -> None:

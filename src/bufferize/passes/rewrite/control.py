@@ -41,7 +41,7 @@ class ControlRewrite:
             result = op.results[position]
             buffers = [end.operands[position] for end in exits]
             is_one = len({rewriter.subset(buffer).key for buffer in buffers}) == 1
-            outer = [buffer for buffer in buffers if is_one and not _is_inside(buffer, op)]
+            outer = [buffer for buffer in buffers if is_one and not buffer.is_inside(op)]
             if outer and len({rewriter.subset(buffer).shaped for buffer in buffers}) == 1:
                 rewriter.bind(result, outer[0])
                 dropped.add(position)
@@ -189,10 +189,3 @@ def _without(values: list[Value], positions: set[int]) -> list[Value]:
     if len(positions) == len(values):
         return []
     return [value for position, value in enumerate(values) if position not in positions]
-
-
-def _is_inside(value: Value, op: Op) -> bool:
-    owner: Op | None = value.block.owner
-    while owner is not None and owner is not op:
-        owner = owner.parent_op
-    return owner is op

@@ -11,16 +11,21 @@ from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.residence import Residence
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
-from bufferize.ops.control import Call, RegionBranch
+from bufferize.ops.control import Call, Loop, RegionBranch
+from bufferize.ops.linalg import Generic
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
+from bufferize.passes.tensors.delay import delay_updates, early_updates
 from bufferize.passes.tensors.destinations import propagate_destinations
+from bufferize.passes.tensors.forwarding import forward_slices
 from bufferize.passes.tensors.fusion import fuse_elementwise
 from bufferize.passes.tensors.liveness import LivenessEstimate
+from bufferize.passes.tensors.outputs import prune_outputs
 from bufferize.passes.tensors.rematerialization import rematerialize
 from bufferize.passes.tensors.reuse import assign_destinations
+from bufferize.passes.tensors.scalars import is_tiny, replace_by_scalars
 from bufferize.passes.tensors.schedule import schedule
 from bufferize.passes.tensors.views import read_through_views
 
@@ -29,15 +34,21 @@ def with_a_choice(
     root: Op, functions: list[Op], models: Models, options: Options
 ) -> list[TensorFunction]:
     """Those of the functions in which these passes may have something to choose."""
-    chosen = {x: ops for x in functions if _has_a_choice(ops := _tensor_makers(x), models)}
+    chosen = {x: ops for x in functions if _has_a_choice(ops := tensor_makers(x), models)}
     if not chosen:
         return []
     residence = Residence(root, models)
     return [TensorFunction(x, ops, models, options, residence) for x, ops in chosen.items()]
 
 
-def _tensor_makers(function: Op) -> list[Op]:
-    return [op for op in function.walk() if op.results and type(op.results[0].type) is Tensor]
+def tensor_makers(function: Op) -> list[Op]:
+    """The ops whose first result is a tensor, and the nests that give any."""
+    return [
+        op
+        for op in function.walk()
+        if op.results
+        and (type(op.results[0].type) is Tensor or (op.regions and has_tensor_result(op)))
+    ]
 
 
 class TensorFunction:
@@ -51,12 +62,31 @@ class TensorFunction:
         options: Options,
         residence: Residence,
     ) -> None:
-        self._function = function
+        self.function = function
+        self.residence = residence
+        self.modes = argument_modes(function, options)
+        self.result_places: dict[int, Value] = {}
+        """For the positions of some results, the new arguments to compute them in."""
         self._models = models
-        self._modes = argument_modes(function, options)
-        self._residence = residence
         self._ops = self._unplaced(ops)
         self._liveness: LivenessEstimate | None = None
+
+    def reconsider(self, models: Models | None = None) -> None:
+        """After a change to its arguments or its calls, of which `models` may now know more."""
+        self._models, self._liveness = models or self._models, None
+
+    def scalarize(self) -> None:
+        if not self.residence.spaces and replace_by_scalars(self._ops, self._models):
+            self._ops = tensor_makers(self.function)
+
+    def forward_slices(self) -> None:
+        forward_slices(self.function, self._ops, self._models, self.modes)
+
+    def delay_updates(self) -> None:
+        delay_updates(self._ops, self._models)
+
+    def prune_outputs(self) -> None:
+        prune_outputs(self._ops, self._models)
 
     def rematerialize(self) -> None:
         rematerialize(self._ops, self._models)
@@ -65,8 +95,8 @@ class TensorFunction:
         fuse_elementwise(self._ops, self._models)
 
     def stack_batches(self) -> None:
-        if stack_batches(self._ops, self._models, self._residence):
-            self._ops = self._unplaced(_tensor_makers(self._function))
+        if stack_batches(self._ops, self._models, self.residence):
+            self._ops = self._unplaced(tensor_makers(self.function))
 
     def fold_views(self) -> None:
         read_through_views(self._ops, self._models)
@@ -76,7 +106,7 @@ class TensorFunction:
             self._liveness = None
 
     def propagate_destinations(self) -> None:
-        propagate_destinations(self._estimated(), {})
+        propagate_destinations(self._estimated(), self.result_places)
 
     def reuse_inputs(self) -> None:
         assign_destinations(self._estimated())
@@ -86,23 +116,28 @@ class TensorFunction:
             remove_unused(list(self._liveness.uses), self._models, has_tensor_result)
 
     def _unplaced(self, ops: list[Op]) -> list[Op]:
-        residence = self._residence
+        residence = self.residence
         return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
 
     def _estimated(self) -> LivenessEstimate:
         if self._liveness is None:
             self._liveness = LivenessEstimate(
-                self._function, self._models, self._modes, self._residence
+                self.function, self._models, self.modes, self.residence
             )
         return self._liveness
 
 
 def _has_a_choice(ops: list[Op], models: Models) -> bool:
-    """Whether a destination is unread or is an empty or a constant, or a value is put into one."""
+    """Mostly, whether a destination is unread, empty or constant, or a value is put into one."""
     for op in ops:
+        model = models.of(op)
+        if is_tiny(op, models) or (len(op.results) > 1 and isinstance(model, Generic)):
+            return True
         if op.regions and any(map(_is_given, op.operands)):
             return True
-        for use in () if isinstance(models.of(op), (RegionBranch, Call)) else models.uses(op):
+        if op.regions and isinstance(model, Loop) and any(early_updates(op, model, models)):
+            return True
+        for use in () if isinstance(model, (RegionBranch, Call)) else models.uses(op):
             if use.writes and (use.source is not None or not use.reads or _is_given(use.value)):
                 return True
     return False

@@ -144,9 +144,8 @@ def _is_plain(op: Op) -> bool:
     body, source = op.sealed, op.source
     if body is None or not body.pure or body.is_shared or op.handle is not body.origin:
         return False
-    for inner in body.ops[:-1]:
-        if not arith.rounds_alone(source.attribute(inner, "fastmath"), source.result_type(inner)):
-            return False
+    if not arith.all_round_alone(body, source):
+        return False
     return _USUAL_ATTRS.issuperset(source.attribute_names(op.origin))
 
 
