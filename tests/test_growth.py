@@ -10,6 +10,7 @@ import pytest
 import support
 
 import bufferize
+from bufferize.check.static import check_memory
 from bufferize.opt import run_pipeline
 
 SHAPES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "shapes.py"))
@@ -95,3 +96,29 @@ def test_a_run_leaves_next_to_nothing_for_the_garbage_collector(shape):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+def loops_in_a_row(n):
+    steps = (
+        f"""%m{k} = memref.alloc() : memref<4xf32>
+        scf.while : () -> () {{
+          %go = memref.load %flag[] : memref<i1>
+          scf.condition(%go) }} do {{ scf.yield }}
+        memref.dealloc %m{k} : memref<4xf32>"""
+        for k in range(n)
+    )
+    return "\n".join(["func.func @main(%flag: memref<i1>) {", *steps, "return }"])
+
+
+def test_the_static_checker_follows_a_long_row_of_loops_in_linear_time():
+    def work(units):
+        results = []
+        count = calls_on(loops_in_a_row(units), lambda x: results.append(check_memory(x)))
+        assert not results[0].problems and not results[0].unchecked
+        return count
+
+    work(2)
+    assert work(1500) <= 11.5 * work(150)
+    leaky = loops_in_a_row(1500).replace("memref.dealloc %m7 : memref<4xf32>", "")
+    (problem,) = check_memory(support.parse(leaky)).problems
+    assert "leaks" in str(problem)

@@ -26,6 +26,7 @@ Nothing here comes from the analyses, the passes or the op models, whose mistake
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,4 +48,10 @@ def check_memory(
         are no fault if the program was written so.
     """
     written = [] if original is None else hosts.lift(original).ops
-    return check_program(hosts.lift(module).root, Meanings(declared or {}, written))
+    lifted, limit = hosts.lift(module), sys.getrecursionlimit()
+    # A condition is as deep as the choices that it depends on, and an op may make one.
+    sys.setrecursionlimit(limit + len(lifted.ops))
+    try:
+        return check_program(lifted.root, Meanings(declared or {}, written))
+    finally:
+        sys.setrecursionlimit(limit)

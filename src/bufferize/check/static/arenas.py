@@ -7,8 +7,11 @@ divided in turn: as the frame of a callee, or among the iterations of a parallel
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from math import gcd
+from operator import attrgetter
 from typing import NamedTuple
 
 from bufferize.check.static import offsets
@@ -50,11 +53,41 @@ class ParallelLoop(NamedTuple):
     """The serial number of the first buffer that is private to an iteration."""
 
 
+_start = attrgetter("start")
+
+
+class _Parts:
+    """Those of one whole that are live on some path."""
+
+    def __init__(self) -> None:
+        self.stops: dict[Buffer, int] = {}
+        self._by_magnitude: dict[int, list[Buffer]] = {}
+        """For each n, those that take less than 2^n bytes but at least half that, by start."""
+
+    def _like(self, part: Buffer) -> list[Buffer]:
+        return self._by_magnitude.setdefault((self.stops[part] - part.start).bit_length(), [])
+
+    def add(self, part: Buffer, stop: int) -> None:
+        self.stops[part] = stop
+        insort(self._like(part), part, key=_start)
+
+    def remove(self, part: Buffer) -> None:
+        parts = self._like(part)
+        del parts[parts.index(part, bisect_left(parts, part.start, key=_start))], self.stops[part]
+
+    def near(self, start: int, stop: int) -> list[Buffer]:
+        """All that overlap these bytes, and few others."""
+        found = []
+        for magnitude, parts in self._by_magnitude.items():
+            first = bisect_right(parts, start - (1 << magnitude), key=_start)
+            found += parts[first : bisect_left(parts, stop, key=_start)]
+        return found
+
+
 class Arenas:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._parts: dict[Buffer, list[tuple[int, int, Buffer]]] = {}
-        """By whole: the start, the stop and the part, for each that is live on some path."""
+        self._parts: dict[Buffer, _Parts] = defaultdict(_Parts)
         self._strides: dict[Buffer, Linear] = {}
         """The offsets of the parts that lie elsewhere in each iteration."""
         self.loops: list[ParallelLoop] = []
@@ -103,29 +136,29 @@ class Arenas:
         part.made, part.in_arena = when, True
         part.parent, part.start, part.size = whole, start, size
         if size:
-            self._parts.setdefault(whole, []).append((start, stop or start + size, part))
+            self._parts[whole].add(part, stop or start + size)
         return part
 
     def lend(self, call: Op, frame: Buffer, alignment: int, when: Condition) -> None:
         """A callee divides the frame as it likes."""
         self._check_private(call, frame, Linear(0, {}), 1)
         self._check_aligned(call, frame, alignment)
-        for _, _, part in self._parts.get(frame, ()):
+        for part in self._parts[frame].stops:
             self._memory.end(part, when, call)
 
     def _vacate(self, op: Op, whole: Buffer, offset: Linear, stop: int, when: Condition) -> None:
         """End the parts whose bytes a new one takes."""
-        memory, parts, start = self._memory, self._parts.get(whole, []), offset.first
-        memory.conditions.spend(len(parts) // _PARTS_PER_STEP)
-        for entry in [x for x in parts if x[0] < stop and start < x[1]]:
-            part = entry[2]
+        memory, parts, start = self._memory, self._parts[whole], offset.first
+        near = parts.near(start, stop)
+        memory.conditions.spend(len(near) // _PARTS_PER_STEP)
+        for part in [x for x in near if start < parts.stops[x]]:
             if offset.strides and part in self._strides and part.origin is not op:
                 text = "the iterations' parts of this arena buffer lie among those of another"
                 memory.findings.unchecked(op, text)
                 continue
             memory.end(part, when, op)
             if part.ended == part.made:
-                parts.remove(entry)
+                parts.remove(part)
 
     def _check_private(self, op: Op, whole: Buffer, offset: Linear, size: int) -> None:
         """No two iterations of a parallel loop around the op may get the same bytes."""

@@ -186,17 +186,23 @@ class Memory:
         """Only `kept` can still reach the buffers from serial number `first` on."""
         conditions, held = self.conditions, self.buffers_of(kept)
         conditions.spend(len(self.buffers) - first)
-        for buffer in self.buffers[first:]:
-            if buffer.kind is Kind.HEAP and buffer.ended != buffer.made and not buffer.escaped:
-                live = conditions.both(self.here, conditions.unless(buffer.made, buffer.ended))
-                lost = conditions.unless(live, held.get(buffer, NEVER))
-                if conditions.unless(lost, conditions.any(self.in_flight(buffer).values())):
-                    maker = buffer.origin.name
-                    text = f"the buffer of `{maker}` leaks: it is not freed {when_lost}"
-                    self.findings.problem(buffer.origin, text)
-                elif lost:
-                    text = "this buffer is not freed, and work on it is never waited for"
-                    self.findings.unchecked(buffer.origin, text)
+        loose = {
+            x: conditions.unless(conditions.unless(x.made, x.ended), held.get(x, NEVER))
+            for x in self.buffers[first:]
+            if x.kind is Kind.HEAP and x.ended != x.made and not x.escaped
+        }
+        # Most are loose only on paths that have ended. To see that for each would take a walk
+        # through all the choices that have been made since.
+        if not conditions.both(self.here, conditions.any(loose.values())):
+            return
+        for buffer, when in loose.items():
+            lost = conditions.both(self.here, when)
+            if conditions.unless(lost, conditions.any(self.in_flight(buffer).values())):
+                text = f"the buffer of `{buffer.origin.name}` leaks: it is not freed {when_lost}"
+                self.findings.problem(buffer.origin, text)
+            elif lost:
+                text = "this buffer is not freed, and work on it is never waited for"
+                self.findings.unchecked(buffer.origin, text)
 
     # Work in flight.
 
