@@ -251,6 +251,24 @@ def snapshot(b):
         materialize_in(b, update(b, before), buffer)
 
 
+@family(nests=True, effects=True)
+def snapshot_from_callee(b):
+    """A function gives a memref, and beside it a tensor over it or the buffer of that tensor."""
+    type_ = as_memref(b.tensor_type())
+    given = [of_type(b, type_)] if b.chance(0.5) else []
+    kept = b.rng.choice([type_.tensor, as_memref(type_, frozen=True)])
+
+    def start(inner):
+        buffer = inner.frame.arguments[-1] if given else new_memref(inner, type_)
+        before = tensor_of(inner, buffer)
+        return [buffer, buffer_of(inner, before, kept) if kept.frozen else before]
+
+    buffer, before = call_to(b, define(b, [type_] * len(given), [type_, kept], start), given)
+    write(b, buffer)
+    if kept.frozen:
+        read(b, before)
+
+
 @family()
 def to_tensor(b):
     tensor_of(b, memref(b))

@@ -45,6 +45,8 @@ def new_memref(b, type_, exclusive=False):
         whole = new_memref(b, as_memref(larger, frozen=type_.frozen, local=type_.local))
         return subview(b, whole, window_of(b, whole.shape, type_.tensor))
     if not exclusive and not type_.local and b.chance(0.85 if type_.frozen else 0.3):
+        if type_.frozen and b.chance(0.3):  # Of memory that may be written while this is in use.
+            return buffer_of(b, tensor_of(b, of_type(b, as_memref(type_.tensor))), type_)
         return buffer_of(b, of_type(b, type_.tensor), type_)
     plain = replace(type_, strided=False)
     if type_.element in NUMERIC and "byte_views" in b.module.families and b.chance(0.4):
