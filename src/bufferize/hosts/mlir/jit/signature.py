@@ -38,6 +38,7 @@ class Parameter:
     owned: bool | None = None
     role: Role = "value"
     holds: int | None = None  # The position of the result that has left the signature for it.
+    max_shape: tuple[int, ...] | None = None  # Of a number, this holds its largest value.
 
     @property
     def format(self) -> Element:
@@ -134,7 +135,7 @@ def _parameters(ir: Any, types: Any, attributes: Any, key: str) -> tuple[Paramet
 def _parameter(ir: Any, type_: Any, marks: Any) -> Parameter:
     is_memref = isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
     if not is_memref and not isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
-        return Parameter("scalar", str(type_))
+        return Parameter("scalar", str(type_), max_shape=_max_shape(marks))
 
     def known(size: int) -> int | None:
         return None if size == ir.ShapedType.get_dynamic_size() else size
@@ -155,7 +156,12 @@ def _parameter(ir: Any, type_: Any, marks: Any) -> Parameter:
         _value(marks, "bufferize.owned"),
         _role(marks),
         _value(marks, "bufferize.holds_result"),
+        _max_shape(marks),
     )
+
+
+def _max_shape(marks: Any) -> tuple[int, ...] | None:
+    return tuple(marks["bufferize.max_shape"]) if "bufferize.max_shape" in marks else None
 
 
 def _writable(marks: Any) -> bool | None:

@@ -14,8 +14,8 @@ _LOOPS = ("scf.for", "scf.forall", "scf.parallel", "affine.for")
 _UNNAMED = "bufferize.nest"
 
 
-def share_nests(module: Any) -> None:
-    """In each block that has many. Needs a context and a location."""
+def share_nests(module: Any) -> list[str]:
+    """In each block that has many. Returns the new functions. Needs a context and a location."""
     ir, shared = ir_of(module), dict[bytes, Any]()
     module.context.get_dialect_descriptor("func")
     by_block: dict[Any, list[Any]] = {}
@@ -32,8 +32,8 @@ def share_nests(module: Any) -> None:
             name = f"{_UNNAMED}.{len(shared)}"
             shared[text] = ir.FlatSymbolRefAttr.get(name)
             function.attributes["sym_name"] = ir.StringAttr.get(name)
-            function.attributes["no_inline"] = ir.UnitAttr.get()
         call.attributes["callee"] = shared[text]
+    return [symbol.value for symbol in shared.values()]
 
 
 def _outline_nest(nest: Any) -> tuple[Any, Any]:

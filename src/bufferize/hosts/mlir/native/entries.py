@@ -32,7 +32,7 @@ def adapter(entry: Entry, function: Any) -> str:
     for index, (port, type_) in enumerate(zip(entry.results, signature.results)):
         text.result(port, f"%returned#{index}", str(type_), space_of(type_))
     parameters = ", ".join(f"%{word.name}: {word.mlir_type}" for word in entry.words)
-    head = f"func.func private @{adapter_of(entry)}({parameters}) attributes {{no_inline}} {{"
+    head = f"func.func private @{adapter_of(entry)}({parameters}) {{"
     return "\n".join([head, *text.lines, "return }"])
 
 

@@ -76,6 +76,9 @@ def _figures(port: Port) -> dict[str, int]:
     figures = {f"DIM{axis}": size for axis, size in enumerate(port.shape) if size is not None}
     if port.is_buffer and not port.dynamic_axes:
         figures["ELEMENTS"] = port.static_count
+    if (bounds := port.parameter.max_shape) is not None:
+        figures |= {f"MAX_DIM{axis}": bounds[axis] for axis in port.dynamic_axes}
+        figures |= {} if port.is_buffer else {"MAX": bounds[0]}
     return figures
 
 

@@ -51,8 +51,10 @@ def build(module: Any, interface: Interface) -> Library:
     messages, used_floats = failures.number_assertions(root), floats.used_in(root)
     copies.strided_to_linalg(root)
     with root.context, root.location:
-        outlining.share_nests(root)
+        nests = outlining.share_nests(root)
     lowering.lower(root)
+    # LLVM optimises less in a function that calls `setjmp`, as those that call the adapters do.
+    _forbid_inlining(root, [*nests, *map(entries.adapter_of, interface.entries)])
     failures.export(root, interface, messages)
     floats.supply_helpers(root, used_floats)
     return Library(module, interface, detached, externals, has_state)
@@ -122,6 +124,13 @@ def _hide_definitions(module: Any, symbols: dict[str, Any]) -> dict[str, Locatio
             has_adapter = "llvm.emit_c_interface" in declaration.attributes
             externals["_mlir_ciface_" * has_adapter + target.value] = place_of(declaration.location)
     return externals
+
+
+def _forbid_inlining(module: Any, names: list[str]) -> None:
+    """The lowering drops this attribute of a `func.func`."""
+    symbols = linking.symbols(module)
+    for name in names:
+        symbols[name].attributes["no_inline"] = ir_of(module).UnitAttr.get(module.context)
 
 
 def _declarations(interface: Interface, symbols: dict[str, Any]) -> list[str]:
