@@ -74,6 +74,9 @@ SPAWN = """func.func private @spawn(%x: !t, %sum: memref<f32>) -> !async.token {
     TEMP(%m) TASK(%done, %m)
     return %done : !async.token }"""
 
+BEGIN = """func.func @begin(%x: !t, %sum: memref<f32>) -> (!m, !async.token) { CONSTANTS
+    TEMP(%m) TASK(%done, %m)
+    return %m, %done : !m, !async.token }"""
 HALVES = """%c16 = arith.constant 16 : index
     %bytes = memref.alloc() : memref<32xi8>
     %low = memref.view %bytes[%c0][] : memref<32xi8> to !m
@@ -416,6 +419,14 @@ PROGRAMS = {
                  return %high, %low : !m, !m }}""",
         ),
     ),
+    "task on the result of a public function": (
+        9,
+        main(
+            """SUM() %m, %done = call @begin(%x, %sum) : (!t, memref<f32>) -> (!m, !async.token)
+               OTHER(%other) async.await %done : !async.token TOTAL()""",
+            BEGIN,
+        ),
+    ),
     "task": (
         9,
         main(
@@ -572,6 +583,22 @@ def test_what_an_indirect_callee_may_store_is_not_freed_under_its_reader():
     outcome = support.Executable(support.bufferized(program)).call("main", [X, 3, True])
     assert not outcome.errors
     assert outcome.returned == [15]
+
+
+@pytest.mark.parametrize("use", ["", "%new = tensor.insert %zero into %t[%c2] : !t"])
+def test_the_result_of_an_indirect_call_stays_as_it_is_for_the_task_beside_it(use):
+    type_ = "(!t, memref<f32>) -> (!t, !async.token)"
+    program = main(
+        f"""SUM() %begin = func.constant @begin : {type_}
+            %t, %done = func.call_indirect %begin(%x, %sum) : {type_}
+            {use}
+            %other = tensor.extract {"%new" if use else "%t"}[%c1] : !t
+            async.await %done : !async.token TOTAL()""",
+        """func.func private @begin(%x: !t, %sum: memref<f32>) -> (!t, !async.token) { CONSTANTS
+             TEMP(%m) TASK(%done, %m)
+             return %m_t, %done : !t, !async.token }""",
+    )
+    assert support.execute(program, X, 3, True) == [9 + 4]
 
 
 def test_a_list_of_deferred_frees_grows():

@@ -105,7 +105,8 @@ class Scan(Facts):
         accesses = self.accesses[op] = list(map(self.access, uses))
         if isinstance(model, Jump):
             return  # Its targets may come later.
-        if not model.pure and self._may_go_on(op, model):
+        may_go_on = not model.pure and self._may_go_on(op, model)
+        if may_go_on:
             self.launched += [(access, op) for access in accesses]
         nodes, writers, end = self.nodes, 0, self.points.end[op]
         for access in accesses:
@@ -134,7 +135,7 @@ class Scan(Facts):
                     if model.is_undefined(op):
                         node.definition = None
                         node.allocated = end if isinstance(model, (Empty, AllocTensor)) else 0
-                if model.is_read_only(op):
+                if model.is_read_only(op) or (may_go_on and isinstance(model, Call)):
                     node.read_only = node.definition = node.content = node
                     node.external = True
         if summary is not None:

@@ -104,7 +104,9 @@ class HeldEscapes(Escapes):
 
     def summarise(self) -> BufferSummary:
         held = self._ports.summarise(self._lost_nodes, self._is_left, self._left_by_tasks())
-        return held._replace(freed=super().summarise().freed)
+        # A function that cannot leave frees to its callers still gives them what it returns.
+        given_away = self._ports.holding_results(self.stranded) if self.stranded else set()
+        return held._replace(freed=super().summarise().freed, holds=held.holds | given_away)
 
     def _left_by_tasks(self) -> set[Value]:
         """The buffers that a task puts on a list of the callers, and all their aliases.

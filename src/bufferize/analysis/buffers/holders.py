@@ -335,7 +335,7 @@ class Holders:
             self.pinned += nodes if summary else ()
             self._scan_external_call(op, nodes)
             if model.callee(op) is None:
-                self._store_among(nodes)
+                self._scan_indirect_call(op, nodes)
         else:
             self._apply(summary, op, list(map(self.aliases.base, arguments)))
         if not self._shifted_views.isdisjoint(arguments):
@@ -350,8 +350,10 @@ class Holders:
         for result in op.results:
             self._point(result, nodes if is_reference(result.type) else ())
 
-    def _store_among(self, nodes: list[Value]) -> None:
-        """An indirect callee is bound by no convention to keep one memref out of another."""
+    def _scan_indirect_call(self, op: Op, nodes: list[Value]) -> None:
+        """No convention keeps it from storing its arguments, or from working on its results."""
+        for result in op.results:
+            self._point(result, filter(is_tracked, op.results) if is_reference(result.type) else ())
         memrefs = [node for node in nodes if type(node.type) is MemRef]
         for target in (node for node in memrefs if type(node.memref.element) is MemRef):
             self.holds[self.stored(target)] += [x for x in memrefs if x is not target]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from bufferize.analysis.buffers.holders import Holders
 from bufferize.analysis.buffers.summaries import BufferSummary, Port, Role
@@ -35,6 +35,21 @@ class Ports:
 
     def _add_outgoing(self, port: Port, node: Value) -> None:
         self.outgoing.setdefault(port, []).append(node)
+
+    def holding_results(self, given_away: Container[Value]) -> set[tuple[Port, Port]]:
+        """The edges to the results that may be one of these buffers, from what else holds those."""
+        holders, results = self._holders, dict[Value, list[Port]]()
+        returns = holders.aliases.returns
+        for position in range(len(returns[0].operands) if returns else 0):
+            for base in filter(given_away.__contains__, holders.aliases.returned(position)):
+                results.setdefault(base, []).append(Port(Role.RESULT, position))
+        return {
+            (port, result)
+            for port, nodes in (self.outgoing.items() if results else ())
+            for node in holders.held_by(nodes)
+            for result in results.get(node, ())
+            if result != port._replace(loads=0)
+        }
 
     def summarise(
         self, lost: list[Value], is_left: Callable[[Value], bool], needs_list: set[Value]
