@@ -20,7 +20,7 @@ class Cost(NamedTuple):
     figures: dict[str, float]
 
 
-def _once(command: list[str | Path]) -> Cost | None:
+def once(command: list[str | Path]) -> Cost | None:
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
@@ -40,17 +40,17 @@ def _once(command: list[str | Path]) -> Cost | None:
     )
 
 
-def best(command: list[str | Path]) -> Cost | None:
+def _best(command: list[str | Path]) -> Cost | None:
     """The quickest of up to three runs. None if it fails, or takes too long."""
-    costs = [_once(command)]
+    costs = [once(command)]
     while costs[0] and not costs[0].figures and costs[0].seconds < 2 and len(costs) < 3:
-        costs.append(_once(command))
+        costs.append(once(command))
     return min(filter(None, costs), default=None, key=lambda cost: cost.seconds)
 
 
 def command(name: str, file: Path, *flags: str) -> Cost | None:
-    return best([Path(sys.executable).with_name(name), file, "-o", f"{file}.out", *flags])
+    return _best([Path(sys.executable).with_name(name), file, "-o", f"{file}.out", *flags])
 
 
 def job(name: str, file: Path, pipeline: str = "") -> Cost | None:
-    return best([sys.executable, HERE / "jobs.py", name, file, pipeline])
+    return _best([sys.executable, HERE / "jobs.py", name, file, pipeline])

@@ -160,7 +160,6 @@ class Benchmarks:
         for name, text in (
             ("one op", lambda: shapes.program("updates", 1)),
             (f"{400 * self.units:,} ops", lambda: shapes.program("updates", 400 * self.units)),
-            (f"{self.units // 2} MB of weights", lambda: shapes.weights(self.units // 2)),
         ):
             file = self.file("extreme", text())
             ours, bare = command("bufferize", file), job("upstream_command", file)

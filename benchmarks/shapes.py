@@ -284,19 +284,3 @@ def tasks(n: int) -> Lines:
             f"memref.copy %m{k}, %out : memref<64xf32> to memref<64xf32>\nasync.yield }}",
         ]
     return _main([*body, f"async.await %k{n} : !async.token"], f"%t{n}")
-
-
-def weights(megabytes: int) -> str:
-    """A chain of additions of embedded constants, of 1 MB each."""
-    type_ = "tensor<262144xf32>"
-    lines = [f"func.func @main(%t0: {type_}) -> {type_} {{\n%e = tensor.empty() : {type_}"]
-    for k in range(megabytes):
-        lines.append(
-            f"%w{k} = arith.constant dense_resource<w{k}> : {type_}\n%t{k + 1} = linalg.add"
-            f" ins(%t{k}, %w{k} : {type_}, {type_}) outs(%e : {type_}) -> {type_}"
-        )
-    contents = (f"{k:08X}" * 262144 for k in range(megabytes))
-    blobs = ",\n".join(f'w{k}: "0x04000000{blob}"' for k, blob in enumerate(contents))
-    lines.append(f"return %t{megabytes} : {type_}\n}}")
-    lines.append(f"{{-#\ndialect_resources: {{ builtin: {{\n{blobs}\n}} }}\n#-}}\n")
-    return "\n".join(lines)

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Cost, best
+from measure import Cost, once
 
 # The cheapest way through the bindings: MLIR maps the input, and streams the output.
 SCRIPT = """
@@ -22,6 +22,7 @@ else:
         module.operation.write_bytecode(file)
 os._exit(0)
 """
+RUNS = 2
 BYTES_EACH = 4 << 20
 TYPE = f"tensor<{BYTES_EACH // 4}xf32>"
 FLAGS = {"text": [], "bytecode": ["--emit-bytecode"]}
@@ -49,19 +50,21 @@ def digits() -> str:
     return os.urandom(BYTES_EACH).hex()
 
 
-def script(source: Path, target: Path, form: str) -> Cost | None:
-    return best([sys.executable, "-c", SCRIPT, source, target, form])
+def script(source: Path, target: Path, form: str) -> list[str | Path]:
+    return [sys.executable, "-c", SCRIPT, source, target, form]
 
 
 def row(source: Path, form: str) -> list[str]:
+    """The two take turns, so that a busy spell of the machine does not fall on one alone."""
     target = source.with_name("out")
     program = Path(sys.executable).with_name("bufferize")
-    theirs = script(source, target, form)
-    target.unlink(missing_ok=True)
-    ours = best([program, source, "-o", target, *FLAGS[form]])
-    target.unlink(missing_ok=True)
-    if not ours or not theirs:
-        sys.exit(f"{'the script' if ours else 'bufferize'} failed, or took too long")
+    commands = [program, source, "-o", target, *FLAGS[form]], script(source, target, form)
+    costs: tuple[list[Cost], ...] = [], []
+    for _ in range(RUNS):
+        for command, found in zip(commands, costs):
+            found.append(once(command) or sys.exit(f"{command[0]} failed, or took too long"))
+            target.unlink()
+    ours, theirs = (min(found, key=lambda cost: cost.seconds) for found in costs)
     times, sizes = (ours.seconds, theirs.seconds), (ours.megabytes, theirs.megabytes)
     return [
         *(f"{times[0]:.2f}", f"{times[1]:.2f}", f"{times[0] / times[1]:.2f}"),
@@ -79,7 +82,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         inputs = {form: Path(folder, form) for form in FLAGS}
         write_program(inputs["text"], options.megabytes, as_resources=not options.dense)
-        script(inputs["text"], inputs["bytecode"], "bytecode")
+        once(script(inputs["text"], inputs["bytecode"], "bytecode"))
+        os.sync()  # Or the first runs would share the machine with the writing of these.
         for given, source in inputs.items():
             for wanted in FLAGS:
                 print("|", " | ".join([given, wanted, *row(source, wanted)]), "|", flush=True)
