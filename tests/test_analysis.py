@@ -9,7 +9,8 @@ from generator.program import Program, Recipe
 
 from bufferize import hosts
 from bufferize.analysis import inplace
-from bufferize.analysis.exemptions import ComputedOffsets, is_harmless
+from bufferize.analysis.disjointness import Disjointness
+from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.ranges import Ranges
 from bufferize.analysis.time_index import RangeIndex
@@ -74,7 +75,7 @@ def pairwise_conflicts(decisions, options):
                     if x in facts.nodes
                 ]
             )
-    accepted, offsets = [], ComputedOffsets(facts.models)
+    accepted, disjointness = [], Disjointness(facts.models, facts.subsets)
     for access in visiting_order(facts, options):
         union = sets[access.node].union(*(sets[target] for target in access.targets))
         inside = [x for x in (*accepted, access) if x.node in union]
@@ -86,7 +87,7 @@ def pairwise_conflicts(decisions, options):
             any(
                 r[0] <= write.point <= r[1]
                 and not is_harmless(r, write, facts.policy.precise_conflicts)
-                and not (facts.policy.precise_conflicts and offsets.are_apart(r, write))
+                and not (facts.policy.precise_conflicts and disjointness.spares(r, write))
                 for write in inside
                 if write.writes
                 for r in ranges

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range
 from bufferize.ir.slices import Subset
 from bufferize.limits import MAX_INSERTIONS_COMPARED
-from bufferize.ops.registry import Models
-
-if TYPE_CHECKING:
-    from bufferize.analysis.sizes.overlap import OverlapProver
 
 
 def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
@@ -30,29 +24,6 @@ def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
         return True
     touched = exposed(protected)
     return precise and touched is not None and touched.avoids(write.subset)
-
-
-class ComputedOffsets:
-    """A last resort: slices whose offsets are different values may still be provably disjoint."""
-
-    def __init__(self, models: Models) -> None:
-        self._models = models
-
-    def are_apart(self, protected: Range, write: Access) -> bool:
-        read, written = exposed(protected), write.subset
-        if read is None or not read.box or read.frame != written.frame:
-            return False
-        return any(
-            self._prover.is_before(one, other) or self._prover.is_before(other, one)
-            for one, other in zip(read.box, written.box)
-            if one.terms != other.terms and any(x.op for x, _ in one.terms + other.terms)
-        )
-
-    @cached_property
-    def _prover(self) -> OverlapProver:
-        from bufferize.analysis.sizes.overlap import OverlapProver  # Few programs need it.
-
-        return OverlapProver(self._models)
 
 
 def exposed(protected: Range) -> Subset | None:

@@ -16,7 +16,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from bufferize.analysis.exemptions import ComputedOffsets, is_harmless
+from bufferize.analysis.disjointness import Disjointness
+from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
@@ -48,7 +49,7 @@ class Decider:
         self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
         self._budget = HARMLESS_PAIRS_PER_FUNCTION
         self._near: Near = _all_of
-        self._offsets = ComputedOffsets(facts.models)
+        self._disjointness = Disjointness(facts.models, facts.subsets)
 
     def run(self) -> None:
         self._protect_reads()
@@ -156,7 +157,7 @@ class Decider:
         for protected, write in _new_pairs(access, first, second, self._near):
             is_harmful = not is_harmless(protected, write, precise)
             if is_harmful and precise:
-                is_harmful = not self._offsets.are_apart(protected, write)
+                is_harmful = not self._disjointness.spares(protected, write)
             if not is_harmful and self._budget == index_at:
                 self._near = self._subset_index().near
                 return self._conflict(access, first, second)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bufferize.ir.affine import AffineMap
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_contiguous, strided
+from bufferize.ir.slices import Slice
 from bufferize.ir.types import MemRef, vector_shape
 from bufferize.ops.arith import SCALAR
 from bufferize.ops.control import Branching
@@ -56,7 +57,26 @@ def _has_rows(type_: MemRef) -> bool:
     return strided(type_).strides[-1:] == (1,)
 
 
-class TransferRead(Lookup):
+class Transfer(OpModel):
+    """Moves a vector from or to the operand `shaped`, at the indices that follow that."""
+
+    shaped: int
+
+    def footprint(self, op: Op) -> Slice | None:
+        """A slice that holds all the elements that it may touch."""
+        tensor = op.operands[self.shaped]
+        vector = op.operands[0] if self.shaped else op.result
+        lanes, dims = vector_shape(vector.type) or (), op.attr("permutation_map").results
+        if None in lanes or vector_shape(tensor.tensor.element) is not None:
+            return None
+        rank, spanned = len(tensor.shape), dict(zip(dims, lanes))
+        indices = op.operands[self.shaped + 1 : self.shaped + 1 + rank]
+        return Slice.dense(indices, [spanned.get(dim) or 1 for dim in range(rank)])
+
+
+class TransferRead(Transfer, Lookup):
+    shaped = 0
+
     def accepts_layout(self, op: Op, type_: MemRef) -> bool:
         return _has_rows(type_)
 
@@ -64,7 +84,9 @@ class TransferRead(Lookup):
         return False
 
 
-class TransferWrite(Writer):
+class TransferWrite(Transfer, Writer):
+    shaped = 1
+
     def accepts_layout(self, op: Op, type_: MemRef) -> bool:
         return _has_rows(type_)
 

@@ -1,9 +1,9 @@
 """Compute a value in the place where it is going to be put, when that does not raise the peak.
 
 The place is a slice that the value is inserted into, the buffer that a loop carries it in, the
-destination of the elementwise op at which it dies, the global that it is stored to, or a buffer that
-the caller gives or donates for a result. The chain of ops that makes the value moves there from as
-early on as it can.
+destination of the elementwise op at which it dies, the global that it is stored to, or a buffer
+that the caller gives or donates for a result. The chain of ops that makes the value moves there
+from as early on as it can.
 """
 
 from __future__ import annotations
@@ -12,11 +12,12 @@ from bisect import bisect_right
 from collections.abc import Mapping
 
 from bufferize.analysis.arguments import paired_results
+from bufferize.analysis.disjointness import Disjointness
 from bufferize.ir import layouts
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.slices import Slice
+from bufferize.ir.slices import Slice, Subsets
 from bufferize.ir.types import Tensor, is_static
-from bufferize.limits import MAX_INSERTIONS_SKIPPED
+from bufferize.limits import MAX_INSERTIONS_SKIPPED, MAX_USES_CHECKED
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.control import Branching, Loop
 from bufferize.ops.ml_program import GlobalStore
@@ -57,6 +58,7 @@ class _Targets:
         self.motion = Motion(liveness)
         self.budget = Budget(liveness)
         self.chains = Chains(liveness)
+        self._disjointness = Disjointness(liveness.models, Subsets())
         self._pulled: set[Value] = set()
 
     def insertion(self, use: Use) -> None:
@@ -154,7 +156,7 @@ class _Targets:
     def _insert_at(self, cut: Cut, use: Use) -> bool:
         liveness, anchor = self.liveness, self.chains.anchor(cut)
         base, last_look = self._base(use, anchor)
-        if not self._is_clear(cut, last_look, base, use.part):
+        if not self._is_clear(cut, last_look, base, use.part) and not self._is_unseen(use, base):
             return False
         if not self.motion.may_write_early(use.value, use.part, cut.use.value, anchor, use.op):
             return False
@@ -174,6 +176,26 @@ class _Targets:
             assert use.source is not None
             base = builder.extract(base, use.part, use.op.operands[use.source].tensor)
         self.chains.commit(cut, base, anchor)
+        return True
+
+    def _is_unseen(self, insertion: Use, base: Value) -> bool:
+        """Whether all others look only at slices beside the one that the insertion replaces."""
+        part, subsets = insertion.part, self._disjointness.subsets
+        if part is None or base is not insertion.value or len(base.uses) > MAX_USES_CHECKED:
+            return False
+        if self.liveness.content[base].value is not base:
+            return False
+        whole = Subsets.root(base)
+        replaced = subsets.sliced(whole, part, part.statics()[1])
+        for user, index in base.uses:
+            use = self.models.use_at(user, index)
+            if user is insertion.op:
+                continue
+            if use is None or use.writes or use.part is None:
+                return False
+            seen = subsets.sliced(whole, use.part, use.part.statics()[1])
+            if not self._disjointness.are_disjoint(seen, replaced):
+                return False
         return True
 
     def _base(self, use: Use, anchor: Op) -> tuple[Value, int]:

@@ -9,12 +9,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING
 
+from bufferize.analysis.disjointness import Disjointness
 from bufferize.ir.attributes import segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
+from bufferize.ir.slices import Subsets
 from bufferize.limits import MAX_CHAIN_LENGTH, MAX_USES_CHECKED
 from bufferize.ops.arith import Constant
 from bufferize.ops.control import Loop, SharedOutputs
@@ -26,9 +26,6 @@ from bufferize.ops.use import Use
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.updates import first_destination, updates_behind
-
-if TYPE_CHECKING:
-    from bufferize.analysis.sizes.overlap import OverlapProver
 
 
 def forward_slices(function: Op, ops: list[Op], models: Models, modes: Mapping[int, Args]) -> None:
@@ -54,6 +51,7 @@ class _Forwarder:
     def __init__(self, models: Models, preserved: set[Value]) -> None:
         self._models = models
         self._preserved = preserved
+        self._disjointness = Disjointness(models, Subsets())
 
     def forward(self, insertion: Use) -> None:
         assert insertion.source is not None
@@ -126,7 +124,7 @@ class _Forwarder:
             and view.value is not carried
         ]
         for loop, counters, init in self._tiled_loops(insertion) if views else ():
-            if not self._prover.differs_between_trips(part, loop, counters):
+            if not self._disjointness.prover.differs_between_trips(part, loop, counters):
                 return
             for view in views:
                 if view.value is init:
@@ -152,9 +150,3 @@ class _Forwarder:
                 return
             carried, updated = loop.operands[from_end], loop.results[from_end]
             yield loop, args[: len(args) - len(loop.results)], carried
-
-    @cached_property
-    def _prover(self) -> OverlapProver:
-        from bufferize.analysis.sizes.overlap import OverlapProver  # Few programs need it.
-
-        return OverlapProver(self._models)
