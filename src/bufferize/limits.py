@@ -33,6 +33,8 @@ MAX_INSERTIONS_SKIPPED: Final = 8
 """Earlier insertions into one destination that are passed over for one value."""
 MAX_PIECES: Final = 128
 """Later insertions into one destination that count in the estimate of its peak."""
+MAX_PIECES_SPLIT: Final = 4
+"""Of a concatenation whose reader is computed piece by piece. Each takes a copy of its body."""
 MAX_OPS_MOVED: Final = 12
 """To make one destination available earlier."""
 MAX_DELAY: Final = 32

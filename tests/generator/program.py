@@ -14,6 +14,7 @@ from generator import (  # noqa: F401 (they register families)
     pointer_ops,
     spaces,
     tensor_ops,
+    tile_ops,
     vector_ops,
     view_ops,
 )
@@ -75,13 +76,8 @@ class Program:
         self.examples = [_evaluate(module, b.frame, each) for each in inputs]
 
     def _text(self, module, main, region):
-        marks = {
-            None: "",
-            True: " {bufferization.writable = true}",
-            False: " {bufferization.writable = false}",
-        }
         arguments = commas(
-            f"{value}: {value.type}{marks[mark]}"
+            f"{value}: {value.type}{_mark(value, mark, main.results)}"
             for value, mark in zip(self.arguments, self.writable)
         )
         symbols = {name: _global_text(name, *each) for name, each in module.globals.items()}
@@ -90,6 +86,16 @@ class Program:
         return _indented(
             [*lines, f"func.func @main({arguments}) -> ({commas(main.results)}) {region}"]
         )
+
+
+def _mark(argument, writable, results):
+    """A donation is mostly spelled as JAX does it, and names a result of its type if it can."""
+    alike = [k for k, type_ in enumerate(results) if type_ == argument.type]
+    if writable and alike and argument.key % 4:
+        return f" {{tf.aliasing_output = {alike[argument.key // 4 % len(alike)]} : i32}}"
+    if writable and argument.key % 2:
+        return " {jax.buffer_donor = true}"
+    return "" if writable is None else f" {{bufferization.writable = {str(writable).lower()}}}"
 
 
 def _global_text(name, type_, array):

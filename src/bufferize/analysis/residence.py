@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.analysis.fresh_results import FreshResults
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute, Tensor
 from bufferize.ops.bufferization import AllocTensor
@@ -46,6 +47,8 @@ class Residence:
         """The memory space of each tensor that may be in one that the program states."""
         self.visible = self._spread(visible)
         """The tensors whose updates may write a memref of the program's."""
+        self.fresh = FreshResults(models)
+        """The results of calls that lie in none of their arguments."""
 
     def is_placed(self, op: Op) -> bool:
         """Whether the op takes or gives a tensor in a stated memory space."""

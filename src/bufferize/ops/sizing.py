@@ -33,6 +33,8 @@ class Sizing:
         self.algebra = algebra
         self.numbers: dict[Value, Polynomial] = {}
         self.shapes: dict[Value, Sequence[Polynomial]] = {}
+        self.steps: dict[Value, Polynomial] = {}
+        """Of the induction variables."""
         self.conditions: dict[Value, Condition] = {}
         self.contents: dict[Value, dict[int, Polynomial]] = {}
         """Known elements of rows of integers, such as the shape that a reshape takes."""
@@ -186,6 +188,7 @@ class Sizing:
             last -= (span - 1) % stride
         if stride is None or stride > 0:
             self.numbers[value] = self.algebra.counter(value, start, last)
+            self.steps[value] = step
 
     # What holds behind an op, since it would fail or have no meaning otherwise.
 

@@ -17,12 +17,15 @@ from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
+from bufferize.passes.tensors.concat_readers import split_concat_readers
 from bufferize.passes.tensors.delay import delay_updates, early_updates
 from bufferize.passes.tensors.destinations import propagate_destinations
 from bufferize.passes.tensors.forwarding import forward_slices
 from bufferize.passes.tensors.fusion import fuse_elementwise
 from bufferize.passes.tensors.liveness import LivenessEstimate
+from bufferize.passes.tensors.loop_reuse import reuse_in_loops
 from bufferize.passes.tensors.outputs import prune_outputs
+from bufferize.passes.tensors.padded_tiles import carry_padded_tiles
 from bufferize.passes.tensors.rematerialization import rematerialize
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.scalars import is_tiny, replace_by_scalars
@@ -94,12 +97,23 @@ class TensorFunction:
     def fuse(self) -> None:
         fuse_elementwise(self._ops, self._models)
 
+    def split_concats(self) -> None:
+        if split_concat_readers(self._ops, self._models):
+            self._ops = self._unplaced(tensor_makers(self.function))
+
+    def carry_tiles(self) -> None:
+        carry_padded_tiles(self._ops, self._models)
+
     def stack_batches(self) -> None:
         if stack_batches(self._ops, self._models, self.residence):
             self._ops = self._unplaced(tensor_makers(self.function))
 
     def fold_views(self) -> None:
         read_through_views(self._ops, self._models)
+
+    def reuse_in_loops(self) -> None:
+        if reuse_in_loops(self._ops, self._estimated()):
+            self._liveness = None
 
     def schedule(self) -> None:
         if schedule(self._estimated()):

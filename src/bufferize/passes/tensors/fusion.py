@@ -59,15 +59,17 @@ class _Fuser:
         """How the reader would index the producer's inputs, if it can."""
         value, first_out = producer.result, len(reader.operands) - len(reader.results)
         if (
-            len(value.uses) > 2
+            len(value.uses) > 3
             or len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2
         ):
             return None
         for user, index in value.uses:
-            if user is not reader or not 0 <= index < first_out:
+            if user is not reader or index < 0:
+                return None
+            if index >= first_out and self.models.uses(reader)[index - len(reader.operands)].reads:
                 return None
         theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
-        read, *again = [theirs[index] for _, index in value.uses]
+        read, *again = [theirs[index] for _, index in value.uses if index < first_out]
         composed = _compose(read, producer.attr("indexing_maps"))
         if composed is None or again not in ([], [read]):
             return None
@@ -202,6 +204,8 @@ def _splice(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
     }
     assert producer.sealed and reader.sealed
     body = Splice(producer.sealed, producer_args, reader.sealed, reader_args).body(inputs + count)
-    reader.become(reader.name, operands + reader.operands[-count:], attrs)
+    # A reader that would overwrite the temporary overwrites the destination of that.
+    operands += [producer.operands[-1] if x is temporary else x for x in reader.operands[-count:]]
+    reader.become(reader.name, operands, attrs)
     reader.seal(body)
     producer.discard()

@@ -130,13 +130,16 @@ class LivenessEstimate:
         return [
             value
             for value in self.candidates(use)
-            if ((content := self.content[value]).kind is Kind.FREE or self._is_scratch(content))
+            if ((content := self.content[value]).kind is Kind.FREE or self.is_scratch(content))
             and self.last_read(content, use.op) == self.points.start[use.op]
             and content not in self.confined
         ]
 
-    def _is_scratch(self, content: Content) -> bool:
-        return content in self.donated and content.value not in self._returned_by_chance
+    def is_scratch(self, content: Content, heir: Value | None = None) -> bool:
+        """Whether it is donated, and no copy is needed if another value takes its buffer."""
+        return content in self.donated and self._returned_by_chance.isdisjoint(
+            (content.value, heir)
+        )
 
     @cached_property
     def _returned_by_chance(self) -> set[Value]:
@@ -261,6 +264,8 @@ class LivenessEstimate:
         elif isinstance(model, Branching):
             sources = [end.operands[result.position] for end in model.exits(op)]
         is_named = any(self.content[source].kind is Kind.NAMED for source in sources)
+        if is_named and isinstance(model, Call) and result in self.residence.fresh:
+            return Kind.FREE
         return Kind.NAMED if is_named else Kind.FREE
 
 
