@@ -15,7 +15,7 @@ from bufferize.passes.runner import OPTIONAL
 from generator.builder import FAMILIES, families_named
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
-from generator.trial import OPTIONS, Failure, attempt
+from generator.trial import OPTIONS, SAVING_OPTIONS, Failure, attempt
 
 _SAVED_OF_A_KIND = 3
 _NO_PROGRAM = "the generator itself fails"
@@ -39,6 +39,9 @@ def _arguments():
     parser.add_argument("--without", **families, help="leave these out")
     parser.add_argument("--favour", **families, help="make half of the statements from these")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run programs")
+    parser.add_argument(
+        "--save-memory", action="store_true", help="run ops in strips, under every other option"
+    )
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument(
         "--print", action="store_true", help="print the programs instead of running them"
@@ -50,7 +53,8 @@ def _trial(arguments, seed):
     excluded, favoured = map(families_named, (arguments.without, arguments.favour))
     choose = random.Random(seed).random
     disabled = [stage for stage in OPTIONAL if choose() < 0.5] if choose() < 0.25 else []
-    options = OPTIONS[seed % len(OPTIONS)].without(disabled)
+    choices = SAVING_OPTIONS if arguments.save_memory else OPTIONS
+    options = choices[seed % len(choices)].without(disabled)
     return Recipe.from_seed(seed, excluded, favoured), options
 
 

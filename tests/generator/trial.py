@@ -4,7 +4,7 @@ import contextlib
 import re
 import signal
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from bufferize.hosts.mlir.jit.signature import signatures
 from bufferize.hosts.mlir.tree import walk
 from bufferize.ir.errors import BufferizeError
 from generator.program import Program
+from generator.saving import arbitrary_cuts, least_peak
 from generator.values import INDEX
 
 
@@ -88,6 +89,40 @@ class Bounded(Options):
         return Options(self.args, {**self.more, "arena_bound": 64}).apply(module)
 
 
+@dataclass(frozen=True)
+class Saving:
+    """Other options, and besides one of the ways to save memory."""
+
+    options: Options
+    way: str
+
+    def __str__(self):
+        return f"{self.options}, {self.way}"
+
+    @property
+    def args(self):
+        return self.options.args
+
+    def without(self, stages):
+        return Saving(self.options.without(stages), self.way)
+
+    def fitted(self, program):
+        return Saving(self.options.fitted(program), self.way)
+
+    def check_ownership(self, signature, lowered):
+        self.options.check_ownership(signature, lowered)
+
+    def apply(self, module):
+        more, is_arbitrary = {"minimize_memory": True}, self.way == ARBITRARY
+        if self.way == LEAST_LIMIT:
+            more = {"memory_limit": least_peak(module, args=self.args, **self.options.more)}
+        with arbitrary_cuts(str(module)) if is_arbitrary else contextlib.nullcontext():
+            return replace(self.options, more=self.options.more | more).apply(module)
+
+
+ARBITRARY, MINIMIZE, LEAST_LIMIT = "arbitrary cuts", "minimize_memory", "the least memory_limit"
+
+
 class Reference(Options):
     """The reference of `--check`. It must be right too."""
 
@@ -126,7 +161,17 @@ OPTIONS = [
     Options("preserve", {"alias_results": True, "arena": True}),
     Bounded("preserve", {"arena": True}),
     Bounded("donate", {"arena": True, "out_params": True}),
+    Saving(Options("preserve"), ARBITRARY),
+    Saving(Options("update", {"arena": True}), MINIMIZE),
     Reference("preserve"),
+]
+
+# For a run in which memory is always to be saved.
+SAVING_OPTIONS = [
+    Saving(options, ARBITRARY if way == LEAST_LIMIT and type(options) is Bounded else way)
+    for way in (ARBITRARY, MINIMIZE, ARBITRARY, LEAST_LIMIT, ARBITRARY)
+    for options in [*OPTIONS, *[Bounded("update", {"arena": True})] * 3]
+    if type(options) in (Options, Bounded)
 ]
 
 
@@ -149,7 +194,7 @@ def verify(program, options):
     """Raise if the product does anything wrong with the program."""
     original = support.parse(program.text)
     signature = signatures(original)["main"]
-    with _hang_guard():
+    with _hang_guard(8 if isinstance(options, Saving) else 1):  # That takes several runs.
         module = options.fitted(program).apply(original)
         executable = Executable(module)
     if not isinstance(options, Reference):  # That frees nothing.

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from bufferize.ir.graph import Op, Value
-
-if TYPE_CHECKING:
-    from bufferize.passes.strips import Stages
 
 
 class Effort(NamedTuple):
@@ -38,6 +35,16 @@ class Change(NamedTuple):
         return self._replace(before=self.before + outside, after=self.after + outside)
 
 
+class SavingStages(Protocol):
+    def recompute_masks(self) -> None: ...
+
+    def cut_strips(self) -> None: ...
+
+    def recompute_activations(self) -> None: ...
+
+    def reserve_strips(self) -> None: ...
+
+
 class Savings:
     """Of one job."""
 
@@ -45,7 +52,7 @@ class Savings:
         self.effort = effort
         self.whole_peak = self.peak = 0
         """Once the job is done: what the program takes with whole tensors, and as it is now."""
-        self.stages: Stages | None = None
+        self.stages: SavingStages | None = None
         self.changes: list[Change] = []
         self.work = 0
         """The program's arithmetic, as far as its ops tell it."""

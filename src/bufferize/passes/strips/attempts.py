@@ -16,7 +16,7 @@ from bufferize.ir.graph import Op
 from bufferize.limits import MAX_TIGHTENINGS
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings
-from bufferize.passes.strips.tuning import TIGHTENING, WORK_SHARES
+from bufferize.tuning import TIGHTENING, WORK_SHARES
 
 _MOST_LISTED = 20
 
@@ -75,18 +75,22 @@ def meet_goal(
 def _efforts(minimize: bool, limit: int | None) -> Generator[Effort | None, _Outcome, None]:
     """Yields the effort for each attempt, and is told the outcome. The last attempt is kept."""
     best = latest = yield None
-    if minimize:
-        latest = yield Effort(0, WORK_SHARES[0], is_thorough=True)
-        best = latest if latest.beats(best) else best
-    for share in WORK_SHARES if limit is not None else ():
-        target = limit or 0
-        for tightenings in range(MAX_TIGHTENINGS if best.shortfall else 0):
-            latest = yield Effort(target, share, is_thorough=tightenings > 0)
-            best = latest if latest.beats(best) else best
-            if best.shortfall is None or (tightenings and latest.reached > target):
+    for share in WORK_SHARES[: 1 if limit is None else None]:
+        is_asked = minimize and share == WORK_SHARES[0]
+        target = 0 if is_asked else limit or 0
+        for tightenings in range(MAX_TIGHTENINGS + 1):
+            if best.shortfall is None and not is_asked:
                 break
-            if latest.reached <= target:
-                target = int(min(target, latest.reached * (limit or 0) / latest.peak) * TIGHTENING)
+            latest = yield Effort(target, share, is_thorough=tightenings > 0 or not target)
+            best = latest if latest.beats(best) else best
+            if not target:
+                break
+            if tightenings + 1 == MAX_TIGHTENINGS or (tightenings and latest.reached > target):
+                target = 0  # The last resort is the same for every limit.
+            elif latest.reached <= target:
+                target = int(
+                    latest.reached * min((limit or 0) / max(latest.peak, 1), 1) * TIGHTENING
+                )
     if best.shortfall is not None:
         raise best.shortfall
     if latest is not best and (latest.is_changed or best.is_changed):

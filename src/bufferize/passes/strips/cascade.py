@@ -16,8 +16,8 @@ from bufferize.limits import MAX_CASCADE_MEMBERS
 from bufferize.passes.strips.flow import Content, Flow, Step, captured_tensors
 from bufferize.passes.strips.recipes import cheap_recipe
 from bufferize.passes.strips.tiling import Dimension, view_link
-from bufferize.passes.strips.tuning import TURN_WORK
 from bufferize.passes.strips.windows import Window
+from bufferize.tuning import TURN_WORK
 
 
 class Demand(NamedTuple):
@@ -194,7 +194,7 @@ class Cascade:
         """Returns what the thickness has to be a multiple of."""
         flow, granule = self.flow, window.per
         content = self._take_in(value)
-        if content.value.type == self.root.op.result.type:
+        if flow.program.are_alike(content.value, self.root.op.result):
             is_ahead = value is content.value and window[:2] == (1, 1) and window.low >= 0
             is_ahead = is_ahead and (axis,) == self.members[0].dimension.axes
             self._overwritable[content] = is_ahead and self._overwritable.get(content, True)

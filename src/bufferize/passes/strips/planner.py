@@ -22,7 +22,7 @@ from bufferize.passes.strips.loop import StripLoop
 from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.replace import abandon, recompute_invariants, replace_by_loop
 from bufferize.passes.strips.search import Stretch, cuts_through
-from bufferize.passes.strips.tuning import (
+from bufferize.tuning import (
     CUT_WORK_FACTOR,
     NESTING_GAIN,
     PEAK_SLACK,
@@ -85,9 +85,9 @@ class Planner:
         if plan.has_rival:
             plan = min(plan, self._plan(flow, target, plan.lowest), key=lambda x: x.target)
         # A loop uses the results of those before it, which must not have been replaced by then.
-        for hot in sorted(plan.choices, reverse=True):
+        for hot, choice in sorted(plan.choices.items(), key=lambda x: -x[1].cut.root.index):
             if flow.levels[hot] > plan.target:
-                self._make(plan.choices[hot], plan.target, flow.levels[hot])
+                self._make(choice, plan.target, flow.levels[hot])
         return plan.target
 
     def _plan(self, flow: Flow, target: int, bar: int) -> _Plan:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from math import inf, prod
 from typing import cast
 
 from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.residence import Residence
+from bufferize.analysis.sizes.function import Sizes
 from bufferize.analysis.sizes.program import Bounds
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import Tensor, element_bytes
+from bufferize.ir.symbolic.polynomial import Polynomial
+from bufferize.ir.types import Tensor, element_bytes, is_static
 from bufferize.ops.control import Function
 from bufferize.ops.options import Args
 from bufferize.passes.job import Job
 from bufferize.passes.savings import Savings
-from bufferize.passes.strips.tiling import Sizes, Tiling, tiling_of
+from bufferize.passes.strips.tiling import Extents, Tiling, tiling_of
 
 
 class Program:
@@ -31,8 +35,10 @@ class Program:
         self._job = job
         self._residence = Residence(job.root, job.models)
         self._tilings: dict[Op, Tiling | None] = {}
-        self._bounded = self._bounds()
+        self._bounded: dict[Value, Extents] = {}
         """The largest shape of each dynamic tensor that has one."""
+        self._symbolic: dict[Value, Sequence[Polynomial]] = {}
+        self._measure_dynamic_tensors()
         self._updated_arguments = {
             function.body.args[position]
             for function in self.functions
@@ -66,11 +72,11 @@ class Program:
             return for_results + inside
         return max(for_results, inside)
 
-    def largest(self, tensor: Value) -> Sizes | None:
+    def largest(self, tensor: Value) -> Extents | None:
         shape = tensor.tensor.shape
         if shape is None or None in shape:
             return self._bounded.get(tensor)
-        return cast(Sizes, shape)
+        return cast(Extents, shape)
 
     def note_like(self, new: Value, old: Value) -> None:
         """A new tensor is no larger than an old one along its dynamic axes."""
@@ -78,17 +84,26 @@ class Program:
             pairs = zip(new.shape, largest)
             self._bounded[new] = tuple([most if size is None else size for size, most in pairs])
 
-    def _bounds(self) -> dict[Value, Sizes]:
-        ops = [op for function in self.functions for op in (function, *self.graph.ops[function])]
-        values = [x for op in ops for x in (*op.results, *(y for b in op.blocks() for y in b.args))]
-        dynamic = [x for x in values if type(x.type) is Tensor and None in (x.type.shape or ())]
-        if not dynamic:
-            return {}
-        bounds = Bounds(self.graph, self.models, self._job.arena and self._job.arena.bound)
-        shapes = {value: bounds.largest(value).shape for value in dynamic}
-        return {
-            value: tuple(map(int, shape)) for value, shape in shapes.items() if inf not in shape
-        }
+    def are_alike(self, one: Value, other: Value) -> bool:
+        """Whether two tensors have one type, and provably the same dynamic sizes."""
+        if one.type != other.type or is_static(one.tensor.shape):
+            return one.type == other.type
+        return one in self._symbolic and self._symbolic[one] == self._symbolic.get(other)
+
+    def _measure_dynamic_tensors(self) -> None:
+        bounds = None
+        for function in self.functions:
+            ops = (function, *self.graph.ops[function])
+            values = (x for op in ops for x in chain(op.results, *(b.args for b in op.blocks())))
+            dynamic = [x for x in values if type(x.type) is Tensor and None in (x.type.shape or ())]
+            if dynamic:
+                supposed = self._job.arena and self._job.arena.bound
+                bounds = bounds or Bounds(self.graph, self.models, supposed)
+                sizes = Sizes.of(function, self.models)
+                for value in dynamic:
+                    self._symbolic[value] = sizes.shape(value)
+                    if inf not in (largest := bounds.largest(value).shape):
+                        self._bounded[value] = tuple(map(int, largest))
 
     def bytes_of(self, tensor: Value) -> int:
         shape = tensor.tensor.shape

@@ -9,9 +9,9 @@ from bufferize.ir.types import Tensor
 from bufferize.limits import MAX_RECIPE_STEPS
 from bufferize.passes.strips.flow import Content, Flow, Step, captured_tensors
 from bufferize.passes.strips.sizes import size_of
-from bufferize.passes.strips.tuning import SMALL_INPUT_DIVISOR
 from bufferize.passes.strips.twins import build_twin
 from bufferize.passes.tensors.builder import PassBuilder
+from bufferize.tuning import SMALL_INPUT_DIVISOR
 
 
 class Recipe(NamedTuple):

@@ -13,7 +13,7 @@ from bufferize.passes.strips.flow import Content, Flow, Step
 from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.recipes import Recipe, Replay, recipe
 from bufferize.passes.strips.replace import answer_size_queries, erase_unused
-from bufferize.passes.strips.tuning import (
+from bufferize.tuning import (
     MASK_SHARE_DIVISOR,
     NARROWER_SHARE,
     SMALL_INPUT_DIVISOR,

@@ -9,7 +9,7 @@ from bufferize.limits import MAX_ROOT_DISTANCE, MAX_ROOTS_TRIED
 from bufferize.passes.strips.cascade import Cascade
 from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Flow, Step
-from bufferize.passes.strips.tuning import NARROWER_SHARE, ROOTS_MISSED
+from bufferize.tuning import NARROWER_SHARE, ROOTS_MISSED
 
 
 class Stretch(NamedTuple):

@@ -22,8 +22,8 @@ from bufferize.ops.tensor import Empty
 from bufferize.ops.use import Use
 from bufferize.passes.strips.windows import Gather, Link, Scatter
 
-Sizes: TypeAlias = tuple[int, ...]
-Largest: TypeAlias = Callable[[Value], Sizes | None]
+Extents: TypeAlias = tuple[int, ...]
+Largest: TypeAlias = Callable[[Value], Extents | None]
 """The largest shape that a tensor can have, if that is known."""
 
 
@@ -125,7 +125,7 @@ def _is_pure(op: Op, models: Models) -> bool:
 @lru_cache(maxsize=1024)
 def _of_maps(
     maps: tuple[AffineMap, ...],
-    shapes: tuple[Sizes, ...],
+    shapes: tuple[Extents, ...],
     dynamic: tuple[tuple[int | None, ...] | bool, ...],
     outs: tuple[int, ...],
     accumulates: bool,
@@ -193,7 +193,7 @@ def _linear(index: Expression) -> dict[int | None, int] | None:
     return factors
 
 
-def _of_insertion(op: Op, model: SubsetInsertion, shapes: list[Sizes], models: Models) -> Tiling:
+def _of_insertion(op: Op, model: SubsetInsertion, shapes: list[Extents], models: Models) -> Tiling:
     part, dimensions = model.part(op), []
     source, into = op.operands[model.source], op.operands[model.destination]
     for inner, axis in enumerate(kept_dims(part.sizes, source.shape)):
