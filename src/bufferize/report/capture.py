@@ -15,6 +15,7 @@ from bufferize.report.buffers import Descriptions
 from bufferize.report.figures import Figures, total
 from bufferize.report.hints import convention_hint, may_have_hint
 from bufferize.report.model import AliasedResult, Arena, Call, Copy, Figure, Function, Report
+from bufferize.report.savings import describe_savings
 
 
 def capture(job: Job, figures: bool) -> Report:
@@ -51,6 +52,7 @@ class _Capture:
             tuple(self._job.state.warnings),
             convention_hint(self._job, self._timelines, copies, self._explainer),
             tuple(self._buffers.frames),
+            describe_savings(self._job.savings, self._explainer),
         )
 
     def _copy(self, op: Op, function: Op, runs: Figure) -> Copy:

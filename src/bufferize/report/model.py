@@ -10,12 +10,14 @@ from bufferize.report.records import (
     Buffer,
     Call,
     Caveat,
+    Change,
     Copy,
     Figure,
     Findings,
     Frame,
     Function,
     Input,
+    Savings,
     Stats,
 )
 
@@ -25,12 +27,14 @@ __all__ = [
     "Buffer",
     "Call",
     "Caveat",
+    "Change",
     "Copy",
     "Figure",
     "Frame",
     "Function",
     "Input",
     "Report",
+    "Savings",
     "Stats",
 ]
 

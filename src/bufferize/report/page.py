@@ -64,6 +64,8 @@ def _templates() -> jinja2.Environment:
         frame_anchor=picture.frame_anchor,
         caveats=text.caveats,
         peak_parts=text.peak_parts,
+        savings_line=text.savings_line,
+        effect=text.effect,
         listed_depth=listed_depth,
         for_script=_for_script,
         asset=_asset,

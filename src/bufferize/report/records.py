@@ -164,6 +164,36 @@ class Copy(NamedTuple):
         return self.bytes.times(self.runs)
 
 
+class Change(NamedTuple):
+    """Ops that run in a loop over strips, or a tensor that is computed again."""
+
+    kind: str
+    """Either "cut" or "recomputation"."""
+    function: str
+    text: str
+    locations: tuple[Location, ...]
+    """Of the last of its ops."""
+    first_locations: tuple[Location, ...]
+    """Of the first, if there are several."""
+    bytes_before: int
+    bytes_after: int
+    """Estimates of the most that is live there, among the tensors of the block."""
+    added_work: float
+    """As a share of the program's arithmetic."""
+
+
+class Savings(NamedTuple):
+    """What `minimize_memory` or `memory_limit` did. The peaks are of the largest entry function."""
+
+    whole_peak_bytes: int
+    """With whole tensors."""
+    peak_bytes: int
+    added_work: float
+    """An estimate, as a share of the program's arithmetic."""
+    changes: tuple[Change, ...]
+    """The largest saving first."""
+
+
 class Input(NamedTuple):
     """The text of a module that was not parsed from a file, so that its locations name none."""
 
@@ -183,6 +213,8 @@ class Findings:
     hint: Message | None = None
     """Says so if `args="update"` or `alias_results` would save large copies."""
     frames: tuple[Frame, ...] = ()
+    savings: Savings | None = None
+    """None unless an op runs in strips, or a tensor is computed again."""
     input: Input | None = field(default=None, compare=False)
     stage_seconds: tuple[tuple[str, float], ...] = field(default=(), compare=False)
     """If the run was asked to time its stages."""

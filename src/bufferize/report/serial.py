@@ -22,5 +22,5 @@ def to_json(report: Findings) -> str:
             return dict(zip(value._fields, map(plain, value)))
         return [plain(item) for item in value] if isinstance(value, tuple) else value
 
-    names = ("stats", "functions", "frames", "copies", "warnings", "hint")
+    names = ("stats", "functions", "frames", "copies", "savings", "warnings", "hint")
     return json.dumps({name: plain(getattr(report, name)) for name in names}) + "\n"

@@ -8,10 +8,12 @@ from bufferize.ir.errors import Location
 from bufferize.report.records import (
     Arena,
     Caveat,
+    Change,
     Copy,
     Figure,
     Findings,
     Function,
+    Savings,
     listed_depth,
     memories,
 )
@@ -56,6 +58,28 @@ def headline(copy: Copy) -> str:
     return f"copy of {copy.type} in @{copy.function} ({size})"
 
 
+def savings_line(savings: Savings) -> str:
+    cuts = sum(change.kind == "cut" for change in savings.changes)
+    others = len(savings.changes) - cuts
+    done = [counted(Figure(cuts), "loop over strips", "loops over strips")] if cuts else []
+    done += [counted(Figure(others), "recomputation")] if others else []
+    return (
+        f"with {' and '.join(done)}, the peak is {savings.peak_bytes:,} bytes instead of"
+        f" {savings.whole_peak_bytes:,}, for {added_work(savings.added_work)}"
+    )
+
+
+def added_work(share: float) -> str:
+    if share < 0.001:
+        return "under 0.1% more arithmetic" if share else "no more arithmetic"
+    return f"about {share:.1%} more arithmetic"
+
+
+def effect(change: Change) -> str:
+    sizes = f"about {change.bytes_after:,} bytes are live here instead of {change.bytes_before:,}"
+    return f"{sizes}, for {added_work(change.added_work)}"
+
+
 def remarks(report: Findings) -> str:
     named = Sources(report.input).named
     messages = [*report.warnings, *([report.hint] if report.hint else [])]
@@ -66,6 +90,8 @@ def remarks(report: Findings) -> str:
 def summary(report: Findings) -> str:
     lines = [line for function in report.entries for line in _summary(function)]
     lines = lines or ["no function has a body"]
+    if report.savings:
+        lines.append(savings_line(report.savings))
     if report.stage_seconds:
         lines += [
             "stages",
@@ -89,6 +115,8 @@ def _summary(function: Function) -> Iterator[str]:
 def explanation(report: Findings, color: bool) -> str:
     writer = _Diagnostics(Sources(report.input), color)
     parts = [writer.copy(copy) for copy in report.copies] or [["no copies remain"]]
+    if report.savings:
+        parts += [*map(writer.change, report.savings.changes), [savings_line(report.savings)]]
     parts += [
         writer.peak(report, function, memory, listed_depth(k))
         for k, function in enumerate(report.entries)
@@ -108,6 +136,13 @@ class _Diagnostics:
         for note in copy.notes:
             lines += self._message("note", note.locations, note.text)
         return [*lines, f"{self._paint('help', 'help:')} {copy.remedy}"]
+
+    def change(self, change: Change) -> list[str]:
+        text = f"in @{change.function}, {change.text}: {effect(change)}"
+        lines = self._message("remark", change.locations, text) + self._stack(change.locations)
+        if change.first_locations:
+            lines += self._message("note", change.first_locations, "this is the first of its ops")
+        return lines
 
     def peak(
         self, report: Findings, function: Function, memory: Arena | Function, depth: int | None

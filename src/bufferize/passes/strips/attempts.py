@@ -6,6 +6,7 @@ arenas as they are planned. So a limit is met exactly, and no change is kept tha
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +14,10 @@ from bufferize.cost.profile import live_bytes
 from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
+from bufferize.ir.types import static_bytes
+from bufferize.ops.memref import Allocation
 from bufferize.limits import MAX_TIGHTENINGS
+from bufferize.passes.guarantees import BrokenGuarantee
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings
 from bufferize.tuning import TIGHTENING, WORK_SHARES
@@ -56,6 +60,8 @@ def meet_goal(
         try:
             effort = efforts.send(outcome)
         except StopIteration:
+            if limit is not None:
+                _warn_of_sizes(job)
             if job.savings is not None:
                 job.savings.whole_peak, job.savings.peak = peaks[0], outcome.peak
                 _warn_of_work(job, job.savings)
@@ -67,6 +73,10 @@ def meet_goal(
             return attempt(effort, review)
         except _Rejected:
             pass
+        except BrokenGuarantee as refusal:
+            if effort is None:
+                raise
+            effort = efforts.send(_Outcome(sys.maxsize, effort, 0, True, refusal))
         except ArenaOverflow as overflow:
             peaks.append(overflow.size)
             effort = efforts.send(_Outcome(overflow.size, effort, 0, True, overflow))
@@ -114,6 +124,19 @@ def _measure(job: Job, limit: int | None) -> _Outcome:
         return _Outcome(most, None, shortfall=shortfall)
     savings = job.savings
     return _Outcome(most, savings.effort, savings.reached, bool(savings.changes), shortfall)
+
+
+def _warn_of_sizes(job: Job) -> None:
+    """An arena has a static size. What is left on the heap may not."""
+    ops = (op for function in job.graph.functions for op in function.walk())
+    for op in ops:
+        if isinstance(job.models.of(op), Allocation) and static_bytes(op.result.memref) is None:
+            text = (
+                f"the memory limit may be passed at run time, since nothing bounds the size of this"
+                f" {op.result.type}; give the largest arguments with --max-shapes"
+            )
+            job.state.warnings.append(Message("warning", op.location, text))
+            return
 
 
 def _warn_of_work(job: Job, savings: Savings) -> None:

@@ -101,8 +101,8 @@ class Cascade:
         self._whole: set[Content] = set()
         self._moved: set[Step] = {root}
         self._input_bytes = self._invariant_bytes = self._line_bytes = 0
-        self._overwritable: dict[Content, bool] = {}
-        """For the inputs like the root's result: whether no turn reads rows of an earlier one."""
+        self._overwritable: dict[Content, None] = {}
+        """The inputs that could hold the root's result, since no turn reads an earlier one's rows."""
         self._tally = Tally()
         first = Member(root, dimension, Window.of_root(dimension.extent))
         first.is_output = True
@@ -194,10 +194,10 @@ class Cascade:
         """Returns what the thickness has to be a multiple of."""
         flow, granule = self.flow, window.per
         content = self._take_in(value)
-        if flow.program.are_alike(content.value, self.root.op.result):
+        if content in self._overwritable:
             is_ahead = value is content.value and window[:2] == (1, 1) and window.low >= 0
-            is_ahead = is_ahead and (axis,) == self.members[0].dimension.axes
-            self._overwritable[content] = is_ahead and self._overwritable.get(content, True)
+            if not is_ahead or (axis,) != self.members[0].dimension.axes:
+                del self._overwritable[content]
         maker = content.maker
         if maker is None or maker.tiling is None or maker.index < self._earliest:
             return granule
@@ -217,7 +217,7 @@ class Cascade:
 
     def _need_whole(self, value: Value, is_accumulator: bool) -> None:
         content = self._take_in(value)
-        self._overwritable[content] = False
+        self._overwritable.pop(content, None)
         if content not in self._whole:
             self._whole.add(content)
             held = self._held_for_the_loop(content)
@@ -231,7 +231,18 @@ class Cascade:
         if content not in self._inputs:
             self._inputs.add(content)
             self._input_bytes += self._held_for_the_loop(content)
+            if self._could_hold_the_result(content):
+                self._overwritable[content] = None
         return content
+
+    def _could_hold_the_result(self, content: Content) -> bool:
+        result, *others = self.root.makes
+        if others or content.is_blank or content.is_named != result.is_named:
+            return False
+        if any(use.writes and use.value is content.value for use in self.root.uses):
+            return True
+        is_alike = self.flow.program.are_alike(content.value, result.value)
+        return is_alike and bool(self._held_for_the_loop(content))
 
     def _tallied(self, member: Member, granule: int) -> Tally:
         before, step, window, extent = self._tally, member.step, member.window, member.dimension[1]
@@ -239,7 +250,7 @@ class Cascade:
         is_first = len(self.members) == 1 or self.members[-2].step is not step
         moved = step.tiling.work if member.is_moved and is_first else 0
         row_work = step.tiling.work / extent
-        overwritten = self._overwritten()
+        overwritten = next(iter(self._overwritable), None)
         floor = self.flow.after[self.root.index] + self._input_bytes + self._line_bytes
         rows = self.members[0].dimension.extent * window.rows / window.per
         is_even = (
@@ -265,16 +276,6 @@ class Cascade:
             elements *= 1 if axis in axes[:1] else size
         # An accumulator is loaded again, and a cut across the innermost axis shortens every loop.
         return elements * (2 * member.history + (axes[:1] in ((), (len(shape) - 1,))))
-
-    def _overwritten(self) -> Content | None:
-        if len(self.root.makes) > 1:
-            return None
-        for content, is_ahead in self._overwritable.items():
-            is_free = content.updater is self.root or self._held_for_the_loop(content)
-            is_alike = content.is_named == self.root.makes[0].is_named and not content.is_blank
-            if is_ahead and is_free and is_alike:
-                return content
-        return None
 
 
 def _merged(step: Step, demands: list[Demand]) -> list[Member]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
@@ -115,21 +116,25 @@ class Cut:
             bases[position + 1] -= base
         return set(zip(accumulate(slopes), accumulate(bases)))
 
-    @cached_property
-    def levels_outside(self) -> dict[int, int]:
-        """What would be live at the steps that the members pass on their way down."""
-        first, end = self.members[-1].step.index, self.root.index
+    def levels_outside(self, recipes: Sequence[Recipe]) -> dict[int, int]:
+        """What would be live at the steps that stay, if the loop followed these recipes too."""
+        gone = set(self.moved)
+        for step in (step for recipe in recipes for step in recipe.steps):
+            if all(gone.issuperset(content.readers) for content in step.makes):
+                gone.add(step)
+        first, end = min(self.members[-1].step.index, *(x.index for x in gone)), self.root.index
         changes = [0] * (end - first + 2)
-        for step in self.moved:
-            for content in step.makes:
-                changes[step.index - first] -= content.size
-                changes[min(content.last, end) - first + 1] += content.size
+        for content in (content for step in gone for content in step.makes):
+            assert content.maker is not None
+            changes[content.maker.index - first] -= content.size
+            changes[min(content.last, end) - first + 1] += content.size
+        recomputed = {recipe.content for recipe in recipes}
         for content in self.inputs:
-            if content.last < end:
+            if content.last < end and content not in recomputed:
                 changes[max(content.last - first, 0)] += content.size
         steps, levels = self.flow.steps[first:end], self.flow.levels
         return {
             step.index: levels[step.index] + change
             for step, change in zip(steps, accumulate(changes))
-            if step not in self.moved
+            if step not in gone
         }

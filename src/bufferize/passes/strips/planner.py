@@ -9,7 +9,7 @@ apart, so that they do not affect each other. What they pass over is left to the
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from bufferize.ir.graph import Block
@@ -20,6 +20,7 @@ from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.loop import StripLoop
 from bufferize.passes.strips.measure import Measures
+from bufferize.passes.strips.recipes import Recipe
 from bufferize.passes.strips.replace import abandon, recompute_invariants, replace_by_loop
 from bufferize.passes.strips.search import Stretch, cuts_through
 from bufferize.tuning import (
@@ -175,7 +176,8 @@ class Planner:
         for cut, thinnest, *_ in choices if self._depth + 1 < MAX_CUT_NESTING else ():
             thickness = cut.next_uniform(thinnest)
             if thickness is not None and _nested_floor(cut) * NESTING_GAIN < lowest:
-                option = Choice(cut, thickness, max(_nested_floor(cut), _worsened(cut, hot)), True)
+                peak = max(_nested_floor(cut), _worsened(cut, hot, cut.invariants))
+                option = Choice(cut, thickness, peak, is_nested=True)
                 if self._added_work(option) <= self._allowance(cut):
                     options.append(option)
         if not options:
@@ -231,9 +233,9 @@ class Planner:
         return peak
 
 
-def _worsened(cut: Cut, hot: int) -> int:
+def _worsened(cut: Cut, hot: int, recipes: Sequence[Recipe] = ()) -> int:
     """The highest level outside the loop that counts against the cut."""
-    levels, outside = cut.flow.levels, cut.levels_outside.items()
+    levels, outside = cut.flow.levels, cut.levels_outside(recipes).items()
     return max([level for step, level in outside if level > levels[step] or step == hot], default=0)
 
 
