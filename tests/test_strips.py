@@ -166,7 +166,7 @@ def test_activations_are_computed_again():
 @pytest.mark.parametrize("stage", ["recompute-masks", "cut-strips"])
 def test_a_stage_can_be_disabled(stage):
     def peak(**options):
-        module = support.parse(transformer()[1])
+        module = support.parse(transformer(layers=3)[1])
         return bufferize.run(module, minimize_memory=True, **options).stats.peak_bytes.value
 
     assert peak(disable=stage) > peak()

@@ -11,6 +11,7 @@ from generator import (  # noqa: F401 (they register families)
     destinations,
     elements,
     memory_ops,
+    networks,
     pointer_ops,
     spaces,
     tensor_ops,

@@ -11,7 +11,6 @@ import bufferize.passes.strips
 from bufferize.ir.errors import BufferizeError
 from bufferize.passes.savings import Effort
 from bufferize.passes.strips import attempts, planner, search
-from generator import networks  # noqa: F401 (it registers families)
 
 
 @contextlib.contextmanager

@@ -23,6 +23,10 @@ _REMEDY = (
 )
 
 
+class BrokenGuarantee(BufferizeError):
+    """A function copies or allocates, although it demands not to."""
+
+
 def enforce(job: Job) -> None:
     """Raise if a function with one of the attributes, or one that it may call, breaks it."""
     graph = job.graph
@@ -33,7 +37,8 @@ def enforce(job: Job) -> None:
         cleared: set[Op] = set()
         for function in demanding:
             if found := _find(function, graph, cleared, partial(breaks, graph, job.models)):
-                raise _refusal(function, demand, found, job.models)
+                text, notes = _refusal(function, demand, found, job.models)
+                raise BrokenGuarantee(text, found[0].location, notes, found[0].origin)
 
 
 def _copies(graph: CallGraph, models: Models, op: Op) -> bool:
@@ -76,7 +81,9 @@ def _find(
     return []
 
 
-def _refusal(function: Op, demand: str, path: list[Op], models: Models) -> BufferizeError:
+def _refusal(
+    function: Op, demand: str, path: list[Op], models: Models
+) -> tuple[str, list[Message]]:
     from bufferize.analysis.explanations import describe
 
     culprit, *calls = path
@@ -85,13 +92,13 @@ def _refusal(function: Op, demand: str, path: list[Op], models: Models) -> Buffe
     notes.append(Message("note", function.location, f"@{name} is marked `{demand}` here"))
     if demand == NO_COPIES:
         why, more = describe(culprit.note)
-        return culprit.error(f"@{name} must not copy, but does so here because {why}", notes + more)
+        return f"@{name} must not copy, but does so here because {why}", notes + more
     if isinstance(models.unrestricted(culprit), Call):
         text = f"@{name} must not allocate, but this external function returns a new buffer"
-        return culprit.error(f"{text}; have it fill an argument instead", notes)
+        return f"{text}; have it fill an argument instead", notes
     text = f"@{name} must not allocate, but makes a {culprit.result.type} here"
     users = [user for user, position in culprit.result.uses if position == 1]
     if copy := next((user for user in users if type(user.note) is Reason), None):
         why, more = describe(copy.note)
-        return culprit.error(f"{text}, for a copy, because {why}", notes + more)
-    return culprit.error(text, [*notes, Message("note", None, f"to avoid that, {_REMEDY}")])
+        return f"{text}, for a copy, because {why}", notes + more
+    return text, [*notes, Message("note", None, f"to avoid that, {_REMEDY}")]

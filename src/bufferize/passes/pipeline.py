@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from bufferize.analysis.program import Analysis
 from bufferize.ops.control import Function
@@ -17,11 +17,9 @@ from bufferize.passes.deallocation import deallocate
 from bufferize.passes.expand import expand
 from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
+from bufferize.passes.savings import SavingStages
 from bufferize.passes.tensors import TensorFunction, with_a_choice
 from bufferize.passes.tensors.global_updates import update_globals
-
-if TYPE_CHECKING:
-    from bufferize.passes.strips import Stages
 
 OptionalStage: TypeAlias = Literal[
     "scalarize",
@@ -85,7 +83,7 @@ def _on_tensors(step: Callable[[TensorFunction], None]) -> Callable[[Job], None]
     return run
 
 
-def _strips(job: Job) -> Stages:
+def _strips(job: Job) -> SavingStages:
     from bufferize.passes.strips import Stages
 
     assert job.savings is not None

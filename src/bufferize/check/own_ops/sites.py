@@ -11,8 +11,9 @@ from bufferize.hosts.mlir.jit.elements import Array, Element, differs, element_o
 from bufferize.hosts.mlir.jit.signature import Parameter
 from bufferize.ir.errors import UNNAMED, BufferizeError, Message
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor
+from bufferize.ir.types import MemRef, Shape, Tensor
 from bufferize.ops.checked import failure_text, where_raised
+from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
 
 
@@ -35,6 +36,7 @@ class Site:
         self._require_plain_values()
         self.uses = {use.index: use for use in models.uses(op)}
         self.is_pure = model.is_pure(op)
+        self._has_indexing_maps = isinstance(model, DestinationStyle) and model.indexing_maps(op)
 
     def _require_plain_values(self) -> None:
         op = self.op
@@ -79,10 +81,19 @@ class Site:
             return Evaluation([], copies, changed, [x for v in values for x in self._numbers(v)])
         if len(values) != len(self.op.results):
             raise self.error(f"returned {len(values)} values for {len(self.op.results)} result(s)")
-        return Evaluation([*map(self._result, self.op.results, values)], copies, changed, [])
+        results = [self._result(x, value, operands) for x, value in zip(self.op.results, values)]
+        return Evaluation(results, copies, changed, [])
 
-    def _result(self, result: Value, returned: object) -> Array:
-        element, shape = format_of(result), result.shape if is_shaped(result) else ()
+    def _shape(self, result: Value, operands: Sequence[Array]) -> Shape:
+        """An op that may run on strips gives as much as its destination holds."""
+        if self._has_indexing_maps:
+            for use in self.uses.values():
+                if use.writes and result in use.targets:
+                    return shape_of(use.value, operands[use.index])
+        return result.shape if is_shaped(result) else ()
+
+    def _result(self, result: Value, returned: object, operands: Sequence[Array]) -> Array:
+        element, shape = format_of(result), self._shape(result, operands)
         wanted = f"for result {result.position}, which is {result.type}"
         # A number of Python has no width of its own.
         if type(returned) in (bool, int, float, complex):

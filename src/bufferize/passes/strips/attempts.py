@@ -15,8 +15,8 @@ from bufferize.cost.timeline import Timeline, Timelines
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
 from bufferize.ir.types import static_bytes
-from bufferize.ops.memref import Allocation
 from bufferize.limits import MAX_TIGHTENINGS
+from bufferize.ops.memref import Allocation
 from bufferize.passes.guarantees import BrokenGuarantee
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings

@@ -102,7 +102,7 @@ class Cascade:
         self._moved: set[Step] = {root}
         self._input_bytes = self._invariant_bytes = self._line_bytes = 0
         self._overwritable: dict[Content, None] = {}
-        """The inputs that could hold the root's result, since no turn reads an earlier one's rows."""
+        """The inputs that could hold the root's result: no turn reads an earlier one's rows."""
         self._tally = Tally()
         first = Member(root, dimension, Window.of_root(dimension.extent))
         first.is_output = True
