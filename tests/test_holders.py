@@ -427,6 +427,20 @@ PROGRAMS = {
             BEGIN,
         ),
     ),
+    "task that yields from a loop with a temporary": (
+        9,
+        main("""TEMP(%m)
+            %done, %later = async.execute -> !async.value<!m> {
+              %own = memref.alloc() : !m
+              %last:3 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %own, %a = %m, %b = %m)
+                  -> (!m, !m, !m) {
+                memref.copy %a, %t : !m to !m
+                scf.yield %t, %b, %a : !m, !m, !m }
+              async.yield %last#2 : !m }
+            OTHER(%other)
+            %found = async.await %later : !async.value<!m>
+            %r = memref.load %found[%c2] : !m"""),
+    ),
     "task": (
         9,
         main(

@@ -13,6 +13,7 @@ from itertools import pairwise
 
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.analysis.buffers.program import Buffers
+from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.ops.arith import Select
@@ -163,9 +164,8 @@ class Flow(ABC):
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
             inner = list(self.liveness.used_within(end)) if end.regions else []
-            needed = self.ownership.closure(map(self.buffers.base, end.operands + inner), bool)
-            deferred = self.buffers.escapes.deferred
-            ending = [x for x in leaving if x not in needed or x in deferred]
+            escaping = self._escaping(self.buffers.bases(end.operands + inner)) if leaving else ()
+            ending = [x for x in leaving if x not in escaping]
             self.ownership.hand_over(ending, [], self.before(end))
 
         for region in op.regions:
@@ -178,6 +178,17 @@ class Flow(ABC):
                 self.ownership.enter(
                     result, False, None, [x for x in seen if x in self.ownership.flags]
                 )
+
+    def _escaping(self, yielded: list[Value]) -> set[Value]:
+        """The owners of what a region yields, unless their frees are deferred.
+
+        The values of a loop borrow together, so the aliases have to agree.
+        """
+        buffers = self.buffers
+        made = filter(buffers.may_be_new, buffers.origins(yielded))
+        aliases = order.post_order(made, lambda base: buffers.targets.get(base, ()))
+        lenders, deferred = self.ownership.closure(yielded, bool), buffers.escapes.deferred
+        return {base for base in aliases if base in lenders and base not in deferred}
 
     def _select(self, op: Op, sole: list[Value]) -> list[Value]:
         """Takes over the choices that end here, and frees the one that is not chosen."""
