@@ -17,6 +17,7 @@ import bufferize
 from bufferize.compiled import RunOptions
 from bufferize.hosts import capsules
 from bufferize.hosts.mlir.jit.signature import signatures
+from bufferize.hosts.mlir.lowering.outlining import share_nests
 
 # Writes `x * x` into a row of the cache, and returns the cache and its column sums.
 STEP = """
@@ -180,6 +181,34 @@ def test_dynamic_sizes_have_to_match_and_to_keep_their_bound():
         add(zeros(5, 2), zeros(5, 2))
 
 
+def test_a_slice_out_of_bounds_raises():
+    step, cache = compiled(STEP.replace("cf.assert", "//"), args="update"), zeros(6, 3)
+    for row in (-1, 4):
+        with pytest.raises(bufferize.CallError, match="out of bounds"):
+            step(cache[1:5], X, row)
+    assert not cache.any()
+
+
+def test_equal_loop_nests_share_their_code():
+    """Each of two equal loops holds many nests, which differ only in a constant."""
+    nests = "".join(
+        f"""%k{k} = arith.constant {k % 3}.0 : f32
+        linalg.map ins(%m : !m) outs(%m : !m) (%x: f32, %o: f32) {{
+          %y = arith.addf %x, %k{k} : f32
+          linalg.yield %y : f32
+        }}
+        """
+        for k in range(40)
+    )
+    loop = f"affine.for %i = 0 to 2 {{ {nests} }}\n"
+    text = f"!m = memref<3xf32>\nfunc.func @main(%m: !m) {{ {loop * 2} {nests} return }}"
+    module = parse(text)
+    with module.context, module.operation.location:
+        assert len(share_nests(module.operation)) == 4
+    compiled(text)(total := zeros(3))
+    assert total.tolist() == [5 * 39] * 3
+
+
 def test_out_parameters_of_dynamic_size_are_given():
     add, ones, out = compiled(ADD, out_params=True), zeros(3, 2) + 1, zeros(3, 2)
     assert add(ones, ones, out=out) is out and (out == 2).all()
@@ -282,7 +311,8 @@ def run_generated(program, seed):
         assert np.all((actual == expected) | np.isnan(expected))
 
 
-def test_generated_programs():
+def test_generated_programs(monkeypatch):
+    monkeypatch.setattr("bufferize.hosts.mlir.lowering.outlining.MAX_NESTS_PER_BLOCK", 1)
     programs = {seed: Program(Recipe.from_seed(seed)) for seed in range(30)}
     without_tasks = {seed: x for seed, x in programs.items() if "async." not in x.text}
     assert len(without_tasks) >= 5

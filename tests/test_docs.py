@@ -1,7 +1,8 @@
 """Every example in the README and the docs runs.
 
 `python` blocks of a page run in order, as one script, and `sh` blocks run one by one. A comment
-before a block may say `file: NAME` to save it, or `not run: REASON`.
+before a block may say `file: NAME` to save it, or `not run: REASON`. A page with the comment
+`needs: PACKAGE` is skipped without that, and `.ci/run` runs it in an environment of its own.
 """
 
 import os
@@ -20,6 +21,8 @@ BLOCK = re.compile(r"(?:<!-- (file|not run): ([^\n]*?) -->\n)?```(\w*)\n(.*?)^``
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
+    for package in re.findall(r"<!-- needs: (\w+) -->", page.read_text()):
+        pytest.importorskip(package)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

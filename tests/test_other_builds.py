@@ -180,7 +180,6 @@ EXPORTS = {
 @pytest.mark.parametrize("args", ["preserve", "donate"])
 def test_tm_tensor_ops_match_pytorch(torch, name, args):
     from torch_mlir import fx
-    from torch_mlir.passmanager import PassManager
 
     from bufferize.hosts.mlir.jit import Executable
 
@@ -197,15 +196,37 @@ def test_tm_tensor_ops_match_pytorch(torch, name, args):
             "backend_legal_ops": ["aten.scaled_dot_product_attention"],
         }
     module = fx.export_and_import(Model(), *inputs, output_type="linalg-on-tensors", **whole)
+    called = bufferize.compile(module, args=args)(*[x.clone() for x in inputs])
     bufferize.run(module, args=args)
     assert f"tm_tensor.{name}" in str(module)
-    to_loops = PassManager.parse("builtin.module(func.func(tm-tensor-to-loops))", module.context)
-    to_loops.run(module.operation)
     outcome = Executable(module).call("main", [x.numpy() for x in inputs])
-    # The loops that torch-mlir makes of attention allocate, and never free.
-    assert all(name == "attention" and "leak" in problem for problem in outcome.problems)
-    for ours, theirs in zip(outcome.returned, Model()(*inputs), strict=True):
-        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4, atol=1e-6)
+    assert not outcome.problems
+    for results in (outcome.returned, called):
+        for ours, theirs in zip(results, Model()(*inputs), strict=True):
+            np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_weights_and_tensors_of_pytorch_in_half_precision(torch, dtype):
+    from torch_mlir import fx
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("scale", torch.randn(20, 20).to(getattr(torch, dtype)))
+
+        def forward(self, x):
+            return x * self.scale
+
+    model = Model()
+    x = torch.randn(20, 20).to(model.scale.dtype)
+    call = bufferize.compile(fx.export_and_import(model, x, output_type="linalg-on-tensors"))
+    for given in (x, x.T):
+        np.testing.assert_array_equal(call(given).astype(np.float32), model(given).float())
+    with pytest.raises(TypeError, match=f"takes {dtype}"):
+        call(x.float())
+    with pytest.raises(TypeError, match="detach"):
+        call(x.clone().requires_grad_())
 
 
 def test_check_runs_tm_tensor_ops(torch):

@@ -44,6 +44,10 @@ def values_defined_by(op: Any) -> list[Any]:
     return [*op.results, *(x for region in op.regions for block in region for x in block.arguments)]
 
 
+def name_of(symbol: Any) -> str:
+    return str(symbol.attributes["sym_name"].value_bytes, "utf-8", "surrogateescape")
+
+
 def table_around(operation: Any) -> Any:
     """The nearest symbol table that is or holds the op, or else the op."""
     op = operation

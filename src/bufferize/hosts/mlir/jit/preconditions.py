@@ -11,7 +11,7 @@ from typing import Any
 from bufferize.hosts.mlir import lowering, tree
 from bufferize.hosts.mlir.bindings import ir_of, load, package_of
 
-_EQUAL, _AT_MOST = 0, 3  # `eq` and `sle` of `arith.cmpi`.
+_EQUAL, _AT_MOST, _BELOW = 0, 3, 6  # `eq`, `sle` and `ult` of `arith.cmpi`.
 
 
 class _Before:
@@ -34,11 +34,14 @@ class _Before:
     def product(self, factors: Iterable[Any]) -> Any:
         return reduce(lambda a, b: self.index("arith.muli", a, b), factors, self.constant(1))
 
-    def require(self, left: Any, predicate: int, right: Any, otherwise: str) -> None:
+    def compare(self, left: Any, predicate: int, right: Any) -> Any:
         integer = self.ir.IntegerType.get_signless
         attributes = {"predicate": self.ir.IntegerAttr.get(integer(64), predicate)}
         test = tree.create_before(self.op, "arith.cmpi", [integer(1)], [left, right], attributes)
-        self.require_true(test.result, otherwise)
+        return test.result
+
+    def require(self, left: Any, predicate: int, right: Any, otherwise: str) -> None:
+        self.require_true(self.compare(left, predicate, right), otherwise)
 
     def require_true(self, condition: Any, otherwise: str) -> None:
         message = self.ir.StringAttr.get(f"{self.op.name} {otherwise}")
@@ -154,6 +157,26 @@ def _cast(op: Any, before: _Before) -> None:
             before.require(before.size(source, axis), _EQUAL, stated, "is given another size")
 
 
+def _slice(op: Any, before: _Before) -> None:
+    """Unless it is empty, its first and last elements lie inside its source."""
+    source, *given = op.operands
+    if not given and source.type.has_static_shape:
+        return
+    dynamic, unknown = iter(given), before.ir.ShapedType.get_dynamic_size()
+    offsets, sizes, strides = (
+        [next(dynamic) if x == unknown else before.constant(x) for x in op.attributes[name]]
+        for name in ("static_offsets", "static_sizes", "static_strides")
+    )
+    is_empty = before.compare(before.product(sizes), _EQUAL, before.constant(0))
+    for axis, (first, size, stride) in enumerate(zip(offsets, sizes, strides)):
+        steps = before.index("arith.subi", size, before.constant(1))
+        last = before.index("arith.addi", first, before.index("arith.muli", steps, stride))
+        furthest = before.index("arith.maxui", first, last)
+        tests = [is_empty, before.compare(furthest, _BELOW, before.size(source, axis))]
+        either = tree.create_before(op, "arith.ori", [is_empty.type], tests).result
+        before.require_true(either, "is out of bounds")
+
+
 def _vector_access(op: Any, before: _Before) -> None:
     """The first lane is inside the buffer, and so is the last where the op says so."""
     is_read = bool(len(op.results))
@@ -193,7 +216,12 @@ _ON_SHAPES: dict[str, _Check] = {
     "memref.expand_shape": _expansion,
     "memref.reshape": _reshape,
 }
-_ON_SIZES: dict[str, _Check] = {**_ON_SHAPES, "memref.copy": _copy, "memref.cast": _cast}
+_ON_SIZES: dict[str, _Check] = {
+    **_ON_SHAPES,
+    "memref.cast": _cast,
+    "memref.copy": _copy,
+    "memref.subview": _slice,
+}
 _ON_BUFFERS: dict[str, _Check] = {
     **_ON_SHAPES,
     "vector.load": _vector_access,

@@ -8,6 +8,7 @@ import numpy as np
 
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.jit.elements import Array, Element, element_of
+from bufferize.hosts.mlir.tree import name_of
 
 __all__ = ["Array", "CannotRun", "OutOfMemory", "Parameter", "Signature", "signatures"]
 
@@ -115,7 +116,7 @@ def signatures(module: Any) -> dict[str, Signature]:
         attributes = op.attributes
         function = attributes["function_type"].value
         visibility = _value(attributes, "sym_visibility")
-        found[attributes["sym_name"].value] = Signature(
+        found[name_of(op)] = Signature(
             _parameters(ir, function.inputs, attributes, "arg_attrs"),
             _parameters(ir, function.results, attributes, "res_attrs"),
             public=visibility in (None, "public"),

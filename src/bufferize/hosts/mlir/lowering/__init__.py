@@ -24,8 +24,10 @@ from bufferize.ir.errors import BufferizeError
 __all__ = ["left_over", "lower", "lower_to_llvm", "run", "to_llvm", "to_loops"]
 
 _TRANSLATED = ("llvm.", "ptr.", "omp.", "builtin.module")
+_SYMPTOMS = (tree.CAST, "bufferization.to_tensor", "bufferization.to_buffer")
 # Extra passes, each run only on a program with the op that is its key.
 _EXPANSIONS = {
+    "math.clampf": "math-expand-ops{ops=clampf}",
     "memref.realloc": "expand-realloc",
     "bufferization.dealloc": "bufferization-lower-deallocations",
     "bufferization.clone": "convert-bufferization-to-memref",
@@ -100,4 +102,4 @@ def _expand_tm_tensor(module: Any) -> None:
 def left_over(module: Any) -> Any:
     """An op that keeps a lowered module from being translated, if there is one."""
     ops = [op for op in tree.walk(module) if not op.name.startswith(_TRANSLATED)]
-    return min(ops, key=lambda op: op.name == tree.CAST, default=None)  # A cast is a symptom.
+    return min(ops, key=lambda op: op.name in _SYMPTOMS, default=None)

@@ -21,11 +21,7 @@ def add_lowered(module: Any, text: str) -> None:
 
 
 def symbols(module: Any) -> dict[str, Any]:
-    return {name_of(op): op for op in tree.children(module) if "sym_name" in op.attributes}
-
-
-def name_of(symbol: Any) -> str:
-    return str(symbol.attributes["sym_name"].value_bytes.decode(errors="surrogateescape"))
+    return {tree.name_of(op): op for op in tree.children(module) if "sym_name" in op.attributes}
 
 
 def is_declaration(function: Any) -> bool:

@@ -4,6 +4,7 @@ LLVM's time grows faster than a function does, and a network is one function wit
 nests. Most of those are alike, so they can also share their code.
 """
 
+from collections import Counter
 from typing import Any
 
 from bufferize.hosts.mlir import tree
@@ -18,12 +19,10 @@ def share_nests(module: Any) -> list[str]:
     """In each block that has many. Returns the new functions. Needs a context and a location."""
     ir, shared = ir_of(module), dict[bytes, Any]()
     module.context.get_dialect_descriptor("func")
-    by_block: dict[Any, list[Any]] = {}
-    for op in reversed(tree.walk(module)):
-        if op.name in _LOOPS or (op.name.startswith("linalg.") and len(op.regions)):
-            by_block.setdefault(op.block, []).append(op)
-    crowded = (nests for nests in by_block.values() if len(nests) > MAX_NESTS_PER_BLOCK)
-    for nest in (nest for nests in crowded for nest in nests):
+    nests = list(filter(_is_nest, tree.walk(module)))
+    counts = Counter(nest.block for nest in nests)
+    crowded = [nest for nest in nests if counts[nest.block] > MAX_NESTS_PER_BLOCK]
+    for nest in reversed(crowded):  # Inner ones first, since the outer one may be erased.
         function, call = _outline_nest(nest)
         text = function.get_asm(binary=True, use_local_scope=True, assume_verified=True)
         if text in shared:
@@ -34,6 +33,10 @@ def share_nests(module: Any) -> list[str]:
             function.attributes["sym_name"] = ir.StringAttr.get(name)
         call.attributes["callee"] = shared[text]
     return [symbol.value for symbol in shared.values()]
+
+
+def _is_nest(op: Any) -> bool:
+    return op.name in _LOOPS or (op.name.startswith("linalg.") and len(op.regions) > 0)
 
 
 def _outline_nest(nest: Any) -> tuple[Any, Any]:

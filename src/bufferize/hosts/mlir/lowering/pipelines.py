@@ -19,6 +19,10 @@ TO_LLVM = (
 def run(pipeline: str, module: Any) -> None:
     try:
         passes.run(f"builtin.module({pipeline})", module, verify_each=False)
+    except BufferizeError as failure:
+        (_, place, text), *notes = failure.messages
+        problem = f"{text}; MLIR's lowering does not take this op, so write it in another way"
+        raise BufferizeError(problem, place, notes) from None
     except ValueError:
         raise BufferizeError(
             f"the build of MLIR in '{package_of(module)}' lacks passes of the lowering to LLVM;"

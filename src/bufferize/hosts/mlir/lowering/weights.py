@@ -32,9 +32,7 @@ def detach(module: Any) -> list[Weight]:
         if op.name == "memref.global" and (data := _initial_bytes(op)) is not None:
             stated = op.attributes["alignment"].value if "alignment" in op.attributes else 1
             alignment = max(stated, _LEAST_ALIGNMENT)
-            weights.append(
-                Weight(linking.name_of(op), data, alignment, "constant" in op.attributes)
-            )
+            weights.append(Weight(tree.name_of(op), data, alignment, "constant" in op.attributes))
             del op.attributes[_VALUE]
     return weights
 

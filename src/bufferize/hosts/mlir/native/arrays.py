@@ -15,6 +15,7 @@ from bufferize.ir.errors import BufferizeError
 
 Array = NDArray[Any]
 
+_read_word = ctypes.c_size_t.from_address
 _free = ctypes.CDLL(None).free
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
 # From dlpack.h: where each kind of capsule has its `DLTensor`, where that has the code of its type,
@@ -34,9 +35,14 @@ _TYPE_CODES = {
 }
 
 
+def address_of(array: Array) -> int:
+    """`PyArray_DATA` of NumPy's C API. `array.ctypes.data` takes seven times as long."""
+    return _read_word(id(array) + object.__basicsize__).value
+
+
 def aligned_bytes(count: int, alignment: int) -> Array:
     room = np.empty(count + alignment, np.uint8)
-    return np.ndarray(count, np.uint8, room.data, -room.ctypes.data % alignment)
+    return np.ndarray(count, np.uint8, room.data, -address_of(room) % alignment)
 
 
 class _Memory:
@@ -85,6 +91,11 @@ class Slot:
         self.is_narrow = bool(port.storage.unused_bits)
         self._is_signless = self.dtype.kind == "i" and not port.parameter.element.startswith("s")
         self._twin = np.dtype(f"u{self.dtype.itemsize}") if self._is_signless else self.dtype
+        self._bits = 1 if self.dtype.kind == "b" else 8 * self.dtype.itemsize
+        self._bits -= port.storage.unused_bits
+        lowest = -(1 << self._bits - 1) if self.dtype.kind == "i" else 0
+        end = (0 if self._is_signless else lowest) + (1 << self._bits)
+        self._integers = range(lowest, end) if self.dtype.kind in "biu" else range(0)
         self._type_code = _TYPE_CODES.get(port.storage.dtype)
         self._typestr = f"V{self.dtype.itemsize}" if self.dtype.isbuiltin == 2 else self.dtype.str
 
@@ -100,6 +111,12 @@ class Slot:
         if self.is_written and not array.flags.writeable:
             raise ValueError(f"{self.label} is updated in place, but is read-only; pass a copy")
         return array
+
+    def word(self, value: Any) -> int:
+        """The bits of a number that is passed by value."""
+        if type(value) is int and value in self._integers:
+            return value
+        return int.from_bytes(self.accept(value).tobytes(), "little")
 
     def new(self, shape: tuple[Any, ...]) -> Array:
         if self.port.alignment <= self.dtype.alignment:
@@ -159,10 +176,8 @@ class Slot:
             if kind == "c" or isinstance(number, numbers.Real):
                 return np.array(number, self.dtype)
         elif isinstance(number, numbers.Integral):
-            bits = 1 if kind == "b" else 8 * self.dtype.itemsize - self.port.storage.unused_bits
-            lowest = -(1 << bits - 1) if kind == "i" else 0
-            if not lowest <= int(number) < (0 if self._is_signless else lowest) + (1 << bits):
-                raise ValueError(f"{self.label} has {bits} bit(s), too few for {number}")
+            if int(number) not in self._integers:
+                raise ValueError(f"{self.label} has {self._bits} bit(s), too few for {number}")
             return np.array(number, self.dtype if number < 0 else self._twin)
         raise TypeError(f"{self.label} takes {self.dtype}, but was given {type(number).__name__}")
 

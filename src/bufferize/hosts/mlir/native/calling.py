@@ -1,14 +1,17 @@
 """A call of a C entry from Python: arrays in, and arrays out that no later call changes."""
 
 import ctypes
+from operator import itemgetter
 from typing import Any
 
-from bufferize.hosts.mlir.native.arrays import Array, Slot, aligned_bytes
+from bufferize.hosts.mlir.native.arrays import Array, Slot, address_of, aligned_bytes
 from bufferize.hosts.mlir.native.failures import OUT_OF_MEMORY
 from bufferize.hosts.mlir.native.interface import Entry
 from bufferize.hosts.mlir.native.loading import PACKED, Loaded
 
 _WORD_BYTES = 8
+# The address that the function gets, the array of the caller, and the array at that address.
+_Passed = tuple[int, Slot, Array, Array]
 
 
 class CallError(ValueError):
@@ -29,7 +32,7 @@ class _Workspace:
         for port in entry.ports:
             if port.parameter.role == "arena":
                 self.arenas.append(aligned_bytes(port.static_count, port.alignment))
-                self.cells[position] = self.arenas[-1].ctypes.data
+                self.cells[position] = address_of(self.arenas[-1])
             for _ in port.words:
                 if port.is_returned:
                     self.cells[position] = ctypes.addressof(self.answers) + position * _WORD_BYTES
@@ -46,13 +49,14 @@ class Function:
     def __init__(self, entry: Entry, loaded: Loaded) -> None:
         self.name = entry.name
         self._entry, self._loaded = entry, loaded
-        self._run = PACKED(loaded.address_of(entry.symbol))
+        self._run = PACKED(loaded.look_up(entry.symbol))
         # Each slot comes with the position of its first parameter.
         slots, position = [], 0
         for port in entry.ports:
             slots.append((Slot(port, entry.name), position))
             position += len(port.words)
         self._results = [x for x in slots if x[0].port.is_returned]
+        self._scalar_results = [x for x in self._results if not x[0].port.is_buffer]
         arguments = slots[: len(entry.arguments)]
         self._inputs = [x for x in arguments if x[0].port.parameter.role == "value"]
         self._outs = [x for x in arguments if x[0].port.parameter.role == "out"]
@@ -97,69 +101,37 @@ class Function:
         return given
 
     def _call(self, values: tuple[Any, ...], workspace: _Workspace) -> list[Any]:
-        cells, given, dense = workspace.cells, [], []
+        cells, passed = workspace.cells, list[_Passed]()
         for (slot, position), value in zip(self._passed, values):
-            given.append(array := slot.accept(value))
             if slot.is_by_value:
-                cells[position] = int.from_bytes(array.tobytes(), "little")
-            else:
-                address = array.ctypes.data
-                if not array.flags.c_contiguous or address % slot.port.alignment:
-                    array = slot.new(array.shape)
-                    array[...], address = given[-1], array.ctypes.data
-                cells[position] = address
-                for axis in slot.dynamic_axes:
-                    position += 1
-                    cells[position] = array.shape[axis]
-            dense.append(array)
+                cells[position] = slot.word(value)
+                continue
+            given = dense = slot.accept(value)
+            address = address_of(given)
+            if not given.flags.c_contiguous or address % slot.port.alignment:
+                dense = slot.new(given.shape)
+                dense[...], address = given, address_of(dense)
+            cells[position] = address
+            for axis in slot.dynamic_axes:
+                position += 1
+                cells[position] = given.shape[axis]
+            passed.append((address, slot, given, dense))
         if self._writes:
-            self._refuse_overlaps(dense, cells)
+            _refuse_overlaps(passed)
         scalars = {}
-        for slot, position in self._results:
-            if not slot.port.is_buffer:
-                scalars[position] = slot.new(slot.shape)
-                cells[position] = scalars[position].ctypes.data
+        for slot, position in self._scalar_results:
+            scalars[position] = slot.new(slot.shape)
+            cells[position] = address_of(scalars[position])
         with self._loaded.turn:
             self._run(workspace.table)
             if status := workspace.status.value:
                 problem = f"@{self.name}: {self._loaded.message(status)}"
                 raise MemoryError(problem) if status == OUT_OF_MEMORY else CallError(problem)
-            updated = self._write_back(given, dense, cells) if self._writes else {}
+            updated = _write_back(passed) if self._writes else {}
             results = self._take_results(workspace.answers, scalars, updated)
-        return given[len(self._inputs) :] + results
-
-    def _refuse_overlaps(self, arrays: list[Array], cells: Any) -> None:
-        spans = [
-            (cells[position], cells[position] + array.nbytes, index)
-            for index, ((slot, position), array) in enumerate(zip(self._passed, arrays))
-            if array.size and not slot.is_by_value
-        ]
-        # Of the spans so far, the one that reaches furthest: among all, and among the written.
-        furthest = furthest_written = (0, 0)
-        for start, end, index in sorted(spans):
-            slot = self._passed[index][0]
-            reach, other = furthest if slot.is_written else furthest_written
-            if start < reach:
-                raise ValueError(
-                    f"{self._passed[other][0].port.name} and {slot.label} overlap, and one of them"
-                    " is written; pass a copy"
-                )
-            furthest = max(furthest, (end, index))
-            if slot.is_written:
-                furthest_written = max(furthest_written, (end, index))
-
-    def _write_back(self, given: list[Array], dense: list[Array], cells: Any) -> dict[int, Array]:
-        """Returns the inputs that may have been updated, by the address that the function had."""
-        updated = {}
-        for (slot, position), original, passed in zip(self._passed, given, dense):
-            if slot.is_written:
-                if slot.is_narrow:
-                    slot.extend(passed)
-                if passed is not original:
-                    original[...] = passed
-                if slot.port.position is None:
-                    updated[cells[position]] = original
-        return updated
+        if self._outs:
+            return [given for _, _, given, _ in passed[-len(self._outs) :]] + results
+        return results
 
     def _take_results(
         self, answers: Any, scalars: dict[int, Array], updated: dict[int, Array]
@@ -183,3 +155,33 @@ class Function:
                 slot.extend(array)
             results.append(array[()] if position in scalars else array)
         return results
+
+
+def _refuse_overlaps(passed: list[_Passed]) -> None:
+    # Of the arrays so far, the one that reaches furthest: among all, and among the written.
+    furthest = furthest_written = (0, "")
+    for start, slot, _, array in sorted(passed, key=itemgetter(0)):
+        reach, other = furthest if slot.is_written else furthest_written
+        if start < reach and array.size:
+            raise ValueError(
+                f"{other} and {slot.label} overlap, and one of them is written; pass a copy"
+            )
+        own = start + array.nbytes, slot.port.name
+        if own > furthest:
+            furthest = own
+        if slot.is_written and own > furthest_written:
+            furthest_written = own
+
+
+def _write_back(passed: list[_Passed]) -> dict[int, Array]:
+    """Returns the inputs that may have been updated, by the address that the function had."""
+    updated = {}
+    for address, slot, given, dense in passed:
+        if slot.is_written:
+            if slot.is_narrow:
+                slot.extend(dense)
+            if dense is not given:
+                given[...] = dense
+            if slot.port.position is None:
+                updated[address] = given
+    return updated

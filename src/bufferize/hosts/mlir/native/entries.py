@@ -4,8 +4,8 @@ its results."""
 from typing import Any
 
 from bufferize.hosts.mlir.bindings import ir_of
-from bufferize.hosts.mlir.lowering import linking
 from bufferize.hosts.mlir.native.interface import Entry, Port
+from bufferize.hosts.mlir.tree import name_of
 
 _POINTER = "!llvm.ptr"
 _ALLOCATED, _ALIGNED, _OFFSET, _SIZES, _STRIDES = range(5)
@@ -27,7 +27,7 @@ def adapter(entry: Entry, function: Any) -> str:
         text.argument(port, str(type_), space_of(type_))
         for port, type_ in zip(entry.arguments, signature.inputs)
     ]
-    call = f"func.call @{linking.name_of(function)}({', '.join(operands)}) : {signature}"
+    call = f"func.call @{name_of(function)}({', '.join(operands)}) : {signature}"
     text.lines.append(f"%returned:{len(entry.results)} = {call}" if entry.results else call)
     for index, (port, type_) in enumerate(zip(entry.results, signature.results)):
         text.result(port, f"%returned#{index}", str(type_), space_of(type_))

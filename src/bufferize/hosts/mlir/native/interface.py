@@ -19,6 +19,7 @@ OWN_NAMES = ("error", "ok", "out_of_memory", "h")
 """What the header declares behind the prefix, besides the entries."""
 
 _ARENA_ALIGNMENT = 64
+_NO_UNICODE = re.compile("[\udc80-\udcff]")
 
 
 class Facts(NamedTuple):
@@ -130,6 +131,8 @@ def describe(module: Any, prefix: str, facts: Mapping[str, Facts]) -> Interface:
         if op.name == "builtin.module":
             problem = "a nested module is a program of its own; build it from a file of its own"
             raise BufferizeError(problem, place_of(op.location))
+        if "sym_name" in op.attributes and _NO_UNICODE.search(tree.name_of(op)):
+            raise BufferizeError("this name is not UTF-8; rename it", place_of(op.location))
     if not facts:
         problem = "there is no public function to call; take `private` off one that has a body"
         raise BufferizeError(problem, place_of(module.location))
@@ -204,7 +207,7 @@ class _Describer:
 
     def _refusal(self, what: str, why: str) -> BufferizeError:
         return BufferizeError(
-            f"{what} of @{linking.name_of(self._function)} {why}, so C cannot pass it; make the"
+            f"{what} of @{tree.name_of(self._function)} {why}, so C cannot pass it; make the"
             " function private, and call it from one that has ranked tensors and numbers",
             place_of(self._function.location),
         )

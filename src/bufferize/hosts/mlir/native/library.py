@@ -136,6 +136,6 @@ def _forbid_inlining(module: Any, names: list[str]) -> None:
 def _declarations(interface: Interface, symbols: dict[str, Any]) -> list[str]:
     functions = (symbols[entry.name] for entry in interface.entries)
     return [
-        f"func.func private @{linking.name_of(op)}{op.attributes['function_type'].value}"
+        f"func.func private @{tree.name_of(op)}{op.attributes['function_type'].value}"
         for op in functions
     ]

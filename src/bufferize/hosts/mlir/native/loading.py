@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from bufferize.hosts.mlir.bindings import load, package_of
-from bufferize.hosts.mlir.native.arrays import Array, aligned_bytes
+from bufferize.hosts.mlir.native.arrays import Array, address_of, aligned_bytes
 from bufferize.hosts.mlir.native.library import Library, declare_weights, translating
 from bufferize.ir.errors import BufferizeError
 
@@ -39,13 +39,13 @@ class Loaded:
             name, data, alignment, _ = library.weights.pop()
             self._weights.append(memory := aligned_bytes(len(data), alignment))
             memory[:] = np.frombuffer(data, np.uint8)
-            self._engine.raw_register_runtime(name, ctypes.c_void_p(memory.ctypes.data))
-        self._error = PACKED(self.address_of(library.interface.error_symbol))
+            self._engine.raw_register_runtime(name, ctypes.c_void_p(address_of(memory)))
+        self._error = PACKED(self.look_up(library.interface.error_symbol))
         self.turn: AbstractContextManager[object]
         self.turn = threading.Lock() if library.has_state else nullcontext()
         """Calls that may change a global take turns."""
 
-    def address_of(self, symbol: str) -> int:
+    def look_up(self, symbol: str) -> int:
         if not (address := self._engine.raw_lookup(symbol)):
             raise BufferizeError(
                 "the program calls a function that this process does not define; load its library"

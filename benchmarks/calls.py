@@ -1,0 +1,43 @@
+"""The time of a call through `bufferize.compile`, for a function that does next to nothing."""
+
+import importlib.util
+import timeit
+from functools import partial
+
+import numpy as np
+from mlir import ir
+
+import bufferize
+
+PROGRAM = """
+func.func @main(%cache: tensor<?x4xf32>, %x: tensor<4xf32>, %y: tensor<4xf32>, %row: index)
+    -> (tensor<?x4xf32>, tensor<4xf32>) {
+  %z = arith.addf %x, %y : tensor<4xf32>
+  %new = tensor.insert_slice %z into %cache[%row, 0] [1, 4] [1, 1]
+      : tensor<4xf32> into tensor<?x4xf32>
+  return %new, %z : tensor<?x4xf32>, tensor<4xf32>
+}"""
+OPTIONS = {
+    "default": {},
+    "update": {"args": "update"},
+    "update, alias_results, arena": {"args": "update", "alias_results": True, "arena": True},
+}
+CALLS = 200
+
+
+def main():
+    arrays = [np.ones(shape, np.float32) for shape in ((2, 4), 4, 4)]
+    inputs = {"NumPy": arrays}
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        inputs["PyTorch"] = list(map(torch.from_numpy, arrays))
+    for name, options in OPTIONS.items():
+        function = bufferize.compile(ir.Module.parse(PROGRAM, ir.Context()), **options)
+        for kind, given in inputs.items():
+            best = min(timeit.repeat(partial(function, *given, 1), number=CALLS, repeat=50))
+            print(f"{name:30}{kind:9}{1e6 * best / CALLS:5.1f} us")
+
+
+if __name__ == "__main__":
+    main()
