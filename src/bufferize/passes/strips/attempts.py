@@ -7,8 +7,8 @@ arenas as they are planned. So a limit is met exactly, and no change is kept tha
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from bufferize.cost.profile import live_bytes
 from bufferize.cost.timeline import Timeline, Timelines
@@ -20,7 +20,7 @@ from bufferize.ops.memref import Allocation
 from bufferize.passes.guarantees import BrokenGuarantee
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings
-from bufferize.tuning import TIGHTENING, WORK_SHARES
+from bufferize.tuning import TIGHTENING, WORK_SHARES, WORTHWHILE_SAVING
 
 _MOST_LISTED = 20
 
@@ -29,82 +29,102 @@ T = TypeVar("T")
 
 class _Outcome(NamedTuple):
     peak: int
-    effort: Effort | None
     reached: int = 0
     """The peak that the passes expected."""
     is_changed: bool = False
     shortfall: BufferizeError | None = None
-    """What to say if it is over a limit, and no other does better."""
+    """Why it will not do. If no attempt does, the user is told this of the best."""
 
-    def beats(self, other: _Outcome) -> bool:
-        return (self.shortfall is not None, self.peak) < (other.shortfall is not None, other.peak)
+    @property
+    def cost(self) -> tuple[bool, float]:
+        is_short = self.shortfall is not None
+        return is_short, self.peak * (WORTHWHILE_SAVING if self.is_changed and not is_short else 1)
 
 
-class _Rejected(Exception):
+class _Abandoned(Exception):
     """Ends an attempt before anything is written back."""
 
 
-def meet_goal(
-    minimize: bool, limit: int | None, attempt: Callable[[Effort | None, Callable[[Job], None]], T]
-) -> T:
-    """`attempt` runs the job with some effort, or with none, and has the outcome reviewed."""
+Attempt: TypeAlias = Callable[[Effort | None, Callable[[Job], None]], T]
+"""Runs the job with some effort, or with none, and has it reviewed before it is written back."""
+
+
+def meet_goal(minimize: bool, limit: int | None, attempt: Attempt[T]) -> T:
     if limit is not None and (type(limit) is not int or limit < 0):
         raise BufferizeError(f"the memory limit is {limit!r}; give a number of bytes, 0 or more")
-    efforts, peaks = _efforts(minimize, limit), []
-    effort = next(efforts)
-
-    def review(job: Job) -> None:
-        nonlocal effort
-        outcome = _measure(job, limit)
-        peaks.append(outcome.peak)
-        try:
-            effort = efforts.send(outcome)
-        except StopIteration:
-            if limit is not None:
-                _warn_of_sizes(job)
-            if job.savings is not None:
-                job.savings.whole_peak, job.savings.peak = peaks[0], outcome.peak
-                _warn_of_work(job, job.savings)
-        else:
-            raise _Rejected
-
-    while True:
-        try:
-            return attempt(effort, review)
-        except _Rejected:
-            pass
-        except BrokenGuarantee as refusal:
-            if effort is None:
-                raise
-            effort = efforts.send(_Outcome(sys.maxsize, effort, 0, True, refusal))
-        except ArenaOverflow as overflow:
-            peaks.append(overflow.size)
-            effort = efforts.send(_Outcome(overflow.size, effort, 0, True, overflow))
+    attempts = _Attempts(minimize, limit, attempt)
+    attempts.run_the_rest()
+    if attempts.best.shortfall is not None:
+        raise attempts.best.shortfall
+    return attempts.kept[0]
 
 
-def _efforts(minimize: bool, limit: int | None) -> Generator[Effort | None, _Outcome, None]:
-    """Yields the effort for each attempt, and is told the outcome. The last attempt is kept."""
-    best = latest = yield None
-    for share in WORK_SHARES[: 1 if limit is None else None]:
-        is_asked = minimize and share == WORK_SHARES[0]
-        target = 0 if is_asked else limit or 0
-        for tightenings in range(MAX_TIGHTENINGS + 1):
-            if best.shortfall is None and not is_asked:
-                break
-            latest = yield Effort(target, share, is_thorough=tightenings > 0 or not target)
-            best = latest if latest.beats(best) else best
-            if not target:
-                break
-            if tightenings + 1 == MAX_TIGHTENINGS or (tightenings and latest.reached > target):
-                target = 0  # The last resort is the same for every limit.
-            elif latest.reached <= target:
-                target = int(
-                    latest.reached * min((limit or 0) / max(latest.peak, 1), 1) * TIGHTENING
-                )
-    if best.shortfall is not None:
-        raise best.shortfall
-    if latest is not best and (latest.is_changed or best.is_changed):
-        yield best.effort
+class _Attempts(Generic[T]):
+    """The best job so far waits in its review while the later ones run. So none runs twice."""
+
+    def __init__(self, minimize: bool, limit: int | None, attempt: Attempt[T]) -> None:
+        self.kept: list[T] = []
+        self.best = self._latest = _Outcome(sys.maxsize, shortfall=BufferizeError("no attempt"))
+        self._limit = limit
+        self._attempt = attempt
+        self._whole_peak = 0
+        self._efforts = self._to_try(minimize)
+
+    def _to_try(self, minimize: bool) -> Iterator[Effort | None]:
+        if minimize:
+            yield Effort(0, WORK_SHARES[0], is_thorough=True)
+        if not minimize or self._latest.is_changed:
+            yield None
+        for share in WORK_SHARES[minimize:] if self._limit is not None else ():
+            target = self._limit or 0
+            for tightenings in range(MAX_TIGHTENINGS + 1):
+                if self.best.shortfall is None:
+                    return
+                yield Effort(target, share, is_thorough=tightenings > 0 or not target)
+                if not target:
+                    break
+                target = self._tightened(target, tightenings + 1)
+
+    def _tightened(self, target: int, failures: int) -> int:
+        """The last resort is 0, so that the least peak does not depend on the limit."""
+        peak, reached, *_ = self._latest
+        if failures == MAX_TIGHTENINGS or (failures > 1 and reached > target):
+            return 0
+        if reached > target:
+            return target
+        return int(reached * min((self._limit or 0) / max(peak, 1), 1) * TIGHTENING)
+
+    def run_the_rest(self) -> None:
+        for effort in self._efforts:
+            try:
+                self.kept.append(self._attempt(effort, self._review))
+            except _Abandoned:
+                pass
+            except ArenaOverflow as overflow:
+                self._note(effort, _Outcome(overflow.size, 0, True, overflow))
+            except BrokenGuarantee as refusal:
+                if effort is None:
+                    raise
+                self._note(effort, _Outcome(sys.maxsize - 1, 0, True, refusal))
+
+    def _note(self, effort: Effort | None, outcome: _Outcome) -> None:
+        self._latest = outcome
+        self.best = min(self.best, outcome, key=lambda each: each.cost)
+        if effort is None:
+            self._whole_peak = outcome.peak
+
+    def _review(self, job: Job) -> None:
+        outcome = _measure(job, self._limit)
+        self._note(job.savings and job.savings.effort, outcome)
+        if outcome is self.best and outcome.shortfall is None:
+            self.run_the_rest()
+        if outcome is not self.best or outcome.shortfall is not None:
+            raise _Abandoned
+        if self._limit is not None:
+            _warn_of_sizes(job)
+        if job.savings is not None:
+            job.savings.whole_peak, job.savings.peak = self._whole_peak, outcome.peak
+            _warn_of_work(job, job.savings)
 
 
 def _measure(job: Job, limit: int | None) -> _Outcome:
@@ -121,9 +141,9 @@ def _measure(job: Job, limit: int | None) -> _Outcome:
             if limit is not None and peak > limit:
                 shortfall = _shortfall(timeline, arenas, peak, limit)
     if job.savings is None:
-        return _Outcome(most, None, shortfall=shortfall)
+        return _Outcome(most, shortfall=shortfall)
     savings = job.savings
-    return _Outcome(most, savings.effort, savings.reached, bool(savings.changes), shortfall)
+    return _Outcome(most, savings.reached, bool(savings.changes), shortfall)
 
 
 def _warn_of_sizes(job: Job) -> None:
