@@ -18,7 +18,7 @@ def arbitrary_cuts(text):
     """Under `minimize_memory`, make any cuts that are valid, and keep them whatever they save."""
     rng = random.Random(zlib.crc32(text.encode()))
 
-    def one_attempt(minimize, limit):
+    def one_attempt(self, minimize):
         yield Effort(0, 1e6, is_thorough=True)
 
     def any_end(cascade, hot):
@@ -43,7 +43,7 @@ def arbitrary_cuts(text):
             return 0
 
     with (
-        mock.patch.object(attempts, "_efforts", one_attempt),
+        mock.patch.object(attempts._Attempts, "_to_try", one_attempt),
         mock.patch.object(search, "_ends", any_end),
         mock.patch.object(planner, "MAX_CUT_ROUNDS", 2),
         mock.patch.object(bufferize.passes.strips, "Planner", ArbitraryPlanner),

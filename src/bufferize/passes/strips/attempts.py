@@ -20,7 +20,7 @@ from bufferize.ops.memref import Allocation
 from bufferize.passes.guarantees import BrokenGuarantee
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings
-from bufferize.tuning import TIGHTENING, WORK_SHARES, WORTHWHILE_SAVING
+from bufferize.tuning import PEAK_SLACK, TIGHTENING, WORK_SHARES
 
 _MOST_LISTED = 20
 
@@ -38,7 +38,7 @@ class _Outcome(NamedTuple):
     @property
     def cost(self) -> tuple[bool, float]:
         is_short = self.shortfall is not None
-        return is_short, self.peak * (WORTHWHILE_SAVING if self.is_changed and not is_short else 1)
+        return is_short, self.peak * (PEAK_SLACK if self.is_changed and not is_short else 1)
 
 
 class _Abandoned(Exception):
