@@ -10,6 +10,9 @@ FUSED_BODY_OPS: Final = 32
 """The largest body that fusion makes, so that a long chain does not become one huge loop."""
 FUSION_SLACK_DIVISOR: Final = 8
 """Inputs kept alive may outweigh the temporary by one part in this many, as a bias does."""
+REPEATED_STEPS: Final = 2
+"""So many additions or products take less time than a store and a load, so two readers may each
+do them."""
 UNROLLED_STEPS: Final = 16
 """LLVM unrolls inner loops of up to this many steps, and vectorizes the loop around them."""
 REREADS_WORTH_A_COPY: Final = 4

@@ -15,7 +15,10 @@ PRODUCED: Final = -1
 class SealedBody:
     """Its ops are those of a host's op, or those of two other bodies, or it has none."""
 
-    __slots__ = ("captures", "forwards", "indexed", "is_shared", "ops", "origin", "pure", "used")
+    __slots__ = (
+        *("captures", "forwards", "indexed", "is_repeated", "is_shared"),
+        *("ops", "origin", "pure", "used"),
+    )
 
     def __init__(
         self,
@@ -42,6 +45,13 @@ class SealedBody:
         """Whether the body asks for its position in the iteration space."""
         self.is_shared = False
         """Whether its op has been cloned, so that no splice may take its ops away."""
+        self.is_repeated = False
+        """Whether several splices have it, and nothing else. Each gets copies of its ops."""
+
+    def parts(self) -> list[SealedBody]:
+        """The lifted bodies that it is made of."""
+        splice = self.origin
+        return splice.producer.parts() + splice.reader.parts() if type(splice) is Splice else [self]
 
     @staticmethod
     def forwarding() -> SealedBody:

@@ -41,6 +41,9 @@ class Source(Protocol):
     def derived(self, attribute: A, derive: Callable[[A], T]) -> T:
         """`derive(attribute)`, worked out once for all ops that have this attribute."""
 
+    def name_of(self, origin: Any) -> str:
+        """Of one of the host's ops in a sealed body."""
+
     def result_type(self, origin: Any) -> Type:
         """Of the first result of one of the host's ops in a sealed body."""
 

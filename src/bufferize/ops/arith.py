@@ -73,6 +73,14 @@ def all_round_alone(body: SealedBody, source: Source) -> bool:
     return True
 
 
+_ONE_CYCLE = frozenset(f"arith.{x}" for x in ("addf", "subf", "mulf", "negf", "addi", "subi"))
+
+
+def are_all_cheap(body: SealedBody, source: Source) -> bool:
+    """Whether each op of a body takes less time than to store its result and load it again."""
+    return all(source.name_of(x) in _ONE_CYCLE for part in body.parts() for x in part.ops[:-1])
+
+
 class Scalar(OpModel):
     """An op on scalars, which applies to each element when it is given tensors."""
 

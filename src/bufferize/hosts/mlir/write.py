@@ -184,7 +184,19 @@ class Writer:
         types = [encode_type(element_type(value.type)) for value in op.operands]
         block = self.ir.Block.create_at_start(op.handle.regions[0], types, [location] * len(types))
 
+        def copy(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            values = dict(zip(self.codec.arguments_in(part), arguments))
+            *inner, end = part.ops
+            for host in inner:
+                block.append(twin := host.clone(False))
+                for position, operand in enumerate(host.operands):
+                    twin.operands[position] = values.get(operand, operand)
+                values.update(zip(host.results, twin.results))
+            return [values.get(operand, operand) for operand in end.operands]
+
         def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            if part.is_repeated:
+                return copy(part, arguments)
             for old, new in zip(self.codec.arguments_in(part), arguments):
                 old.replace_all_uses_with(new)
             *inner, end = part.ops

@@ -116,7 +116,15 @@ class Writer:
         types = [self.codec.encode_type(element_type(value.type)) for value in op.operands]
         block = ir.Block(arg_types=types)
 
+        def copy(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            values = dict(zip(self.codec.arguments_in(part), arguments))
+            *inner, end = part.ops
+            block.add_ops([host.clone(values) for host in inner])
+            return [values.get(operand, operand) for operand in end.operands]
+
         def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+            if part.is_repeated:
+                return copy(part, arguments)
             for old, new in zip(self.codec.arguments_in(part), arguments):
                 new.name_hint = new.name_hint or old.name_hint
                 old.replace_all_uses_with(new)

@@ -3,10 +3,13 @@
 The body that computes it moves to the top of the reader's body. Each element gets the same
 operations in the same order, so results keep their bits. Ops are left alone where a later pass
 could round differently once the two bodies are one, and where attributes would be lost.
+
+A temporary that is a step or two from a tensor which is kept anyway may go into two readers.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import lru_cache
 
 from bufferize.cost.profile import estimated_bytes
@@ -21,7 +24,7 @@ from bufferize.ops.control import Exit
 from bufferize.ops.kinds import DestinationStyle
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
-from bufferize.tuning import FUSED_BODY_OPS, FUSED_OPERANDS, FUSION_SLACK_DIVISOR
+from bufferize.tuning import FUSED_BODY_OPS, FUSED_OPERANDS, FUSION_SLACK_DIVISOR, REPEATED_STEPS
 
 _USUAL_ATTRS = frozenset(
     {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
@@ -29,8 +32,8 @@ _USUAL_ATTRS = frozenset(
 
 
 def fuse_elementwise(ops: list[Op], models: Models) -> None:
-    fuser = _Fuser(models)
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
+    fuser = _Fuser(models, generics)
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
             if (producer := value.op) in generics:
@@ -38,8 +41,9 @@ def fuse_elementwise(ops: list[Op], models: Models) -> None:
 
 
 class _Fuser:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: Models, generics: Container[Op]) -> None:
         self.models = models
+        self._generics = generics
         self._sizes: dict[Op, int] = {}
 
     def attempt(self, producer: Op, reader: Op) -> None:
@@ -47,29 +51,68 @@ class _Fuser:
             return
         if producer.sealed is None or reader.sealed is None:
             return
-        maps = self._maps_in_reader(producer, reader)
-        if maps is None or not self._saves_memory(producer, reader):
+        if len(uses := producer.results[0].uses) > 3:
             return
-        sizes = self._size(producer), self._size(reader)
-        if all(sizes) and sum(sizes) <= FUSED_BODY_OPS:
+        readers = list({user: None for user, _ in uses}) if len(uses) > 1 else [reader]
+        if len(readers) == 1:
+            maps = self._maps_in_reader(producer, reader)
+            if maps is not None and self._saves_memory(producer, reader):
+                self._fuse(producer, {reader: maps})
+        elif len(readers) == 2 and self._is_worth_repeating(producer, readers):
+            found = {x: maps for x in readers if (maps := self._maps_in_reader(producer, x))}
+            if len(found) == 2:
+                self._fuse(producer, found)
+
+    def _fuse(self, producer: Op, readers: dict[Op, list[AffineMap]]) -> None:
+        size = self._size(producer)
+        for reader in readers:
+            if not size or not 0 < self._size(reader) <= FUSED_BODY_OPS - size:
+                return
+        for part in producer.sealed.parts() if producer.sealed and len(readers) > 1 else ():
+            part.is_repeated = True
+        for reader, maps in readers.items():
             _splice(producer, reader, maps)
-            self._sizes[reader] = sum(sizes)
+            self._sizes[reader] += size
+        producer.discard()
+
+    def _is_worth_repeating(self, producer: Op, readers: list[Op]) -> bool:
+        """Whether it is a step or two from one tensor, which is kept for others anyway."""
+        body, models = producer.sealed, self.models
+        if not all(
+            x in self._generics and x.sealed and x.parent is producer.parent for x in readers
+        ):
+            return False
+        large = {
+            value
+            for value in producer.operands[:-1]
+            if value.type == producer.result.type
+            and not (value.op and models.of(value.op).is_cheap(value.op))
+        }
+        if body is None or body.forwards is not None or len(large) != 1:
+            return False
+        (source,) = large
+        is_kept = any(user is not producer for user, _ in source.uses)
+        if not is_kept or source.op is None or models.of(source.op).rearranges(source.op):
+            return False
+        steps = self._size(producer) - len(body.parts())  # Less the yields.
+        is_cheap = 0 < steps <= REPEATED_STEPS and arith.are_all_cheap(body, producer.source)
+        return is_cheap and not any(strides.is_updated(x, models) for x in producer.operands[:-1])
 
     def _maps_in_reader(self, producer: Op, reader: Op) -> list[AffineMap] | None:
         """How the reader would index the producer's inputs, if it can."""
         value, first_out = producer.result, len(reader.operands) - len(reader.results)
-        if (
-            len(value.uses) > 3
-            or len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2
-        ):
+        if len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2:
             return None
-        for user, index in value.uses:
-            if user is not reader or index < 0:
+        positions = [index for user, index in value.uses if user is reader]
+        for index in positions:
+            if index < 0:
                 return None
             if index >= first_out and self.models.uses(reader)[index - len(reader.operands)].reads:
                 return None
         theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
-        read, *again = [theirs[index] for _, index in value.uses if index < first_out]
+        if min(positions) >= first_out:
+            return None
+        read, *again = [theirs[index] for index in positions if index < first_out]
         composed = _compose(read, producer.attr("indexing_maps"))
         if composed is None or again not in ([], [read]):
             return None
@@ -208,4 +251,3 @@ def _splice(producer: Op, reader: Op, maps: list[AffineMap]) -> None:
     operands += [producer.operands[-1] if x is temporary else x for x in reader.operands[-count:]]
     reader.become(reader.name, operands, attrs)
     reader.seal(body)
-    producer.discard()

@@ -1,9 +1,10 @@
 """Order the pure ops of each block for a lower peak. The original order is one candidate.
 
 The other computes each value only when it is needed, deepest operand first, and runs an op at once
-if that frees at least as much as it takes. Ops with effects keep their order, and nothing moves up
-past one, since it may be a check. Where tensors lie in the user's memory, nothing moves down past
-one either, since it may free that. Whoever read a value before its update still does.
+if that frees at least as much as it takes. Of the readers of a value, the one that could overwrite
+it waits for those that make less. Ops with effects keep their order, and nothing moves up past one,
+since it may be a check. Where tensors lie in the user's memory, nothing moves down past one either,
+since it may free that. Whoever read a value before its update still does.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from operator import attrgetter
 
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
-from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING
+from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING, MAX_USES_CHECKED
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.tuning import FEWEST_SCHEDULED_OPS, WORTHWHILE_PEAK
 
@@ -205,6 +206,10 @@ def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
         effect = task if has_effect else effect
 
 
+def _bytes_made(task: Task) -> int:
+    return sum(made.size for made, _ in task.makes)
+
+
 class _Lazy:
     def __init__(self, readers: dict[Content, list[Task]]) -> None:
         self.readers = readers
@@ -231,8 +236,21 @@ class _Lazy:
             elif task.waiting:
                 missing = [need for need in task.needs if need not in self.done]
                 stack += sorted(missing, key=_DEPTH)
+            elif rivals := self._smaller_rivals(task):
+                stack += rivals
             else:
                 self._run([stack.pop()])
+
+    def _smaller_rivals(self, task: Task) -> list[Task]:
+        """Other readers of an input that it could overwrite, which are ready and make less."""
+        return [
+            rival
+            for made, candidates in task.makes
+            for content in candidates
+            if self.remaining.get(content, 0) > 1 and len(self.readers[content]) <= MAX_USES_CHECKED
+            for rival in self.readers[content]
+            if not rival.waiting and rival not in self.done and _bytes_made(rival) < made.size
+        ]
 
     def _run(self, ready: list[Task]) -> None:
         done, remaining = self.done, self.remaining
