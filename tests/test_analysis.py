@@ -56,7 +56,7 @@ def pairwise_conflicts(decisions, options):
             )
             protected.setdefault(read.node, []).extend(found)
     for held in decisions.in_flight.ranges:
-        protected[held[2].node].append(held)
+        protected.setdefault(held[2].node, []).append(held)
     sets = {node: {node} for node in facts.nodes.values()}
 
     def unite(nodes):

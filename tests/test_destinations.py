@@ -436,6 +436,11 @@ def test_a_staged_argument_is_not_overwritten():
     assert outcome.arguments[2].tolist() == given[2].tolist()
 
 
+def test_a_callee_knows_that_the_rows_it_is_given_are_contiguous():
+    module = support.bufferized(CASES["through a wrapper"][0], args="update")
+    assert "strided<[?]" not in str(module)
+
+
 def test_a_destination_that_no_call_can_give_is_taken_back():
     module = support.bufferized(CASES["a callee reads the row that it replaces"][0], args="update")
     assert len(module.body.operations[0].arguments) == 2

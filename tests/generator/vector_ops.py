@@ -73,8 +73,8 @@ def _vector_type(b, whole):
 
 
 @family()
-def transfer_read(b):
-    source = tensor(b, (1, 2, 3), numeric=True)
+def transfer_read(b, source=None):
+    source = source or tensor(b, (1, 2, 3), numeric=True)
     type_, padding = _vector_type(b, source), scalar(b, source.element)
     transfer = _Transfer(b, source, type_.shape)
 
@@ -136,3 +136,5 @@ def transfer_write(b):
     b.emit(
         transfer.text(head, f"{vector.type}, {target.type}", target.type), [target.type], meaning
     )
+    if b.chance(0.3):  # The old value is read, perhaps only beside what was written.
+        transfer_read(b, target)

@@ -136,6 +136,11 @@ def with_any_layout(type_: MemRef) -> MemRef:
     return type_ if type_.shape is None else type_._replace(layout=unknown_layout(type_.shape))
 
 
+def with_rows(type_: MemRef) -> MemRef:
+    """With any offset, and any strides but for a last one of 1. Its rank is at least 1."""
+    return type_._replace(layout=Strided((*[None] * (len(type_.shape or ()) - 1), 1), None))
+
+
 def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
     """Which dimensions of a slice remain in a result of lower rank. Only unit ones go."""
     kept: list[int] = []

@@ -17,7 +17,7 @@ from bufferize.ops.options import Layout, is_disguised
 from bufferize.ops.reasons import Reason
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.segments import drop_operands, drop_results
-from bufferize.passes.rewrite.strides import strided_nodes
+from bufferize.passes.rewrite.strides import keeps_rows, strided_nodes
 from bufferize.passes.validate import refuse_unsupported
 
 _BUFFER_LAYOUT = "bufferization.buffer_layout"
@@ -87,10 +87,14 @@ class Signatures:
             infers = is_ours or self.options.boundary_layout is Layout.INFER
             if infers and not is_recursive and function not in self.graph.address_taken:
                 self._inferred.add(function)
-            strided = self._strided_arguments(function) if is_ours and not is_recursive else ()
+            strided = self._strided_arguments(function) if is_ours and not is_recursive else {}
             for position, (arg, type_) in enumerate(zip(function.body.args, inputs)):
                 if type(arg.type) is Tensor and isinstance(type_, MemRef):
-                    type_ = layouts.with_any_layout(type_) if position in strided else type_
+                    if position in strided:
+                        relaxed = (
+                            layouts.with_rows if strided[position] else layouts.with_any_layout
+                        )
+                        type_ = relaxed(type_)
                     if is_ours and (space := self._space_passed(function, position)) is not None:
                         type_ = type_._replace(space=space)
                     inputs[position] = type_
@@ -107,14 +111,18 @@ class Signatures:
                 attrs.pop(WRITABLE, None)
         Function.annotate(function, "arg_attrs", annotations)
 
-    def _strided_arguments(self, function: Op) -> set[int]:
-        found = set()
+    def _strided_arguments(self, function: Op) -> dict[int, bool]:
+        """By position, each with whether its rows are contiguous at every call."""
+        found: dict[int, bool] = {}
         for call in self.graph.callers[function]:
             caller = self._caller[call]
             strided, leading = self.strided(caller), self.graph.leading(call)
-            for access in self.analysis.decisions[caller].facts.accesses.get(call, ()):
+            facts = self.analysis.decisions[caller].facts
+            for access in facts.accesses.get(call, ()):
                 if access.reason is None and access.node in strided:
-                    found.add(access.use.index - leading)
+                    position = access.use.index - leading
+                    has_rows = keeps_rows(access.node, facts, strided, self.rewriter)
+                    found[position] = has_rows and found.get(position, True)
         return found
 
     def _space_passed(self, function: Op, position: int) -> Attribute | None:

@@ -7,7 +7,9 @@ guess costs a copy or a less exact type, never a wrong result.
 from __future__ import annotations
 
 from bufferize.analysis.decisions import Decisions
+from bufferize.analysis.facts import Facts
 from bufferize.analysis.records import Node
+from bufferize.ir import layouts
 from bufferize.ir.graph import Value
 from bufferize.ops.kinds import View
 from bufferize.ops.model import UNKNOWN_OP
@@ -46,6 +48,25 @@ def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
             found.add(node)
             pending += flows.get(node, ())
     return found
+
+
+def keeps_rows(node: Node, facts: Facts, strided: set[Node], rewriter: Rewriter) -> bool:
+    """Whether the last stride of a value is 1, as it is in the buffer that it is a slice of."""
+    subset = node.subset
+    if not node.value.tensor.shape:
+        return False
+    if subset.box:
+        last = len(subset.box) - 1
+        if not subset.axes or subset.axes[-1] != last or subset.box[last].step != 1:
+            return False
+    whole, shaped = subset.frame or (subset.key, subset.shaped)
+    if not isinstance(whole, Value) or not whole.tensor.shape:
+        return False
+    if shaped != facts.nodes[whole].subset.shaped:  # It has been reshaped.
+        return False
+    if (argument := rewriter.buffers.get(whole)) is not None:
+        return layouts.strided(argument.memref).strides[-1:] == (1,)
+    return facts.nodes[whole] not in strided and rewriter.laid_out_type(whole.tensor) is None
 
 
 def _starts_strided(node: Node, decisions: Decisions, rewriter: Rewriter) -> bool:
