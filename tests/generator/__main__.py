@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bufferize.passes.runner import OPTIONAL
 from generator.builder import FAMILIES, families_named
+from generator.freedom import Freedom
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
 from generator.trial import OPTIONS, SAVING_OPTIONS, Failure, attempt
@@ -42,6 +43,9 @@ def _arguments():
     parser.add_argument(
         "--save-memory", action="store_true", help="run ops in strips, under every other option"
     )
+    parser.add_argument(
+        "--freedom", action="store_true", help="compare the costs of the values of --args instead"
+    )
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument(
         "--print", action="store_true", help="print the programs instead of running them"
@@ -54,7 +58,7 @@ def _trial(arguments, seed):
     choose = random.Random(seed).random
     disabled = [stage for stage in OPTIONAL if choose() < 0.5] if choose() < 0.25 else []
     choices = SAVING_OPTIONS if arguments.save_memory else OPTIONS
-    options = choices[seed % len(choices)].without(disabled)
+    options = Freedom("") if arguments.freedom else choices[seed % len(choices)].without(disabled)
     return Recipe.from_seed(seed, excluded, favoured), options
 
 

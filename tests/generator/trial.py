@@ -41,6 +41,9 @@ class Options:
         """The options for this one program."""
         return self
 
+    def verify(self, program):
+        verify(program, self)
+
     def apply(self, module):
         module = support.bufferized(module, args=self.args, **self.more)
         _check_spaces(module)
@@ -235,7 +238,7 @@ class Failure:
 def attempt(program, options):
     """The failure that a program leads to, or None."""
     try:
-        verify(program, options)
+        options.verify(program)
     except Exception as error:
         message = " ".join(str(error).split())
         frames = traceback.extract_tb(error.__traceback__)

@@ -9,7 +9,7 @@ does not depend on what the analysis decides.
 
 from __future__ import annotations
 
-from bufferize.analysis.arguments import HOLDS_RESULT, paired_results
+from bufferize.analysis.arguments import ALIASING_OUTPUT, HOLDS_RESULT, paired_results
 from bufferize.analysis.buffers.aliases import is_dense
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir import order
@@ -35,6 +35,15 @@ Homes = dict[int, int]
 
 
 def alias_results(job: Job) -> None:
+    modes = (mode for each in job.argument_modes.values() for mode in each.values())
+    if all(mode is Args.PRESERVE for mode in modes):
+        _warn(
+            job,
+            job.root,
+            "no result can live in an argument: none may be written; pass"
+            " --args=update, or mark one {bufferization.writable = true}",
+        )
+        return
     program = live_program(job.root, job.models)
     found: dict[Op, tuple[Homes, Homes]] = {}
     for function in program.bottom_up():
@@ -57,20 +66,30 @@ def _choose(buffers: Buffers, job: Job) -> tuple[Homes, Homes]:
     function = buffers.function
     modes, results = job.argument_modes[function], ResultBuffers(buffers, job.state)
     writable = {function.body.args[k] for k, mode in modes.items() if mode is not Args.PRESERVE}
-    paired = paired_results(function)
+    paired = {k: home for k, home in paired_results(function).items() if home in modes}
     in_place, to_copy, taken = Homes(), Homes(), set(paired.values())
+    for position in sorted(paired.keys() - job.tensor_results[function]):
+        _warn_of_pair(job, function, position, paired[position], "there is no such result")
     for position in job.tensor_results[function] if writable and buffers.returns else ():
         arg = _argument_returned(results, position)
         if position in paired and arg is not function.body.args[paired[position]]:
             if why := _obstacle(buffers, position, function.body.args[paired[position]]):
-                text = f"result {position} cannot live in argument {paired[position]}: {why}"
-                job.state.warnings.append(Message("warning", function.location, text))
+                _warn_of_pair(job, function, position, paired[position], why)
             else:
                 to_copy[position] = paired[position]
         elif arg in writable and arg and (position in paired or arg.position not in taken):
             in_place[position] = arg.position
             taken.add(arg.position)
     return in_place, to_copy
+
+
+def _warn(job: Job, op: Op, text: str) -> None:
+    job.state.warnings.append(Message("warning", op.location, text))
+
+
+def _warn_of_pair(job: Job, function: Op, result: int, argument: int, why: str) -> None:
+    text = f"result {result} cannot live in argument {argument}, as {ALIASING_OUTPUT} asks: {why}"
+    _warn(job, function, text)
 
 
 def _argument_returned(results: ResultBuffers, position: int) -> Value | None:
@@ -85,7 +104,7 @@ def _argument_returned(results: ResultBuffers, position: int) -> Value | None:
 
 def _obstacle(buffers: Buffers, position: int, arg: Value) -> str | None:
     type_ = Function.signature(buffers.function).results[position]
-    if not isinstance(type_, MemRef) or type_ != arg.type:
+    if not isinstance(type_, MemRef) or type_ != arg.type or not is_dense(arg):
         return "their types differ"
     if not is_static(type_.shape):
         return "it is not computed there, and their dynamic sizes may differ"
