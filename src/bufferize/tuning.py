@@ -83,6 +83,8 @@ PEAK_SLACK: Final = 1.03
 """The thinnest strips are slow and save next to nothing, so the peak may be this much higher."""
 STRIP_ROOM: Final = 0.75
 """The share that strips take of the room under the peak. The rest is for gaps in the arena."""
+RING_TURNS: Final = 2
+"""A line buffer that delays rows by this many turns or more is a ring."""
 NESTING_GAIN: Final = 1.1
 """A loop within a loop is tried only if it might lower the peak by this factor."""
 NARROWER_SHARE: Final = 0.97
@@ -93,5 +95,7 @@ SMALL_INPUT_DIVISOR: Final = 16
 """An input is kept for a tensor to be computed again, if it is this many times smaller."""
 MASK_SHARE_DIVISOR: Final = 256
 """A mask below one part in this many of the peak would not matter even once strips are cut."""
+SURE_GAIN: Final = 1.5
+"""If whole tensors are estimated to take this many times the peak, they are not measured."""
 TIGHTENING: Final = 0.98
 """A target that gave too high a peak is lowered in proportion, and then to this share."""

@@ -7,10 +7,10 @@ from unittest import mock
 
 import support
 
-import bufferize.passes.strips
+import bufferize
 from bufferize.ir.errors import BufferizeError
 from bufferize.passes.savings import Effort
-from bufferize.passes.strips import attempts, planner, search
+from bufferize.passes.strips import attempts, choosing, planner, search
 
 
 @contextlib.contextmanager
@@ -26,27 +26,29 @@ def arbitrary_cuts(text):
         ends = [k for k in range(1, len(steps)) if steps[k] is not steps[k - 1]]
         return [rng.choice([ends[-1], rng.choice(ends)])]
 
-    class ArbitraryPlanner(planner.Planner):
-        def _choices(self, flow, hot, free, target, spare_work):
-            choices = []
-            for cut in search.cuts_through(flow, hot, free):
-                if thicknesses := range(cut.tally.granule, cut.extent, cut.tally.granule):
-                    thickness = rng.choice(thicknesses[:3])
-                    uniform = not self._depth and rng.random() < 0.4 and cut.next_uniform(thickness)
-                    choices.append(planner.Choice(cut, uniform or thickness, 0, bool(uniform)))
-            return (
-                rng.choices(choices, [len(x.cut.members) ** 2 for x in choices]) if choices else []
-            )
+    def any_choice(self, need):
+        choices = []
+        for cut in search.cuts_through(need.flow, need.hot, need.free):
+            if thicknesses := range(cut.tally.granule, cut.extent, cut.tally.granule):
+                thickness = rng.choice(thicknesses[:3])
+                uniform = rng.random() < 0.4 and cut.next_uniform(thickness)
+                choices.append(choosing.Choice(cut, uniform or thickness, 0, bool(uniform)))
+        if not choices:
+            return []
+        [choice] = rng.choices(choices, [len(x.cut.members) ** 2 for x in choices])
+        may_nest = choice.is_nested and self._least_body_peak(choice) is not None
+        return [choice._replace(is_nested=may_nest)]
 
-        def _shrink_inside(self, flow, hot, target):
-            super()._shrink_inside(flow, hot, 0)
-            return 0
+    def shrink_inside(self, flow, hot, target, shrink=planner.Planner._shrink_inside):
+        shrink(self, flow, hot, 0)
+        return 0
 
     with (
         mock.patch.object(attempts._Attempts, "_to_try", one_attempt),
         mock.patch.object(search, "_ends", any_end),
+        mock.patch.object(choosing.Chooser, "choices", any_choice),
+        mock.patch.object(planner.Planner, "_shrink_inside", shrink_inside),
         mock.patch.object(planner, "MAX_CUT_ROUNDS", 2),
-        mock.patch.object(bufferize.passes.strips, "Planner", ArbitraryPlanner),
     ):
         yield
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol
 
 from bufferize.ir.graph import Op, Value
@@ -50,8 +52,10 @@ class Savings:
 
     def __init__(self, effort: Effort) -> None:
         self.effort = effort
-        self.whole_peak = self.peak = 0
-        """Once the job is done: what the program takes with whole tensors, and as it is now."""
+        self.whole_peak = 0
+        """What the program takes with whole tensors: an estimate, unless that was measured."""
+        self.peak = 0
+        """What it takes once the job is done."""
         self.stages: SavingStages | None = None
         self.changes: list[Change] = []
         self.work = 0
@@ -62,6 +66,14 @@ class Savings:
         """The peak that the passes expect."""
         self.short_strips: list[tuple[Value, int, int]] = []
         """Those whose size varies from turn to turn, each with that axis and the largest size."""
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Forgets what is done meanwhile, in a loop that is built only to be measured."""
+        spare_work, changes, strips = self.spare_work, len(self.changes), len(self.short_strips)
+        yield
+        self.spare_work = spare_work
+        del self.changes[changes:], self.short_strips[strips:]
 
     @property
     def added_share(self) -> float:

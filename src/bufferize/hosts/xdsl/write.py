@@ -163,16 +163,16 @@ class Writer:
                 _place_ops(block)
 
     def _drop_old(self, live_blocks: set[Block]) -> None:
+        lifted = {block.handle for block, _ in self.lifted.blocks}
         for op in self.lifted.ops:
             host = op.origin
             if op.handle is not host:
                 if host.parent is not None:
                     host.detach()
                 host.operands = host.successors = ()
-                if op.regions:
-                    continue  # What they hold is lifted, and gets its own turn.
                 for region in host.regions:
-                    region.drop_all_references()
+                    if lifted.isdisjoint(region.blocks):  # What is lifted gets its own turn.
+                        region.drop_all_references()
         for block, args in self.lifted.blocks:
             if block not in live_blocks:
                 block.handle.parent.detach_block(block.handle)

@@ -10,7 +10,8 @@ exists one strip at a time. Each element still gets the same operations in the s
     cascade     the producers that can follow a root into a loop
     cut         what such a loop would take, in bytes and in work
     search      the cuts that pass through a step
-    planner     which cuts to make, how thick, and which to nest
+    choosing    the best of those, with or without a cut within it
+    planner     which steps get a cut, and how thick its strips are
     loop        builds a loop, with `turns`, `twins` and `sizes`; `replace` puts it in place
     recompute   drops tensors that `recipes` can make again
     reserve     static storage for strips that may be short
@@ -43,6 +44,7 @@ class Stages:
         self._target = savings.effort.target
         self._blocks = list(self._program.peaks)
         self._changes_seen = 0
+        savings.whole_peak = self._peak()
 
     def recompute_masks(self) -> None:
         for block in self._blocks:
@@ -71,9 +73,12 @@ class Stages:
         """What is live around an inner block is not known, so all of it may be too much."""
         return self._target if block.owner in self._program.entries else 0
 
+    def _peak(self) -> int:
+        return max(map(self._measures.peak, self._entry_blocks()), default=0)
+
     def _take_stock(self) -> None:
         job, savings = self._job, self._savings
-        savings.reached = max(map(self._measures.peak, self._entry_blocks()), default=0)
+        savings.reached = self._peak()
         if len(savings.changes) > self._changes_seen:  # What the tensor passes know is outdated.
             self._changes_seen = len(savings.changes)
             functions = list(job.tensor_results)

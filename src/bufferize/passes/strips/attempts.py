@@ -17,10 +17,11 @@ from bufferize.ir.graph import Op
 from bufferize.ir.types import static_bytes
 from bufferize.limits import MAX_TIGHTENINGS
 from bufferize.ops.memref import Allocation
+from bufferize.ops.options import Args
 from bufferize.passes.guarantees import BrokenGuarantee
 from bufferize.passes.job import ArenaOverflow, ArenaPlan, Job
 from bufferize.passes.savings import Effort, Savings
-from bufferize.tuning import PEAK_SLACK, TIGHTENING, WORK_SHARES
+from bufferize.tuning import PEAK_SLACK, SURE_GAIN, TIGHTENING, WORK_SHARES
 
 _MOST_LISTED = 20
 
@@ -34,6 +35,8 @@ class _Outcome(NamedTuple):
     is_changed: bool = False
     shortfall: BufferizeError | None = None
     """Why it will not do. If no attempt does, the user is told this of the best."""
+    is_sure: bool = False
+    """Whether whole tensors cannot do better, so that they need not be tried."""
 
     @property
     def cost(self) -> tuple[bool, float]:
@@ -73,7 +76,7 @@ class _Attempts(Generic[T]):
     def _to_try(self, minimize: bool) -> Iterator[Effort | None]:
         if minimize:
             yield Effort(0, WORK_SHARES[0], is_thorough=True)
-        if not minimize or self._latest.is_changed:
+        if not minimize or not self._latest.is_sure:
             yield None
         for share in WORK_SHARES[minimize:] if self._limit is not None else ():
             target = self._limit or 0
@@ -115,7 +118,7 @@ class _Attempts(Generic[T]):
 
     def _review(self, job: Job) -> None:
         outcome = _measure(job, self._limit)
-        self._note(job.savings and job.savings.effort, outcome)
+        self._note(job.savings.effort if job.savings else None, outcome)
         if outcome is self.best and outcome.shortfall is None:
             self.run_the_rest()
         if outcome is not self.best or outcome.shortfall is not None:
@@ -123,7 +126,8 @@ class _Attempts(Generic[T]):
         if self._limit is not None:
             _warn_of_sizes(job)
         if job.savings is not None:
-            job.savings.whole_peak, job.savings.peak = self._whole_peak, outcome.peak
+            job.savings.whole_peak = self._whole_peak or job.savings.whole_peak
+            job.savings.peak = outcome.peak
             _warn_of_work(job, job.savings)
 
 
@@ -143,7 +147,10 @@ def _measure(job: Job, limit: int | None) -> _Outcome:
     if job.savings is None:
         return _Outcome(most, shortfall=shortfall)
     savings = job.savings
-    return _Outcome(most, savings.reached, bool(savings.changes), shortfall)
+    # The estimate does not know that these conventions spare buffers.
+    is_estimated = not (job.out_params or job.options.args is Args.DONATE)
+    is_sure = not savings.changes or (is_estimated and most * SURE_GAIN < savings.whole_peak)
+    return _Outcome(most, savings.reached, bool(savings.changes), shortfall, is_sure)
 
 
 def _warn_of_sizes(job: Job) -> None:

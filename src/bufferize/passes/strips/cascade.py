@@ -12,11 +12,10 @@ from math import lcm
 from typing import NamedTuple
 
 from bufferize.ir.graph import Value
-from bufferize.limits import MAX_CASCADE_MEMBERS
 from bufferize.passes.strips.flow import Content, Flow, Step, captured_tensors
 from bufferize.passes.strips.recipes import cheap_recipe
 from bufferize.passes.strips.tiling import Dimension, view_link
-from bufferize.passes.strips.windows import Window
+from bufferize.passes.strips.windows import Window, ceil_div
 from bufferize.tuning import TURN_WORK
 
 
@@ -80,6 +79,11 @@ class Member:
         """The rows of its line buffer."""
         return self.window.low - self.held.low
 
+    def ring_length(self, thickness: int) -> int:
+        """The rows of a ring buffer that holds the history and a strip, and that no write wraps."""
+        step = self.window.step(thickness)
+        return (ceil_div(self.history, step) + 1) * step
+
     @property
     def row_bytes(self) -> float:
         return sum([content.size for content in self.step.makes]) / self.dimension.extent
@@ -108,10 +112,10 @@ class Cascade:
         first.is_output = True
         self._add(first)
 
-    def grow(self, ceiling: int) -> None:
-        """Stops where the line buffers alone would take the loop to `ceiling` bytes."""
+    def grow(self, ceiling: int, most: int) -> None:
+        """Stops at so many members, or where the line buffers alone would reach the ceiling."""
         room = ceiling - self.flow.after[self.root.index]
-        while self._waiting and len(self.members) < MAX_CASCADE_MEMBERS and self._line_bytes < room:
+        while self._waiting and len(self.members) < most and self._line_bytes < room:
             step = self.flow.steps[-heappop(self._waiting)]
             members = self._members_for(step, self._demands.pop(step.index))
             if members:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bufferize.ir.graph import Block
 from bufferize.passes.savings import Change
-from bufferize.passes.strips.cut import Cut
+from bufferize.passes.strips.choosing import Choice
 from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.recipes import Recipe
 
 
-def describe_cut(cut: Cut, thickness: int, before: int, after: int, work: int) -> Change:
+def describe_cut(choice: Choice, before: int, after: int) -> Change:
+    cut, thickness, work = choice.cut, choice.thickness, choice.added_work
     root, op = cut.members[0], cut.root.op
     if root.dimension.axes:
         along = f"axis {root.dimension.axes[0]} of {op.result.type}"

@@ -10,7 +10,8 @@ from math import ceil
 from bufferize.passes.strips.cascade import Member, has_dynamic_extent
 from bufferize.passes.strips.flow import Content, Flow
 from bufferize.passes.strips.recipes import Recipe, cheap_recipe
-from bufferize.passes.strips.windows import ceil_div
+from bufferize.passes.strips.windows import Window, ceil_div
+from bufferize.tuning import RING_TURNS
 
 
 class Cut:
@@ -79,13 +80,29 @@ class Cut:
 
     # Bytes.
 
+    @cached_property
+    def rings(self) -> set[Member]:
+        """The members whose line buffers mostly delay rows, as on a skip connection.
+
+        To move all those rows in each turn would take time, and room for them twice.
+        """
+        return {
+            member
+            for member in self.members
+            if member.history >= RING_TURNS * member.window.step(self.tally.granule)
+            and all(2 * demand.window.halo < member.history for demand in member.demands)
+        }
+
     def peak(self, thickness: int) -> int:
-        return self.tally.floor + int(max([a * thickness + b for a, b in self._strip_levels]))
+        strips = max([a * thickness + b for a, b in self._strip_levels])
+        rings = sum([x.row_bytes * (x.ring_length(thickness) - x.history) for x in self.rings])
+        return self.tally.floor + int(strips + rings)
 
     def thickest(self, thinnest: int, room: int) -> int:
         """The thickest strips that fit the room, or nearly, if that leaves no short one."""
         granule = self.tally.granule
-        limits = [(room - b) / a for a, b in self._strip_levels if a > 0]
+        rings = sum([2 * x.row_bytes * x.window.rows / x.window.per for x in self.rings])
+        limits = [(room - b) / (a + rings) for a, b in self._strip_levels if a + rings > 0]
         most = int(min([*limits, ceil_div(self.extent, 2 * granule) * granule]))
         most = max(most - most % granule, thinnest)
         fewest_turns = ceil_div(self.extent, most)
@@ -100,20 +117,29 @@ class Cut:
         count = len(self.members)
         slopes, bases = [0.0] * (count + 1), [0.0] * (count + 1)
         has_donor = [False] * count
+
+        def add(member: Member, window: Window, last: int, first: int) -> None:
+            slope, base = (
+                member.row_bytes * window.rows / window.per,
+                member.row_bytes * window.halo,
+            )
+            slopes[last] += slope
+            bases[last] += base
+            slopes[first + 1] -= slope
+            bases[first + 1] -= base
+
         for position, member in enumerate(self.members):
-            if not member.dimension.axes:
-                continue
-            row, held = member.row_bytes, member.held
-            slope, base = row * held.rows / held.per, row * held.halo
-            last = min(member.demands, key=lambda demand: demand.reader, default=None)
-            reader = position if last is None else last.reader
-            if last is not None and last.may_overwrite and not member.history:
-                reader += not has_donor[reader]
-                has_donor[last.reader] = True
-            slopes[reader] += slope
-            bases[reader] += base
-            slopes[position + 1] -= slope
-            bases[position + 1] -= base
+            if member in self.rings:
+                add(member, member.window, position, position)
+                for demand in member.demands:
+                    add(member, demand.window, demand.reader, demand.reader)
+            elif member.demands:
+                *_, reader, may_overwrite = min(member.demands, key=lambda demand: demand.reader)
+                is_donor = may_overwrite and not member.history and not has_donor[reader]
+                has_donor[reader] |= is_donor
+                add(member, member.held, reader + is_donor, position)
+            elif member.dimension.axes:
+                add(member, member.window, position, position)
         return set(zip(accumulate(slopes), accumulate(bases)))
 
     def levels_outside(self, recipes: Sequence[Recipe]) -> dict[int, int]:

@@ -39,8 +39,8 @@ class StripLoop:
         self._program = flow.program
         self._thickness = thickness
         self._sizes: dict[Value, list[Extent]] = {}
-        self._at_hand: dict[tuple[Content, int, Window], tuple[Value, Rows]] = {}
-        """For each demand, a tensor that holds those rows, with all rows that it holds."""
+        self._at_hand: dict[tuple[Content, int, Window], tuple[Value, Rows] | Member] = {}
+        """For each demand, a tensor with those rows, and all that it has; or a ring's member."""
         self._inside = {content for member in cut.members for content in member.step.makes}
         self.outputs = [
             content
@@ -112,7 +112,10 @@ class StripLoop:
 
     def _line_buffer(self, member: Member) -> Value:
         (axis,) = member.dimension.axes
-        return self._blank(self._outside, member.step.op.result, axis, member.history)
+        length = (
+            member.ring_length(self._thickness) if member in self._cut.rings else member.history
+        )
+        return self._blank(self._outside, member.step.op.result, axis, length)
 
     # Strips.
 
@@ -137,7 +140,12 @@ class StripLoop:
             if content in self._carried and member.is_output:
                 part = self._part(content.value, axis, rows.start, rows.size)
                 self._carried[content] = self._builder.insert(strip, self._carried[content], part)
-            held = self._behind_history(member, strip) if member.history else (strip, rows)
+            held: tuple[Value, Rows] | Member = strip, rows
+            if member in self._cut.rings:
+                self._write_to_ring(member, strip)
+                held = member
+            elif member.history:
+                held = self._behind_history(member, strip)
             for demand in member.demands:
                 if demand.content is content:
                     self._at_hand[content, axis, demand.window] = held
@@ -160,7 +168,10 @@ class StripLoop:
             return self._extract(whole, value, axis, rows.start, rows.size)
         if value in self._flow.views:
             return self._view(self._flow.views[value], axis, window)
-        holder, held = self._at_hand[content, axis, window]
+        at_hand = self._at_hand[content, axis, window]
+        if isinstance(at_hand, Member):
+            return self._read_from_ring(at_hand, window)
+        holder, held = at_hand
         if held == rows:
             return holder
         return self._extract(holder, value, axis, self._turn.offset(rows, held), rows.size)
@@ -198,6 +209,31 @@ class StripLoop:
         if isinstance(model, PadInto):
             return self._builder.pad(source, operands[2], into, part)
         return self._builder.insert(source, into, part)
+
+    # Line buffers.
+
+    def _write_to_ring(self, member: Member, strip: Value) -> None:
+        ring, (axis,) = self._carried[member], member.dimension.axes
+        rows, length = self._turn.rows(member.window), member.ring_length(self._thickness)
+        place = self._turn.place_in_ring(rows, member.window, length)
+        part = self._part(member.step.op.result, axis, place, rows.size)
+        self._carried[member] = self._builder.insert(strip, ring, part)
+
+    def _read_from_ring(self, member: Member, window: Window) -> Value:
+        """A view, if the rows never wrap around. Otherwise a copy of the two pieces."""
+        ring, like, (axis,) = self._carried[member], member.step.op.result, member.dimension.axes
+        rows, length = self._turn.rows(window), member.ring_length(self._thickness)
+        place = self._turn.place_in_ring(rows, member.window, length)
+        step, most = window.step(self._thickness), window.size(self._thickness)
+        if (window.low - member.window.low) % step + most <= step:
+            return self._extract(ring, like, axis, place, rows.size)
+        before, wrapped = self._turn.split_at_end(rows, place, length)
+        joined = self._blank(self._builder, like, axis, rows.size)
+        for start, target, size in ((place, 0, before), (0, before, wrapped)):
+            piece = self._extract(ring, like, axis, start, size)
+            joined = self._builder.insert(piece, joined, self._part(like, axis, target, size))
+            self._program.note_strip(joined, axis, most, rows.size)
+        return joined
 
     def _behind_history(self, member: Member, strip: Value) -> tuple[Value, Rows]:
         """Join the new rows to those of the line buffer, and keep the last for the next turn."""

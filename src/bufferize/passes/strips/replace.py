@@ -12,14 +12,15 @@ from bufferize.passes.dead_code import remove_unused
 from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Content, Step
 from bufferize.passes.strips.loop import StripLoop
-from bufferize.passes.strips.recipes import Replay
+from bufferize.passes.strips.recipes import Recipe, Replay
 from bufferize.passes.strips.sizes import size_of
 
 
-def replace_by_loop(cut: Cut, loop: StripLoop) -> None:
+def replace_by_loop(cut: Cut, loop: StripLoop, recipes: Iterable[Recipe]) -> None:
+    """`recipes` are those that the loop follows."""
     models, block = cut.flow.program.models, cut.flow.block
     steps = {member.step for member in cut.members}
-    steps.update(step for recipe in cut.invariants for step in recipe.steps)
+    steps.update(step for recipe in recipes for step in recipe.steps)
     for content in (content for step in _last_first(steps) for content in step.makes):
         answer_size_queries(content, models)
     for content, result in zip(loop.outputs, loop.op.results):

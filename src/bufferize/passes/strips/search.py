@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bufferize.limits import MAX_ROOT_DISTANCE, MAX_ROOTS_TRIED
+from bufferize.limits import MAX_CASCADE_MEMBERS, MAX_ROOT_DISTANCE, MAX_ROOTS_TRIED
 from bufferize.passes.strips.cascade import Cascade
 from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Flow, Step
@@ -27,7 +27,7 @@ def cuts_through(flow: Flow, hot: int, free: Stretch) -> Iterator[Cut]:
         missed += 1
         for dimension in root.tiling.dimensions:
             cascade = Cascade(flow, root, dimension, free.first)
-            cascade.grow(flow.levels[hot])
+            cascade.grow(flow.levels[hot], MAX_CASCADE_MEMBERS)
             for count in _ends(cascade, hot):
                 missed = 0
                 yield Cut(flow, cascade.members[:count], free.first)
@@ -35,21 +35,42 @@ def cuts_through(flow: Flow, hot: int, free: Stretch) -> Iterator[Cut]:
             return
 
 
+def cut_like(model: Cut, flow: Flow, shift: int, free: Stretch) -> list[Cut]:
+    """The cut that has the same ops so many steps further on, if there is one."""
+    root, count = model.root.index + shift, len(model.members)
+    if not free.first <= root <= free.last or flow.steps[root].tiling != model.root.tiling:
+        return []
+    cascade = Cascade(flow, flow.steps[root], model.members[0].dimension, free.first)
+    cascade.grow(flow.peak, count)
+    kinds = [[x.step.tiling for x in each.members] for each in (cascade, model)]
+    return [Cut(flow, cascade.members, free.first)] if kinds[0] == kinds[1] else []
+
+
 def _roots(flow: Flow, hot: int, free: Stretch) -> Iterator[Step]:
-    """Where less is live than at any step on the way there. For a reduction, as little will do."""
-    narrowest, has_reduced = flow.levels[hot], False
+    """Where less is live than at any step on the way there.
+
+    As little will do for the next reduction, and for the step that ends the next high stretch.
+    """
+    narrowest, has_risen = flow.levels[hot], False
+    may_reduce = may_end_a_rise = True
     for step in flow.steps[hot : min(free.last, hot + MAX_ROOT_DISTANCE) + 1]:
         if step.fence > hot:
             return
+        has_risen |= flow.levels[step.index] * NARROWER_SHARE > 2 * narrowest
         if step.tiling is None or not step.tiling.dimensions:
             continue
         live = flow.after[step.index]
         if live < narrowest * NARROWER_SHARE:
-            narrowest, has_reduced = live, False
+            narrowest, has_risen = live, False
+            may_reduce = may_end_a_rise = True
             yield step
-        elif live * NARROWER_SHARE <= narrowest and step.tiling.reduces and not has_reduced:
-            has_reduced = True
-            yield step
+        elif live * NARROWER_SHARE <= narrowest:
+            if step.tiling.reduces and may_reduce:
+                may_reduce = False
+                yield step
+            elif has_risen and may_end_a_rise:
+                may_end_a_rise = False
+                yield step
 
 
 def _ends(cascade: Cascade, hot: int) -> list[int]:

@@ -59,6 +59,17 @@ class Turn:
             return offset
         return self._apply("arith.minsi", self._apply("arith.maxsi", offset, 0), whole.size)
 
+    def place_in_ring(self, rows: Rows, written: Window, length: int) -> Value:
+        """Where they start in a ring buffer, into which the first turn writes from row 0 on."""
+        origin = written.step(self._thickness) * self._turns[0] + written.low
+        return self._apply("arith.remui", self._apply("arith.addi", rows.start, -origin), length)
+
+    def split_at_end(self, rows: Rows, place: Value, length: int) -> tuple[Value, Value]:
+        """How many of them lie before the end of a ring buffer, and how many wrap around."""
+        room = self._apply("arith.subi", self._builder.index(length), place)
+        before = self._apply("arith.minsi", room, rows.size)
+        return before, self._apply("arith.subi", self._builder.index(rows.size), before)
+
     def _clipped(self, window: Window) -> Rows:
         step, size = window.step(self._thickness), window.size(self._thickness)
         earliest, latest = (step * turn + window.low for turn in (self._turns[0], self._turns[-1]))
@@ -84,6 +95,7 @@ class Turn:
         may_be_empty = starts_late or earliest + size <= window.first
         if may_be_empty:
             count = self._apply("arith.maxsi", count, 0)
+        count = self._apply("arith.minsi", count, size)  # For later passes to see its bound.
         return Rows(start, count, None if starts_early or starts_late else window.low, may_be_empty)
 
     def _edge(self, window: Window, at_first: int) -> Value:
