@@ -615,6 +615,24 @@ def test_the_result_of_an_indirect_call_stays_as_it_is_for_the_task_beside_it(us
     assert support.execute(program, X, 3, True) == [9 + 4]
 
 
+@pytest.mark.parametrize("yes", [False, True])
+def test_a_returned_global_keeps_no_buffer_that_it_only_meets(yes):
+    program = spell(f"""memref.global "private" constant @twos : !m = dense<2.0>
+        func.func @main(%x: !t, %yes: i1) -> (!m, f32) {{ CONSTANTS
+          %both:2 = scf.if %yes -> (!m, !m) {{
+            %global = memref.get_global @twos : !m
+            scf.yield %global, %global : !m, !m
+          }} else {{
+            %global = memref.get_global @twos : !m
+            {HALVES}
+            memref.copy %global, %high : !m to !m
+            scf.yield %global, %high : !m, !m }}
+          %r = memref.load %both#1[%c2] : !m
+          return %both#0, %r : !m, f32 }}""")
+    twos, two = support.execute(program, X, yes)
+    assert [*twos, two] == [2] * 5
+
+
 def test_a_list_of_deferred_frees_grows():
     assert support.execute(PROGRAMS["tasks round a loop"][1], X, 37, True) == [38 * 9 + 6]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
@@ -186,8 +187,7 @@ class HeldEscapes(Escapes):
         while pending:
             base = pending.pop()
             if not self._encloses(base, extents[base]):
-                # Any of its aliases may be the one that owns the buffer.
-                for alias in self.aliases.neighbours(base):
+                for alias in self._sharing_its_fate(base):
                     extent = extents[base].joined(extents.get(alias, extents[base]))
                     if extent != extents.get(alias):
                         extents[alias] = extent
@@ -201,6 +201,18 @@ class HeldEscapes(Escapes):
                 self.pinned.add(base)
             else:
                 self.held_until[base] = op
+
+    def _sharing_its_fate(self, base: Value) -> list[Value]:
+        """Any of its aliases may be the one that owns the buffer, if that can have an owner."""
+        if base in self._may_be_owned:
+            return self.aliases.neighbours(base)
+        return self.aliases.sources.get(base, [])
+
+    @cached_property
+    def _may_be_owned(self) -> set[Value]:
+        aliases = self.aliases
+        new = filter(aliases.may_be_new, (*aliases.targets, *aliases.sources))
+        return set(order.post_order(new, lambda base: aliases.targets.get(base, ())))
 
     def _is_given(self, base: Value) -> bool:
         return (
