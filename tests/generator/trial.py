@@ -112,6 +112,9 @@ class Saving:
     def fitted(self, program):
         return Saving(self.options.fitted(program), self.way)
 
+    def verify(self, program):
+        verify(program, self)
+
     def check_ownership(self, signature, lowered):
         self.options.check_ownership(signature, lowered)
 
