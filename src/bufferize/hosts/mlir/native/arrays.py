@@ -150,10 +150,11 @@ class Slot:
     def _as_array(self, value: Any) -> Array:
         if isinstance(value, np.ndarray):
             return np.asarray(value)
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
+        if isinstance(value, np.generic):
+            if value.dtype == self.dtype:
+                return np.array(value)
+        elif hasattr(value, "__dlpack__"):
             return self._from_dlpack(value)
-        if isinstance(value, np.generic) and value.dtype == self.dtype:
-            return np.array(value)
         if not self.shape and isinstance(value, numbers.Number):
             return self._from_number(value)
         raise TypeError(
