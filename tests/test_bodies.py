@@ -6,6 +6,7 @@ from support import execute_buffers, parse
 
 import bufferize
 from bufferize.api import editing
+from bufferize.cost.estimates import Estimates
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors.fusion import fuse_elementwise
 
@@ -36,7 +37,7 @@ def test_a_clone_computes_the_same(fused, opened):
     module = parse(PROGRAM)
     with editing(module) as root:
         if fused:
-            fuse_elementwise(root.walk(), Models())
+            fuse_elementwise(root.walk(), Models(), Estimates(root.walk()[0], Models()))
         end = root.walk()[-1]
         ops = [end.operands[0].op, end.operands[0].op.clone()]
         end.block.insert(ops[1], end)

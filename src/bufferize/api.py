@@ -28,6 +28,7 @@ from bufferize.passes.savings import Effort, Savings
 from bufferize.plugins import load_models
 from bufferize.report.capture import capture
 from bufferize.report.model import Report
+from bufferize.report.sizes import Sizes
 
 Path: TypeAlias = str | os.PathLike[str]
 GivenModels: TypeAlias = Mapping[str, OpModel] | Path | Iterable[Path] | None
@@ -113,6 +114,7 @@ def run(
     verified: bool = False,
     disposable: bool = False,
     figures: bool = True,
+    sizes: Sizes = None,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
     """Bufferize a module in place. If this raises, the module is unchanged.
@@ -140,6 +142,8 @@ def run(
     verified: the caller vouches that the module is valid, which saves verifying it again.
     disposable: the caller drops the module if this raises, which saves keeping a copy of it.
     figures: if False, the report may hold only the warnings and the hint, which saves time.
+    sizes: the report's figures are for a call with this size for every `?` of the arguments, or
+        with these, one for each. By default they are for the largest call that has been allowed.
     on_stage: is told the name of each stage as it begins.
     """
     known = known_models(models, hooks)
@@ -172,7 +176,7 @@ def run(
                     _print_stages(printed, stages, module, job_on)
                 on_stage("write back")
                 start = time.perf_counter()
-                report = capture(job, figures)
+                report = capture(job, figures, sizes)
             del job  # So that the graph is freed before collections start again.
         seconds.append(("report and write back", time.perf_counter() - start))
         return replace(report, stage_seconds=tuple(seconds)) if time_stages else report

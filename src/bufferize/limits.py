@@ -75,8 +75,10 @@ MAX_FAILED_INDUCTIONS: Final = 6
 """Wrong guesses about the sizes that one loop carries, after which they are all unknown."""
 MAX_SHAPE_ELEMENTS: Final = 16
 """A buffer of up to this many integers may be a shape, so its contents are followed."""
+MAX_WITNESSES_TRIED: Final = 4
+"""Of the values that equal a size, so many of the first and of the last are tried for one user."""
 MAX_SIZE_STEPS: Final = 64
-"""Ops that are followed back for one question about a slice."""
+"""Ops that are followed back for one question about a size, where no walk has come by."""
 INLINED_OPS: Final = 200_000
 """Ops of callees that are walked with the sizes of their callers, which may be exponential."""
 INLINED_OPS_PER_OP: Final = 16

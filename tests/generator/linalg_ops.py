@@ -166,20 +166,21 @@ def grouped_matmul(b):
     """Each right matrix is repeated, in a row or in turn, and may be transposed."""
     cache = tensor(b, (3,), most=24, numeric=True)
     element, axis, order = cache.element, b.rng.choice([0, 1, 1, 1]), [0, 2, 1]
-    cache = cast(b, cache, shaped(element, cache.shape))
     shape = [*cache.shape[:axis], b.rng.randint(1, 3), *cache.shape[axis:]]
 
     def spread(_, array):
         return np.broadcast_to(np.expand_dims(array, axis), shape)
 
-    place = empty(b, shaped(element, shape))
+    hidden = [*cache.type.dynamic[:axis], b.chance(0.1), *cache.type.dynamic[axis:]]
+    place = empty(b, shaped(element, shape, hidden))
     repeated = named(b, "broadcast", [cache], place, spread, f"dimensions = [{axis}]")
-    heads = shaped(element, [shape[0] * shape[1], *shape[2:]])
+    heads = shaped(element, [shape[0] * shape[1], *shape[2:]], [any(hidden[:2]), *hidden[2:]])
     text = f"tensor.collapse_shape {repeated} [[0, 1], [2], [3]] : {repeated.type} into {heads}"
     right = b.op(text, heads, lambda array: np.reshape(array, heads.shape), repeated)
     b.hide(repeated, right)  # Another use would have it stored anyway.
     if b.chance(0.5):
-        place = empty(b, shaped(element, [heads.shape[k] for k in order]))
+        sizes, hidden = ([each[k] for k in order] for each in (heads.shape, heads.dynamic))
+        place = empty(b, shaped(element, sizes, hidden))
         right = named(
             b,
             "transpose",
@@ -190,7 +191,8 @@ def grouped_matmul(b):
         )
     rows = b.rng.randint(1, 2)
     left, target = (
-        of_type(b, shaped(element, [right.shape[0], rows, width])) for width in right.shape[1:]
+        of_type(b, b.tensor_type(element, [right.shape[0], rows, width]))
+        for width in right.shape[1:]
     )
     named(b, "batch_matmul", [left, right], target, lambda old, x, y: old + x @ y)
 

@@ -13,6 +13,7 @@ from generator import (  # noqa: F401 (they register families)
     memory_ops,
     networks,
     pointer_ops,
+    size_ops,
     spaces,
     tensor_ops,
     tile_ops,

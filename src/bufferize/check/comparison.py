@@ -53,7 +53,9 @@ def compare(
             if found.name not in defined:
                 raise CannotRun(f"there is no such function; the public ones are {public}")
             signature = defined[found.name]
-            source = Inputs(signature.arguments, inputs, sizes, seed, arena_bound)
+            lowered = executable.signatures.get(found.name, signature).inputs
+            bounded = {k: x.max_shape for k, x in enumerate(lowered) if x.max_shape is not None}
+            source = Inputs(signature.arguments, inputs, sizes, seed, arena_bound, bounded)
             for check_bounds in (source.may_be_invalid, True):
                 trusted = Executable(reference, check_bounds=check_bounds, kernels=kernels)
                 _Comparison(found, signature, executable, trusted, args).run(source)

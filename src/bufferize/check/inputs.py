@@ -7,6 +7,7 @@ accepts.
 import io
 import itertools
 import math
+import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ Sizes = int | Sequence[int] | None
 _COMMON_SIZES = (4, 8, 2, 1)
 _INTEGER_BOUNDS = (4, 2, 1)
 
+_LARGEST_TRIED = 32  # Under larger bounds, since the reference frees nothing.
 _MOST_PROBES = 64  # Runs of the reference in search of sizes that may differ.
 _RANDOM_RUNS = 3  # The last of each three has floats of both signs.
 _STEERED_RUNS = 8
@@ -38,8 +40,10 @@ class Inputs:
         sizes: Sizes,
         seed: int,
         largest_size: int | None = None,
+        max_shapes: Mapping[int, tuple[int, ...]] | None = None,
     ) -> None:
-        """`largest_size` limits the sizes that we choose, not those that are given."""
+        """`largest_size` limits the sizes that we choose. `max_shapes` limits all, by argument."""
+        self._max_shapes = max_shapes or {}
         self._largest_size = largest_size or math.inf
         self._parameters = parameters
         self._seed = seed % 2**64
@@ -50,9 +54,13 @@ class Inputs:
         for index, parameter in self._missing.items():
             if parameter.shape is None:
                 raise CannotRun(f"argument {index} is unranked: give it as input 'arg{index}'")
-        self._unknowns = sum(
-            (parameter.shape or ()).count(None) for parameter in self._missing.values()
-        )
+        self._limits = [
+            self._max_shapes[index][axis] if index in self._max_shapes else self._largest_size
+            for index, parameter in self._missing.items()
+            for axis, size in enumerate(parameter.shape or ())
+            if size is None
+        ]
+        self._unknowns = len(self._limits)
         self._sizes = _each_size(sizes, self._unknowns)
         self._integers = [
             parameter for parameter in self._missing.values() if parameter.dtype.kind in "biu"
@@ -79,12 +87,20 @@ class Inputs:
             attempts = (self._draw(run, sizes, bound) for bound in bounds)
             if (valid := next(filter(accepts, attempts), None)) is not None:
                 yield valid
+        # An arena is at its fullest at the bounds.
+        if self._max_shapes and self._sizes is None:
+            fullest = self._draw(runs, self._within_limits(_LARGEST_TRIED), 1)
+            if accepts(fullest):
+                yield fullest
+
+    def _within_limits(self, size: int) -> list[int]:
+        return [int(min(size, limit)) for limit in self._limits]
 
     def _find_sizes(self, accepts: Callable[[list[int]], bool]) -> list[int]:
         """Valid dynamic sizes, with as many different ones as we can find."""
         count = self._unknowns
         seen = sorted({size for value in self._given.values() for size in value.shape})
-        equal = [[size] * count for size in (*_COMMON_SIZES, *seen) if size <= self._largest_size]
+        equal = [self._within_limits(size) for size in (*_COMMON_SIZES, *seen)]
         sizes = next(filter(accepts, equal), None)
         if sizes is None:
             return equal[0]
@@ -96,7 +112,8 @@ class Inputs:
         )
         settled: set[int] = set()
         for group in itertools.islice(filter(settled.isdisjoint, groups), _MOST_PROBES):
-            other = max(sizes) + 1 if max(sizes) < self._largest_size else min(sizes) - 1
+            has_room = all(max(sizes) < self._limits[i] for i in group)
+            other = max(sizes) + 1 if has_room else min(sizes) - 1
             if other < 1 or len(settled) + len(group) >= count:
                 break
             trial = [other if i in group else size for i, size in enumerate(sizes)]
@@ -114,7 +131,14 @@ class Inputs:
             # Small positive floats keep deep networks finite. Signs give a ReLU something to do.
             signed = (run + 1) % _RANDOM_RUNS == 0 and len(shape) != 1
             drawn = _random(rng, parameter.dtype.kind, shape, bound, signed)
+            if index in self._max_shapes and parameter.kind == "scalar":
+                drawn = np.minimum(drawn, self._max_shapes[index][0])
             values[index] = parameter.accept(drawn, f"argument {index}")
+        for index, limits in self._max_shapes.items():
+            value = values[index]
+            if any(map(operator.gt, value.shape or [value], limits)):
+                most = "x".join(map(str, limits))
+                raise CannotRun(f"argument {index} exceeds its bound of {most}: give a smaller one")
         return [values[index] for index in range(len(self._parameters))]
 
 

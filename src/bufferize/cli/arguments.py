@@ -172,6 +172,12 @@ def _reports(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write a page with a picture of memory, or JSON if FILE ends in .json",
     )
+    add(
+        "--sizes",
+        type=_sizes,
+        metavar="N[,N...]",
+        help="for these and for --check: one size for all `?` of the arguments, or one for each",
+    )
 
 
 def _checking(parser: argparse.ArgumentParser) -> None:
@@ -179,7 +185,6 @@ def _checking(parser: argparse.ArgumentParser) -> None:
     add("--check", action="store_true", help="run the result beside a reference, under the JIT")
     add("--entry", metavar="NAME", help="the function to run (default: @main, or all public ones)")
     add("--inputs", metavar="FILE.npz", help="arrays named arg0, arg1... (default: random)")
-    add("--sizes", type=_sizes, metavar="N[,N...]", help="one size for all `?`, or one for each")
     add("--seed", type=int, metavar="N", help="of the random inputs (default: 0)")
 
 
@@ -232,7 +237,10 @@ def _sizes(text: str) -> list[int]:
 
 
 def _misuse(options: argparse.Namespace) -> str | None:
-    for name in ("entry", "inputs", "sizes", "seed"):
+    is_reported = options.stats or options.time_stages or options.explain or options.report
+    if options.sizes is not None and not (options.check or is_reported):
+        return "--sizes is an option of --check, --stats, --explain and --report; add one of those"
+    for name in ("entry", "inputs", "seed"):
         if getattr(options, name) is not None and not options.check:
             return f"--{name} is an option of --check; add that"
     if options.input == STANDARD and os.isatty(0):

@@ -45,6 +45,8 @@ def _produce(
     settings = {key: getattr(options, key) for key in _RUN_OPTIONS}
     figures = bool(options.stats or options.time_stages or options.explain or options.report)
     figures |= build is not None  # They tell how the arenas are aligned.
+    # Given inputs bring their own sizes, so --sizes is then only for the rest of a check's.
+    settings["sizes"] = None if options.inputs else options.sizes
     report = api.run(
         module, **settings, verified=True, disposable=True, figures=figures, on_stage=on_stage
     )

@@ -7,6 +7,7 @@ regions. The regions of a branch follow each other, and a loop body stands once.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -14,7 +15,8 @@ from operator import itemgetter
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.cost.profile import estimated_bytes, live_bytes
+from bufferize.cost.estimates import Estimates
+from bufferize.cost.profile import live_bytes
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
@@ -34,10 +36,10 @@ class Buffer:
         *("frees", "is_forwarded", "merges", "instances"),
     )
 
-    def __init__(self, op: Op, value: Value, step: int, runs: int | None) -> None:
+    def __init__(self, op: Op, value: Value, size: int, step: int, runs: int | None) -> None:
         self.op = op
         self.value = value
-        self.size = estimated_bytes(value.type)
+        self.size = size
         self.first = self.last = step
         self.runs = runs
         """How often a run of the function makes it, at most. None if that is not known."""
@@ -57,6 +59,7 @@ class Timeline:
     def __init__(self, function: Op, timelines: Timelines) -> None:
         self.function = function
         self.aliases = Aliases(function, timelines.models, partial(_summary, timelines.graph))
+        self.estimates = timelines.estimator(function, timelines.models)
         self._models = timelines.models
         self._steps = timelines.steps_of(self.aliases.ops)
         self.numbering = Numbering(function, self._steps.get)
@@ -103,11 +106,13 @@ class Timeline:
             model, runs = self._models.unrestricted(op), self._runs[op.block]
             if isinstance(model, Allocation):
                 value = op.results[0]
-                self.buffers[value] = Buffer(op, value, start[op], runs)
+                self.buffers[value] = Buffer(
+                    op, value, self.estimates.bytes(value), start[op], runs
+                )
                 if not model.on_heap:
                     self._ends.append((self.steps, value))
             elif op.regions:
-                inner = model.runs(op)
+                inner = self.estimates.runs(op, model)
                 self._enter(op, None if runs is None or inner is None else runs * inner)
             elif isinstance(model, Call):
                 self._scan_call(op, runs, timelines)
@@ -133,8 +138,8 @@ class Timeline:
             step += 1
             if owned is not False:
                 result = op.results[position]
-                self.buffers[result] = buffer = Buffer(op, result, step, runs)
-                buffer.size = sizes.get(position) or buffer.size
+                size = sizes.get(position) or self.estimates.bytes(result)
+                self.buffers[result] = Buffer(op, result, size, step, runs)
 
     def _extend_forwarded(self) -> None:
         """A buffer lives until the last point at which it may be freed or returned."""
@@ -211,8 +216,14 @@ class Timeline:
 class Timelines:
     """Of every function that has a body. A recursive call counts as nothing."""
 
-    def __init__(self, graph: CallGraph, models: Models) -> None:
+    def __init__(
+        self,
+        graph: CallGraph,
+        models: Models,
+        estimator: Callable[[Op, Models], Estimates] = Estimates,
+    ) -> None:
         self.graph = graph
+        self.estimator = estimator
         self.models = models
         self.of: dict[Op, Timeline] = {}
         """Callees come first."""

@@ -105,6 +105,11 @@ class Builder:
             return max(extent, 0)
         return self.value("arith.maxsi", (extent, self.integer(0)), INDEX)
 
+    def divide(self, size: Extent, parts: int) -> Extent:
+        if isinstance(size, int):
+            return size // parts
+        return size if parts == 1 else self.value("arith.divui", (size, self.integer(parts)), INDEX)
+
     def multiply(self, left: Extent, right: Extent) -> Extent:
         if isinstance(left, int) and isinstance(right, int):
             return left * right

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -108,6 +109,22 @@ def element_type(type_: Type) -> Type:
 
 def is_static(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
+
+
+def is_dynamic(type_: Type) -> bool:
+    """Whether it is a ranked tensor or memref with a `?`."""
+    return (type(type_) is Tensor or type(type_) is MemRef) and None in (type_.shape or ())
+
+
+def joined_shape(shape: Shape, groups: Iterable[Iterable[int]]) -> Shape:
+    """With one dimension for each group of its own."""
+    parts = ([shape[dim] for dim in group] for group in groups)
+    return tuple([None if None in part else prod(size or 0 for size in part) for part in parts])
+
+
+def is_inferable(sizes: Sequence[int | None]) -> bool:
+    """Whether the dynamic ones among these sizes follow from the product of all."""
+    return None not in sizes or (sizes.count(None) == 1 and 0 not in sizes)
 
 
 def form_of(type_: Type) -> Form:

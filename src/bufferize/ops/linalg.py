@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import Spelled
 from bufferize.ir.builder import Builder
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel, takes_memrefs
 from bufferize.ops.strided_view import REPEATED
 from bufferize.ops.use import Use
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 _ELEMENTWISE = frozenset(
     f"linalg.{name}"
@@ -67,6 +71,11 @@ def forwarded_input(op: Op) -> int | None:
     else:
         return None
     return None if position == len(op.operands) - 1 else position
+
+
+def index_ops(body: Block) -> dict[Op, int]:
+    """Those that ask for the position in a loop of the op, each with that loop."""
+    return {op: op.attr("dim").value for op in body.ops if op.name == "linalg.index"}
 
 
 def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
@@ -165,6 +174,15 @@ class Structured(DestinationStyle):
         source, shape = op.operands[0].shape, op.result.shape
         is_known = all(axis == REPEATED or size == source[axis] for axis, size in zip(axes, shape))
         return axes if is_known else None
+
+    def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
+        """A loop runs along each dimension of the last operand that it alone indexes."""
+        maps, zero, one = indexing_maps(op), sizing.number(0), sizing.number(1)
+        if maps and maps[-1].results:
+            trips = dict(zip(maps[-1].results, sizing.shape(op.operands[-1])))
+            for index, dim in index_ops(block).items():
+                if dim in trips:
+                    sizing.set_counter(index.result, zero, trips[dim], one)
 
     def access_maps(self, op: Op) -> Sequence[AffineMap] | None:
         """Where each operand is accessed in its loops. None if the op does not tell."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import TYPE_CHECKING
 
 from bufferize.ir import layouts
@@ -10,7 +11,7 @@ from bufferize.ir.attributes import Integer
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import Groups
-from bufferize.ir.types import MemRef, is_static
+from bufferize.ir.types import MemRef, is_inferable
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import View, misfit
 from bufferize.ops.model import Meaning
@@ -93,16 +94,25 @@ class Reshape(View):
 
     def source_type(self, op: Op, result: MemRef) -> MemRef | None:
         """The type that `undo` gives of such a buffer. None if it cannot be done."""
-        shape = op.operands[0].shape
-        reshaped = layouts.collapsed if self.splits(op) else layouts.expanded
-        return reshaped(result, self.groups(op), shape) if is_static(shape) else None
+        shape, groups = op.operands[0].shape, self.groups(op)
+        if None in (*shape, *op.result.shape) and not groups:
+            return None
+        if self.splits(op):
+            return layouts.collapsed(result, groups, shape)
+        is_told = all(is_inferable([shape[dim] for dim in group]) for group in groups)
+        return layouts.expanded(result, groups, shape) if is_told else None
 
     def undo(self, op: Op, result: Value, builder: TensorBuilder) -> Value:
         """A tensor like the op's result, in the shape of its source."""
-        shape = op.operands[0].shape
+        shape, groups = op.operands[0].shape, self.groups(op)
         if self.splits(op):
-            return builder.collapse(result, self.groups(op), shape)
-        return builder.expand(result, self.groups(op), shape, [size or 0 for size in shape])
+            return builder.collapse(result, groups, shape)
+        sizes: list[Extent] = [size or 0 for size in shape]
+        for axis, group in enumerate(groups):
+            for dim in (dim for dim in group if shape[dim] is None):
+                others = prod(shape[other] or 1 for other in group)
+                sizes[dim] = builder.divide(builder.dim(result, axis), others)
+        return builder.expand(result, groups, shape, sizes)
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         groups, shape = self.groups(op), op.result.shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import Ints
 from bufferize.ir.builder import Extent
@@ -13,6 +14,9 @@ from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import View
 from bufferize.ops.model import OpModel
 from bufferize.ops.rewriter import Rewriter
+
+if TYPE_CHECKING:
+    from bufferize.ops.sizing import Sizing
 
 NAME = "bufferize.strided_view"
 REPEATED = -1
@@ -35,6 +39,14 @@ def type_of(source: MemRef, axes: Sequence[int], shape: Shape) -> MemRef:
 
 
 class StridedView(View):
+    def infer_sizes(self, op: Op, sizing: Sizing) -> None:
+        source, repeats = sizing.shape(op.operands[0]), map(sizing.number, op.operands[1:])
+        sizes = [
+            None if size is not None else next(repeats) if axis == REPEATED else source[axis]
+            for axis, size in zip(op.ints("axes"), op.result.shape)
+        ]
+        sizing.set_shape(op.result, sizes)
+
     def view_type(self, op: Op, source: MemRef) -> MemRef | None:
         return type_of(source, op.ints("axes"), op.result.shape)
 

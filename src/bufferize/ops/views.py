@@ -8,18 +8,13 @@ from bufferize.ir import layouts
 from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, dynamics, statics
-from bufferize.ir.types import INDEX, MemRef, Shape, Shaped, Strided
+from bufferize.ir.types import INDEX, MemRef, Shape, Shaped, Strided, is_inferable
 from bufferize.ops.buffer_shapes import Split
 from bufferize.ops.builders import ShapedBuilder, expansion_attrs, reassociation
 
 
 def too_large(type_: Shaped) -> str:
     return f"{type_} is too large to address: its bytes and strides must fit in 63 bits; split it"
-
-
-def _is_inferable(sizes: Sequence[int | None]) -> bool:
-    """The stock lowering finds a dynamic size of an expansion by dividing by the others."""
-    return None not in sizes or (sizes.count(None) == 1 and 0 not in sizes)
 
 
 class ViewBuilder(ShapedBuilder):
@@ -41,6 +36,13 @@ class ViewBuilder(ShapedBuilder):
         layout = None if dense else Strided(statics(strides), statics([offset])[0])
         type_ = base.memref._replace(shape=statics(sizes), layout=layout)
         return self.value("memref.reinterpret_cast", (base, *part.operands()), type_, part.attrs(1))
+
+    def dense_view(self, base: Value, sizes: Sequence[Extent]) -> Value:
+        """The first elements of a dense buffer, in this shape."""
+        strides: list[Extent] = [1] * len(sizes)
+        for axis in range(len(sizes) - 1, 0, -1):
+            strides[axis - 1] = self.multiply(strides[axis], sizes[axis])
+        return self.reinterpret(base, 0, sizes, strides, dense=True)
 
     def metadata(self, buffer: Value) -> Op:
         """Results: the whole allocation, the offset, the sizes and the strides."""
@@ -101,7 +103,7 @@ class ViewBuilder(ShapedBuilder):
         if not groups and None in shape:  # One element, and MLIR wants the type to say so.
             ones = self.expand(buffer, groups, [1] * len(shape))
             return self.cast(ones, ones.memref._replace(shape=shape))
-        if None not in shape or all(_is_inferable([shape[x] for x in group]) for group in groups):
+        if None not in shape or all(is_inferable([shape[x] for x in group]) for group in groups):
             type_ = layouts.expanded(buffer.memref, groups, shape)
             attrs = expansion_attrs(groups, sizes)
             return self.value("memref.expand_shape", (buffer, *dynamics(sizes)), type_, attrs)

@@ -32,6 +32,10 @@ class ArenaOptions(NamedTuple):
     """Of the arguments' dynamic dimensions, and of each size that does not follow from those."""
     max_shapes: MaxShapes | None = None
 
+    @property
+    def has_bounds(self) -> bool:
+        return self.bound is not None or self.max_shapes is not None
+
     def limit(self, space: Attribute | None) -> int | None:
         spelling = DEFAULT_SPACE if space is None else str(space)
         return self.limits.get(spelling, self.limits.get(ANY_SPACE))

@@ -22,6 +22,7 @@ from bufferize.passes.tensors import TensorFunction, with_a_choice
 from bufferize.passes.tensors.global_updates import update_globals
 
 OptionalStage: TypeAlias = Literal[
+    "simplify-shapes",
     "scalarize",
     "update-globals",
     "forward-slices",
@@ -149,6 +150,8 @@ def _promote_to_stack(job: Job) -> None:
 STAGES = (
     Stage("expand", "spell out the ops that have no form on buffers",
           _expand),
+    Stage("simplify-shapes", "use which dynamic sizes are equal, in reshapes and broadcasts",
+          _on_tensors(TensorFunction.simplify_shapes)),
     Stage("scalarize", "turn tensors of one element into scalars",
           _on_tensors(TensorFunction.scalarize)),
     Stage("update-globals", "update a value in the global that it is loaded from and stored to",
@@ -202,7 +205,7 @@ STAGES = (
     Stage("deallocate", "free every buffer after its last use",
           _deallocate),
     Stage("recycle", "let a freed buffer serve again, and hoist allocations out of loops",
-          lambda job: recycle_buffers(job.graph, job.models)),
+          lambda job: recycle_buffers(job.graph, job.models, job.state)),
     Stage("promote-to-stack", "put the small temporaries of parallel loops on the stack",
           _promote_to_stack),
     Stage("guarantees", "check what functions demand: no copies, or no allocations",

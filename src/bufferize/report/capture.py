@@ -16,23 +16,24 @@ from bufferize.report.figures import Figures, total
 from bufferize.report.hints import convention_hint, may_have_hint
 from bufferize.report.model import AliasedResult, Arena, Call, Copy, Figure, Function, Report
 from bufferize.report.savings import describe_savings
+from bufferize.report.sizes import ProgramSizes, Sizes
 
 
-def capture(job: Job, figures: bool) -> Report:
+def capture(job: Job, figures: bool, sizes: Sizes = None) -> Report:
     if figures or may_have_hint(job):
-        return _Capture(job).report()
+        return _Capture(job, ProgramSizes(job, sizes)).report()
     return Report((), (), tuple(job.state.warnings), None)
 
 
 class _Capture:
-    def __init__(self, job: Job) -> None:
-        self._timelines = Timelines(job.graph, job.models)
+    def __init__(self, job: Job, sizes: ProgramSizes) -> None:
+        self._timelines = Timelines(job.graph, job.models, sizes.estimator)
         self._plans: dict[str, list[ArenaPlan]] = {}
         for plan in job.plans:
             self._plans.setdefault(plan.function, []).append(plan)
         self._job = job
         self._graph = job.graph
-        self._figures = Figures(self._timelines)
+        self._figures = Figures(self._timelines, sizes)
         self._explainer = Explainer()
         self._positions = {function: k for k, function in enumerate(self._timelines.of)}
         self._spell = cache(str)

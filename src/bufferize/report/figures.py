@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from bufferize.cost.profile import estimated_bytes
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
-from bufferize.ir.graph import Block, Op
-from bufferize.ir.types import MemRef, Type, static_bytes
+from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.types import MemRef, Type, is_dynamic, static_bytes
 from bufferize.ops.memref import Allocation, Reallocation, copied_buffers
 from bufferize.report.records import Caveat, Figure, Stats
+from bufferize.report.sizes import ProgramSizes
 
 Caveats = frozenset[Caveat]
 
@@ -34,7 +35,8 @@ def total(figures: Iterable[Figure]) -> Figure:
 
 
 class Figures:
-    def __init__(self, timelines: Timelines) -> None:
+    def __init__(self, timelines: Timelines, dynamic: ProgramSizes) -> None:
+        self._dynamic = dynamic
         self._timelines = timelines
         self._models = timelines.models
         self._sizes: dict[Type, Figure] = {}
@@ -43,19 +45,23 @@ class Figures:
         for function, timeline in timelines.of.items():
             self.stats[function] = self._add_up(timeline)
 
-    def size(self, type_: Type) -> Figure:
+    def size(self, buffer: Value) -> Figure:
+        type_ = buffer.type
         if type_ not in self._sizes:
+            if is_dynamic(type_):
+                return self._dynamic.figure(buffer)
             is_known = type(type_) is MemRef and static_bytes(type_) is not None
             self._sizes[type_] = Figure(estimated_bytes(type_), _NONE if is_known else _SIZES)
         return self._sizes[type_]
 
     def held(self, buffer: Buffer) -> Figure:
-        return Figure(buffer.size * buffer.instances, self.size(buffer.value.type).caveats)
+        return Figure(buffer.size * buffer.instances, self.size(buffer.value).caveats)
 
     def copied(self, copy: Op) -> Figure:
         """Either side may know the size."""
-        source, target = (self.size(buffer.type) for buffer in copied_buffers(copy))
-        return target if source.caveats else source
+        source, target = map(self.size, copied_buffers(copy))
+        is_worse = Caveat.SIZES in target.caveats and Caveat.SIZES not in source.caveats
+        return source if source.exact or is_worse else target
 
     def runs(self, op: Op, runs: int | None) -> Figure:
         """How often one call of its function runs the op."""
@@ -104,7 +110,7 @@ class Figures:
         peak.append(Figure(timeline.peak, self._peak_caveats(timeline)))
         for buffer in filter(self._is_heap_allocation, timeline.buffers.values()):
             allocations.append(self.runs(buffer.op, buffer.runs))
-            allocated.append(self.size(buffer.value.type).times(allocations[-1]))
+            allocated.append(self.size(buffer.value).times(allocations[-1]))
         for op, runs in timeline.copies:
             copies.append(self.runs(op, runs))
             copied.append(self.copied(op).times(copies[-1]))
@@ -127,7 +133,7 @@ class Figures:
     def _peak_caveats(self, timeline: Timeline) -> Caveats:
         caveats = _NONE
         for buffer in timeline.buffers.values():
-            caveats |= self.size(buffer.value.type).caveats | self._around(buffer.op.block)
+            caveats |= self.size(buffer.value).caveats | self._around(buffer.op.block)
             if buffer.merges or len(buffer.frees) + buffer.is_forwarded > 1:
                 caveats |= _PATHS
             for free in buffer.frees:

@@ -17,12 +17,14 @@ class Caveat(StrEnum):
 
     PATHS = "the figure covers every path through the program"
     SIZES = f"a dynamic dimension counts as {ASSUMED_SIZE}"
+    BOUNDS = "a dynamic size counts as the largest that it can be"
     TRIPS = "a loop with an unknown trip count counts once"
     CALLS = "a recursive, external or indirect call counts only its results"
     THREADS = "a parallel loop counts as running on one thread"
     HUGE = "a product stops at 10^18"
 
 
+_UPPER_BOUNDS = {Caveat.PATHS, Caveat.BOUNDS}
 _HUGE = 10**18
 _DETAILED_FUNCTIONS = 8  # Entry functions whose peak is listed through all levels of calls.
 _SHALLOW_CALLS = 4  # The levels that are listed for any other function.
@@ -39,7 +41,7 @@ class Figure(NamedTuple):
     @property
     def hedge(self) -> str:
         """The words that go before the value."""
-        return "" if self.exact else "at most " if self.caveats == {Caveat.PATHS} else "about "
+        return "" if self.exact else "at most " if self.caveats <= _UPPER_BOUNDS else "about "
 
     def times(self, other: Figure) -> Figure:
         if _NOTHING in (self, other):

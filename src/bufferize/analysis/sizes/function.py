@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from bufferize.analysis.sizes.walk import Walk, measures
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.symbolic.algebra import Algebra
 from bufferize.ir.symbolic.polynomial import Polynomial
 from bufferize.ops.control import Function
@@ -28,7 +28,7 @@ class Largest(NamedTuple):
 
 
 class Sizes(Walk):
-    """Of the values that the function had when it was walked. Later ones are unknown."""
+    """A value that is made after the walk is looked at in hindsight."""
 
     @staticmethod
     def of(function: Op, models: Models) -> Sizes:
@@ -46,12 +46,16 @@ class Sizes(Walk):
                 number = self.algebra.unknown(arg, axis, ASSUMED_SIZE if limit is None else limit)
                 self.set((arg, axis), number)
                 if limit is not None:
-                    self.require(-number + limit)
+                    self.algebra.assume(-number + limit)
+
+    def time_of(self, place: Op | Block) -> int:
+        """For a new place, the start of the function, when only the stated bounds are known."""
+        return self.times.get(place, self.times[self.function.body])
 
     def largest(self, value: Value) -> Largest:
         """By what is known where it is defined."""
         algebra, sizes = self.algebra, self.shape(value)
-        with algebra.at(self.times.get(value.owner, 0)):
+        with algebra.at(self.time_of(value.owner)):
             shape = tuple([max(algebra.largest(size), 0) for size in sizes])
             elements = 0 if 0 in shape else prod(shape)
             if value.shape.count(None) > 1:
@@ -65,7 +69,7 @@ class Sizes(Walk):
 
     def are_equal(self, one: Sequence[Polynomial], other: Sequence[Polynomial], at: Op) -> bool:
         """Whether two lists of sizes are, once the op has run."""
-        with self.algebra.at(self.times.get(at, 0)):
+        with self.algebra.at(self.time_of(at)):
             return len(one) == len(other) and all(map(self.algebra.proves_equal, one, other))
 
     def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:

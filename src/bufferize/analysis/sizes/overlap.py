@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from bufferize.analysis.sizes.slices import SliceProver
+from bufferize.analysis.sizes.hindsight import Hindsight
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, Span
 from bufferize.ir.symbolic.polynomial import ZERO, Polynomial, variable
 from bufferize.ops.registry import Models
 
 
-class OverlapProver(SliceProver):
+class OverlapProver(Hindsight):
     def __init__(self, models: Models) -> None:
         super().__init__(models)
         self._steps: dict[Value, Polynomial] = {}
@@ -26,7 +26,7 @@ class OverlapProver(SliceProver):
 
     def differs_between_trips(self, part: Slice, loop: Op, counters: list[Value]) -> bool:
         """Whether no element is in the slice in two trips. `counters` tell the trips apart."""
-        self._models.of(loop).infer_on_entry(loop, loop.body, self)
+        self.models.of(loop).infer_on_entry(loop, loop.body, self)
         axes = [axis for axis, step in enumerate(part.strides) if step == 1]
         return bool(counters) and all(
             counter in self._steps and any(self._strides_past(part, k, counter, loop) for k in axes)

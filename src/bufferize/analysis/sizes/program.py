@@ -54,8 +54,8 @@ class Bounds:
                     runs += run.calls.values()
                     unfollowed |= run.unfollowed
 
-    def _runs_of(self, value: Value) -> list[_Run]:
-        owner = value.block.owner
+    def _runs_of(self, inner: Value | Op) -> list[_Run]:
+        owner = inner.block.owner
         while owner not in self._runs:
             owner = owner.block.owner
         return self._runs[owner]
@@ -68,6 +68,10 @@ class Bounds:
         """A bound if there is one, or else a guess."""
         return max(run.likely_elements(value) for run in self._runs_of(value))
 
+    def most_trips(self, loop: Op) -> float:
+        """Infinite for what is no sequential loop."""
+        return max(run.trips.get(loop, inf) for run in self._runs_of(loop))
+
     def is_exact(self, value: Value) -> bool:
         """Whether it always has its largest size."""
         counts = {run.elements(value).constant for run in self._runs_of(value)}
@@ -78,7 +82,7 @@ class Bounds:
         run = next(x for x in self._runs_of(value) if x.largest(value).elements == inf)
         algebra, limits = run.algebra, run.largest(value).shape
         unknowns = algebra.leaves(x for x, most in zip(run.shape(value), limits) if most == inf)
-        with algebra.at(run.times.get(value.owner, 0)):
+        with algebra.at(run.time_of(value.owner)):
             ranges = {atom: algebra.range(variable(atom)) for atom in unknowns}
         worst = max(unknowns, key=lambda atom: (ranges[atom].high, -ranges[atom].low))
         return algebra.definitions[worst]
@@ -109,7 +113,7 @@ class _Run(Sizes):
             elif axis is not None or arg in stated:
                 run._dimensions.update(size.atoms())
                 if bounds.supposed is not None and arg not in stated:
-                    run.require(-size + bounds.supposed)
+                    run.algebra.assume(-size + bounds.supposed)
         run.run()
         return run
 

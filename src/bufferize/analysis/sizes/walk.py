@@ -12,17 +12,17 @@ from functools import reduce
 from math import inf
 
 from bufferize.analysis.sizes.carried import Induction, Passed
+from bufferize.analysis.sizes.hindsight import Hindsight
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.symbolic.algebra import Algebra
 from bufferize.ir.symbolic.facts import Range
 from bufferize.ir.symbolic.polynomial import Polynomial
-from bufferize.ir.types import Tensor, is_integer
+from bufferize.ir.types import is_integer
 from bufferize.limits import MAX_FAILED_INDUCTIONS
 from bufferize.ops.control import Branching, Call, Function, Jump, Loop
 from bufferize.ops.registry import Models
-from bufferize.ops.sizing import Sizing, is_ranked
-from bufferize.ops.use import PART, SAME
+from bufferize.ops.sizing import is_ranked
 
 Measure = tuple[Value, int | None]
 """An integer, or a dynamic dimension."""
@@ -36,38 +36,23 @@ def measures(value: Value) -> list[Measure]:
     return [(value, None)] if is_integer(value.type) else []
 
 
-def infer(op: Op, models: Models, sizing: Sizing) -> None:
-    """What the op's uses say of its results, and then what its model adds."""
-    for result in op.results:
-        if type(result.type) is Tensor and None in (result.type.shape or ()):
-            _infer_from_uses(op, models, sizing)
-            break
-    models.unrestricted(op).infer_sizes(op, sizing)
-
-
-def _infer_from_uses(op: Op, models: Models, sizing: Sizing) -> None:
-    for use in models.uses(op):
-        for target in use.targets:
-            if use.relation is SAME:
-                sizing.set_like(target, use.value)
-            elif use.relation is PART and use.part is not None:
-                sizing.set_slice(target, use.value, use.part)
-
-
-class Walk(Sizing):
+class Walk(Hindsight):
     def __init__(self, function: Op, models: Models, algebra: Algebra) -> None:
-        super().__init__(algebra)
+        super().__init__(models, algebra)
         self.function = function
-        self.models = models
         self.times: dict[Op | Block, int] = {}
         """Behind each op, and at the top of each block."""
+        self.trips: dict[Op, float] = {}
+        """Of each loop, at most."""
         self._inductions: dict[Measure, Induction] = {}
         self._failures: Counter[Block] = Counter()
 
     def run(self, results: Sequence[Value] = ()) -> list[Handover]:
         """Returns what each return hands to `results`. All that it assumes is forgotten again."""
-        ends = set(self.models.returns(self.function))
-        return self._region(self.function.regions[0], ends, results)
+        ends, self.is_walking = set(self.models.returns(self.function)), True
+        returned = self._region(self.function.regions[0], ends, results)
+        self.is_walking = False
+        return returned
 
     def on_call(self, op: Op) -> None:
         """One function alone knows nothing of what others return."""
@@ -118,7 +103,6 @@ class Walk(Sizing):
         self.on_definition(block.args)
         self.times[block] = self.algebra.now
         for op in block.ops:
-            self._reset(op.results)
             model = self.models.unrestricted(op)
             if isinstance(model, Call):
                 self.on_call(op)
@@ -126,14 +110,18 @@ class Walk(Sizing):
                 self._loop(op, model)
             elif op.regions and not isinstance(model, Function):
                 self._nest(op, model.exits(op) if isinstance(model, Branching) else ())
-            infer(op, self.models, self)
+            self.infer(op)
             self.on_definition(op.results)
             self.times[op] = self.algebra.now
 
-    def _reset(self, values: Sequence[Value]) -> None:
+    def _reset(self, block: Block) -> None:
         """A walk on a wrong guess may have left what does not hold."""
-        for value in values if self._failures else ():
-            for table in (self.numbers, self.shapes, self.conditions, self.contents):
+        if block in self.times:
+            self._forget([*block.args, *(result for op in block.ops for result in op.results)])
+
+    def _forget(self, values: list[Value]) -> None:
+        for table in (self.numbers, self.shapes, self.conditions, self.contents):
+            for value in values:
                 table.pop(value, None)
 
     def _enter(self, block: Block, by: Op) -> None:
@@ -143,7 +131,7 @@ class Walk(Sizing):
         edges, ends = [], set(ends)
         for region in filter(None, op.regions):
             with self.algebra.scope():
-                self._reset(region[0].args)
+                self._reset(region[0])
                 self._enter(region[0], op)
                 edges += self._region(region, ends, op.results)
         self.receive(edges)
@@ -159,6 +147,7 @@ class Walk(Sizing):
             if exits is not None:
                 return exits
             self._fail(region[0], [arg for block in region[1:] for arg in block.args])
+            self._forget([result for op in region[0].ops for result in op.results])
 
     def _blocks(
         self, tree: Tree, ends: Collection[Op], results: Sequence[Value]
@@ -198,7 +187,7 @@ class Walk(Sizing):
         self, block: Block, sources: list[Block], incoming: list[Handover], tree: Tree
     ) -> None:
         """The arguments stay unknown in an irreducible cycle, and behind a jump with no model."""
-        self._reset(block.args)
+        self._reset(block)
         latches = [source for source in sources if tree.dominates(block, source)]
         if len(sources) == 1:
             self._enter(block, sources[0].terminator)
@@ -213,7 +202,8 @@ class Walk(Sizing):
 
     def _loop(self, op: Op, model: Loop) -> None:
         carried, inits = model.carried(op), op.operands[model.first_init(op) :]
-        starts, trips = self._handed(inits, carried), model.most_trips(op, self)
+        starts = self._handed(inits, carried)
+        trips = self.trips[op] = model.most_trips(op, self)
         while True:
             with self.algebra.scope():
                 exits = self._iteration(op, model, starts, trips)
@@ -228,7 +218,7 @@ class Walk(Sizing):
         """Returns what it may hand to the results. None if a guess was wrong."""
         edges, leaving = model.edges(op), []
         for block in op.blocks():
-            self._reset(block.args)
+            self._reset(block)
         self._begin_iteration(starts, trips)
         for edge in edges:
             self._enter(edge.terminator.block, op)

@@ -31,7 +31,7 @@ class Reservations:
         self._job = job
         self._graph = graph
         self._supposed = options.bound
-        self.is_asked_for = options.bound is not None or options.max_shapes is not None
+        self.is_asked_for = options.has_bounds
         """Whether the user has given bounds."""
         self._originals: dict[Value, Value] = {}
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache, partial
 
 from bufferize.analysis.buffers.program import Program
+from bufferize.cost.estimates import Estimates
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, is_static
-from bufferize.ops.control import Loop
+from bufferize.ir.types import MemRef
+from bufferize.ops.control import Function, Loop
 from bufferize.ops.memref import Allocation, Hoisting
 from bufferize.ops.registry import Models
 from bufferize.ops.segments import append_operands, append_results
@@ -19,9 +21,17 @@ def double_buffer_loops(root: Op, loops: list[Op], models: Models) -> None:
     """Runs before deallocation, on loops whose `note` has the arguments that are theirs alone."""
     loops = [op for op in loops if op.note and op.parent is not None]
     held = _held(live_program(root, models)) if loops else set()
+    estimates = cache(partial(Estimates, models=models))
     for op in loops:
         if isinstance(model := models.of(op), Loop):
-            _double_buffer(op, model, models, held)
+            _double_buffer(op, model, models, held, estimates(_scope_of(op, models)))
+
+
+def _scope_of(op: Op, models: Models) -> Op:
+    """The function around it, or else the root."""
+    while op.parent is not None and not isinstance(models.of(op), Function):
+        op = op.parent.owner
+    return op
 
 
 def _held(program: Program) -> set[Value]:
@@ -33,7 +43,9 @@ def _held(program: Program) -> set[Value]:
     return found
 
 
-def _double_buffer(op: Op, model: Loop, models: Models, held: set[Value]) -> None:
+def _double_buffer(
+    op: Op, model: Loop, models: Models, held: set[Value], estimates: Estimates
+) -> None:
     edges, carried, first = model.edges(op), list(model.carried(op)), model.first_init(op)
     end, yielded = edges[-1].terminator, edges[-1].values
     bases = list(map(models.viewed, yielded))
@@ -52,7 +64,8 @@ def _double_buffer(op: Op, model: Loop, models: Models, held: set[Value]) -> Non
         is_alike = yielded[position].type == arg.type == new.type
         if not (is_free and is_alike) or maker is None or maker.parent is not end.block:
             continue
-        if _may_leave(maker, models):
+        # The old buffer has to fit the next value.
+        if _may_leave(maker, models) and estimates.have_one_shape(new, arg, end):
             spares.append((position, maker, old[arg]))
     if spares:
         inits = op.operands[first:]
@@ -64,10 +77,9 @@ def _double_buffer(op: Op, model: Loop, models: Models, held: set[Value]) -> Non
 
 
 def _may_leave(op: Op, models: Models) -> bool:
-    """With a dynamic size, the old buffer might not fit the next value."""
     model = models.unrestricted(op)
     may_move = isinstance(model, Allocation) and model.may_hoist(Hoisting.LOOP)
-    return may_move and is_static(op.result.memref.shape) and is_invariant(op, models)
+    return may_move and is_invariant(op, models)
 
 
 def _carry(op: Op, model: Loop, spares: list[tuple[Op, Value]], models: Models) -> None:

@@ -1,22 +1,25 @@
 """Saves allocations in a deallocated program, wherever that does not raise its peak.
 
 A buffer that has been freed serves the next allocation of its type instead, and one that each
-iteration of a sequential loop allocates and frees is made once, around the loop.
+iteration of a sequential loop allocates and frees is made once, around the loop, at its largest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.record import Record
-from bufferize.ir.types import is_static
+from bufferize.ir.types import is_dynamic, is_static
 from bufferize.ops.control import Branching
-from bufferize.ops.memref import Allocation, Hoisting
+from bufferize.ops.memref import HEAP, Allocation, Hoisting
 from bufferize.ops.registry import Models
+from bufferize.ops.state import State
 from bufferize.passes.buffers.hoisting import (
     companions,
     is_our_allocation,
@@ -25,13 +28,16 @@ from bufferize.passes.buffers.hoisting import (
 )
 from bufferize.tuning import HOISTING_SLACK
 
+if TYPE_CHECKING:
+    from bufferize.passes.buffers.tiles import Tiles
 
-def recycle_buffers(graph: CallGraph, models: Models) -> None:
+
+def recycle_buffers(graph: CallGraph, models: Models, state: State) -> None:
     allocating = graph.names_of(Allocation)
     if any(_has_a_chance(function, graph, allocating) for function in graph.functions):
         for timeline in Timelines(graph, models).of.values():
             if timeline.buffers:
-                _Recycler(timeline, models).run()
+                _Recycler(timeline, models, state).run()
 
 
 def _has_a_chance(function: Op, graph: CallGraph, allocating: set[str]) -> bool:
@@ -40,8 +46,8 @@ def _has_a_chance(function: Op, graph: CallGraph, allocating: set[str]) -> bool:
 
 
 class _Recycler:
-    def __init__(self, timeline: Timeline, models: Models) -> None:
-        self.timeline, self.models = timeline, models
+    def __init__(self, timeline: Timeline, models: Models, state: State) -> None:
+        self.timeline, self.models, self.state = timeline, models, state
         self.start, self.end = dict(timeline.numbering.start), timeline.numbering.end
         self.profile = Profile(list(timeline.live))
         self.made: dict[Op, Buffer] = {}
@@ -98,17 +104,46 @@ class _Recycler:
             buffer = self.freed.get(free)
             if buffer is None or buffer.op.parent is not free.parent:
                 continue
-            if not self._may_leave(buffer, body):
+            is_invariant = self._may_leave(buffer, body)
+            if not is_invariant and not self._is_tile(buffer, body):
                 continue
             gaps = ((self.start[loop], buffer.first - 1), (buffer.last + 1, self.end[loop]))
             peak = max(self.profile.peak_within(*gap) for gap in gaps) + buffer.size
-            if peak <= self.timeline.peak * HOISTING_SLACK and free.operands == [buffer.value]:
+            if peak > self.timeline.peak * HOISTING_SLACK or free.operands != [buffer.value]:
+                continue
+            if is_invariant or self._widen(buffer, free, loop):
                 for gap in gaps:
                     self.profile.add(*gap, buffer.size)
                 while buffer.op.parent is not loop.parent:
                     leave_loop(buffer.op, [free], self.models)
                 buffer.first = self.start[buffer.op] = self.start[loop]
                 buffer.last = self.end[loop]
+
+    def _is_tile(self, buffer: Buffer, body: Block) -> bool:
+        """Whether only its sizes keep it in the loop. A hook may treat other sizes otherwise."""
+        type_ = buffer.value.memref
+        is_plain = self.state.options.allocate is None and type_.layout is None
+        return is_plain and buffer.op.parent is body and is_dynamic(type_)
+
+    @cached_property
+    def _tiles(self) -> Tiles:
+        from bufferize.passes.buffers.tiles import Tiles
+
+        return Tiles(self.timeline.estimates.sizes, self.state)
+
+    def _widen(self, buffer: Buffer, free: Op, loop: Op) -> bool:
+        shape = self._tiles.largest_shape(buffer.value, loop)
+        if shape is None:
+            return False
+        del self.made[buffer.op]
+        buffer.value = self._tiles.widen(buffer.value, shape, loop)
+        assert buffer.value.op is not None
+        buffer.op = buffer.value.op
+        self.made[buffer.op] = buffer
+        self.timeline.aliases.allocations[buffer.value] = HEAP
+        free.set_operand(0, buffer.value)
+        loop.block.insert(free, loop.next)
+        return True
 
     def _ops_and_arms(self, body: Block) -> list[Op]:
         """The ops of a block, and those of the branches in it."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from bufferize.analysis.buffers.aliases import is_dense
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir import order
-from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import is_static
 from bufferize.ops.arith import Select
@@ -198,8 +197,4 @@ def copy_unless_there(
 
 def _shaped_like(allocation: Op, out: Value, state: State) -> Value:
     at = state.ahead_of(allocation)
-    sizes = at.sizes(allocation.result)
-    strides: list[Extent] = [1] * len(sizes)
-    for axis in range(len(sizes) - 1, 0, -1):
-        strides[axis - 1] = at.multiply(strides[axis], sizes[axis])
-    return at.reinterpret(out, 0, sizes, strides, dense=True)
+    return at.dense_view(out, at.sizes(allocation.result))

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.residence import Residence
+from bufferize.cost.estimates import Estimates
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Tensor, is_dynamic
 from bufferize.ops.control import Call, Loop, RegionBranch
 from bufferize.ops.linalg import Generic
 from bufferize.ops.options import Options
@@ -72,11 +73,20 @@ class TensorFunction:
         """For the positions of some results, the new arguments to compute them in."""
         self._models = models
         self._ops = self._unplaced(ops)
+        self._is_dynamic = any(map(is_dynamic, {op.results[0].type for op in ops}))
+        self._estimates = Estimates(function, models)
         self._liveness: LivenessEstimate | None = None
 
     def reconsider(self, models: Models | None = None) -> None:
         """After a change to its arguments or its calls, of which `models` may now know more."""
         self._models, self._liveness = models or self._models, None
+
+    def simplify_shapes(self) -> None:
+        if self._is_dynamic and not self.residence.spaces:
+            from bufferize.passes.tensors.shapes import simplify_shapes
+
+            simplify_shapes(self._ops, self._estimates.sizes)
+            self._ops = tensor_makers(self.function)
 
     def scalarize(self) -> None:
         if not self.residence.spaces and replace_by_scalars(self._ops, self._models):
@@ -95,7 +105,7 @@ class TensorFunction:
         rematerialize(self._ops, self._models)
 
     def fuse(self) -> None:
-        fuse_elementwise(self._ops, self._models)
+        fuse_elementwise(self._ops, self._models, self._estimates)
 
     def split_concats(self) -> None:
         if split_concat_readers(self._ops, self._models):
@@ -136,8 +146,10 @@ class TensorFunction:
     def _estimated(self) -> LivenessEstimate:
         if self._liveness is None:
             self._liveness = LivenessEstimate(
-                self.function, self._models, self.modes, self.residence
+                self.function, self._models, self.modes, self.residence, self._estimates
             )
+            if self._is_dynamic:
+                self._liveness.weigh_dynamic_contents()
         return self._liveness
 
 

@@ -13,8 +13,10 @@ from math import prod
 from typing import NamedTuple
 
 from bufferize.analysis.residence import Residence
+from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import is_static
+from bufferize.ir.slices import statics
+from bufferize.ir.types import joined_shape
 from bufferize.limits import MAX_REGROUPINGS
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.linalg import BatchMatmul
@@ -23,6 +25,7 @@ from bufferize.ops.reshape import Reshape
 from bufferize.ops.strided_view import REPEATED
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors import strides
+from bufferize.passes.tensors.builder import PassBuilder
 
 _BY_BATCH = ((0, 1), (2,), (3,))
 _BY_ROW = ((0,), (1, 2), (3,))
@@ -39,17 +42,18 @@ def stack_batches(ops: list[Op], models: Models, residence: Residence) -> bool:
     changed = False
     for op in ops:
         model = models.of(op)
-        if isinstance(model, BatchMatmul) and op.parent and model.is_plain(op) and _is_sized(op):
+        if isinstance(model, BatchMatmul) and op.parent and model.is_plain(op):
             right = op.operands[1]
-            if repeated := _find_repetition(right, models, residence):
+            repeated = _find_repetition(right, models, residence)
+            if repeated and all(_is_divisible(value, repeated.times) for value in op.operands):
                 changed = True
-                _stack(op, repeated)
+                _stack(op, repeated, models)
                 remove_unused([right.op] if right.op else [], models, has_tensor_result)
     return changed
 
 
-def _is_sized(op: Op) -> bool:
-    return all(is_static(value.shape) and 0 not in value.shape for value in op.operands)
+def _is_divisible(value: Value, times: int) -> bool:
+    return 0 not in value.shape and (value.shape[0] or 0) % times == 0
 
 
 def _find_repetition(value: Value, models: Models, residence: Residence) -> _Repeated | None:
@@ -78,42 +82,43 @@ def _find_repetition(value: Value, models: Models, residence: Residence) -> _Rep
 
 
 def _times(op: Op, axes: Sequence[int]) -> int | None:
-    """How often each matrix comes in a row. None if the batches change their order."""
+    """How often each matrix comes in a row. None if that is dynamic, or their order changes."""
     source, result = op.operands[0], op.result
-    if not is_static(result.shape) or not is_static(source.shape):
-        return None
-    batch = [(axis, size or 0) for axis, size in zip(axes[:-2], result.shape) if size != 1]
+    batch = [(axis, size) for axis, size in zip(axes[:-2], result.shape) if size != 1]
     kept = [axis for axis, size in enumerate(source.shape[:-2]) if size != 1]
     if [axis for axis, _ in batch] != kept + [REPEATED] * (len(batch) - len(kept)):
         return None
-    return prod(size for _, size in batch[len(kept) :])
+    return prod(size or 0 for _, size in batch[len(kept) :]) or None
 
 
-def _stack(op: Op, repeated: _Repeated) -> None:
+def _stack(op: Op, repeated: _Repeated, models: Models) -> None:
     left, right, start = op.operands
-    (batches, rows, columns), depth = _sizes(start), _sizes(left)[2]
-    groups, at = batches // repeated.times, TensorBuilder.ahead_of(op)
+    times, at = repeated.times, PassBuilder(models, op)
 
-    def stacked(value: Value, width: int) -> Value:
-        sizes = (groups, repeated.times, rows, width)
-        apart = at.expand(value, _BY_BATCH, sizes, list(sizes))
-        return at.collapse(apart, _BY_ROW, (groups, repeated.times * rows, width))
+    def sizes_apart(value: Value) -> list[Extent]:
+        batches, *matrix = (
+            at.index(at.dim(value, axis)) if size is None else size
+            for axis, size in enumerate(value.shape)
+        )
+        return [at.divide(batches, times), times, *matrix]
+
+    def stacked(value: Value, sizes: list[Extent]) -> Value:
+        apart = at.expand(value, _BY_BATCH, statics(sizes), sizes)
+        return at.collapse(apart, _BY_ROW, joined_shape(apart.shape, _BY_ROW))
 
     once, rank = repeated.source, len(repeated.source.shape)
     if rank > 3:
         joined = (range(rank - 2), (rank - 2,), (rank - 1,))
-        once = at.collapse(once, joined, (groups, *once.shape[-2:]))
+        once = at.collapse(once, joined, joined_shape(once.shape, joined))
     if repeated.is_transposed:
-        place = at.empty(right.tensor._replace(shape=(groups, depth, columns)))
-        once = at.transpose(once, place, (0, 2, 1))
-    op.set_operands([stacked(left, depth), once, stacked(start, columns)])
+        groups, columns, depth = at.sizes(once)
+        type_ = right.tensor._replace(shape=tuple([once.shape[axis] for axis in (0, 2, 1)]))
+        once = at.transpose(once, at.empty_of(type_, [groups, depth, columns]), (0, 2, 1))
+    sizes = sizes_apart(start)
+    op.set_operands([stacked(left, sizes_apart(left)), once, stacked(start, sizes)])
 
-    old, sizes = op.result, (groups, repeated.times, rows, columns)
+    old = op.result
     op.set_results([Value(op.operands[2].type, op)])
-    at = TensorBuilder.behind(op)
-    apart = at.expand(op.result, _BY_ROW, sizes, list(sizes))
-    old.replace_with(at.collapse(apart, _BY_BATCH, (batches, rows, columns)))
-
-
-def _sizes(value: Value) -> list[int]:
-    return [size or 0 for size in value.shape]
+    behind = TensorBuilder.behind(op)
+    apart = behind.expand(op.result, _BY_ROW, statics(sizes), sizes)
+    old.replace_with(behind.collapse(apart, _BY_BATCH, old.shape))

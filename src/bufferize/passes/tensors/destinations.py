@@ -92,7 +92,9 @@ class _Targets:
             given = dict(zip(edge.values, edge.args))
         for value, carried in zip(edges[-1].values, model.carried(op)):
             arg = given.get(carried)
-            if arg is not None and isinstance(arg.type, Tensor) and is_static(arg.type.shape):
+            if arg is None or not isinstance(arg.type, Tensor):
+                continue
+            if self.liveness.estimates.have_one_shape(value, arg, end):
                 self._move_into(value, end, arg, end)
 
     def paired_results(self) -> None:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Container
 from functools import lru_cache
 
-from bufferize.cost.profile import estimated_bytes
+from bufferize.cost.estimates import Estimates
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import segments
 from bufferize.ir.bodies import PRODUCED, Splice
@@ -31,9 +31,9 @@ _USUAL_ATTRS = frozenset(
 )
 
 
-def fuse_elementwise(ops: list[Op], models: Models) -> None:
+def fuse_elementwise(ops: list[Op], models: Models, estimates: Estimates) -> None:
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
-    fuser = _Fuser(models, generics)
+    fuser = _Fuser(models, generics, estimates)
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
             if (producer := value.op) in generics:
@@ -41,7 +41,8 @@ def fuse_elementwise(ops: list[Op], models: Models) -> None:
 
 
 class _Fuser:
-    def __init__(self, models: Models, generics: Container[Op]) -> None:
+    def __init__(self, models: Models, generics: Container[Op], estimates: Estimates) -> None:
+        self._bytes = estimates.bytes
         self.models = models
         self._generics = generics
         self._sizes: dict[Op, int] = {}
@@ -130,7 +131,7 @@ class _Fuser:
 
     def _saves_memory(self, producer: Op, reader: Op) -> bool:
         """The producer's inputs then live until the reader, in place of the temporary."""
-        size = estimated_bytes(producer.result.type)
+        size = self._bytes(producer.result)
         inputs = {value for value in producer.operands[:-1] if type(value.type) is Tensor}
         held = 0
         for value in inputs:
@@ -140,11 +141,11 @@ class _Fuser:
             if is_slice and self._has_a_target(reader):
                 return False  # A stencil could no longer be built where it goes.
             if (maker := origin.op) and maker.operands:
-                held += estimated_bytes(origin.type)
+                held += self._bytes(origin)
         if held <= size + size // FUSION_SLACK_DIVISOR:
             return True
         has_room = any(x.type == reader.results[0].type for x in inputs)
-        is_no_larger = has_room or size >= estimated_bytes(reader.results[0].type)
+        is_no_larger = has_room or size >= self._bytes(reader.results[0])
         return is_no_larger and self._are_adjacent(producer, reader)
 
     def _origin(self, value: Value) -> tuple[Value, bool]:

@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from bufferize.analysis.residence import Residence
+from bufferize.cost.estimates import Estimates
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -65,8 +66,14 @@ class Content:
 
 class LivenessEstimate:
     def __init__(
-        self, function: Op, models: Models, modes: Mapping[int, Args], residence: Residence
+        self,
+        function: Op,
+        models: Models,
+        modes: Mapping[int, Args],
+        residence: Residence,
+        estimates: Estimates,
     ) -> None:
+        self.estimates = estimates
         self.function = function
         self.models = models
         self.residence = residence
@@ -101,6 +108,12 @@ class LivenessEstimate:
             if mode is Args.DONATE:
                 self.donated.add(self.content[arg])
         self._scan_regions(function, repeats=False)
+
+    def weigh_dynamic_contents(self) -> None:
+        """By their types alone, a batch times a sequence would count as little as either."""
+        for value, content in self.content.items():
+            if content.value is value:
+                content.size = self.estimates.bytes(value)
 
     def last_read(self, content: Content, seen_from: Op) -> int:
         """Leaves out the branches that do not run if `seen_from` does."""

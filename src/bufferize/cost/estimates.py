@@ -1,0 +1,47 @@
+"""What passes ask about the sizes in one function. Only a dynamic one sets off the analysis."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from bufferize.cost.profile import estimated_bytes
+from bufferize.ir.graph import Op, Value
+from bufferize.ir.types import MemRef, Tensor, is_dynamic
+from bufferize.ops.builders import element_of
+from bufferize.ops.control import Function
+from bufferize.ops.model import OpModel
+from bufferize.ops.registry import Models
+
+if TYPE_CHECKING:
+    from bufferize.analysis.sizes.function import Sizes
+
+
+class Estimates:
+    def __init__(self, function: Op, models: Models) -> None:
+        self._function = function
+        self._models = models
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        from bufferize.analysis.sizes.function import Sizes
+
+        return Sizes.of(self._function, self._models)
+
+    def bytes(self, value: Value) -> int:
+        """Exact for a static shape. Else by the stated bounds, or failing those by a guess."""
+        return self.dynamic_bytes(value) if is_dynamic(value.type) else estimated_bytes(value.type)
+
+    def dynamic_bytes(self, value: Value) -> int:
+        return self.sizes.likely_elements(value) * estimated_bytes(Tensor((), element_of(value)))
+
+    def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:
+        """Of two values of one type, whether that is certain once the op has run."""
+        if not is_dynamic(one.type):
+            return isinstance(one.type, (Tensor, MemRef)) and one.type.shape is not None
+        is_function = isinstance(self._models.unrestricted(self._function), Function)
+        return is_function and self.sizes.have_one_shape(one, other, at)
+
+    def runs(self, op: Op, model: OpModel) -> int | None:
+        """How often one run of the op runs its regions, at most."""
+        return model.runs(op)
