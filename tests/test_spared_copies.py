@@ -145,3 +145,37 @@ func.func @main(%x: !t) -> !t {
 }"""
     assert check(support.parse(program))
     assert stats_of(program).peak_bytes.value == 256 + 64
+
+
+def convolved(result, image, kernel, kernel_type, start, type_):
+    return f"""
+  {result}_padded = tensor.pad {image} low[1, 1] high[1, 1] {{
+  ^bb0(%i: index, %j: index):
+    tensor.yield %zero : f32
+  }} : !t to tensor<34x34xf32>
+  {result} = linalg.conv_2d ins({result}_padded, {kernel} : tensor<34x34xf32>, {kernel_type}) outs({start} : {type_}) -> {type_}"""
+
+
+FORWARD, OF_WEIGHTS = ("%w", "!w", "%zeros", "!t"), ("%g", "!t", "%none", "!w")
+TRAINING_STEP = f"""
+!t = tensor<32x32xf32>
+!w = tensor<3x3xf32>
+func.func @main(%x: !t, %w: !w) -> (!t, !w) {{
+  %zero = arith.constant 0.0 : f32
+  %zeros = arith.constant dense<0.0> : !t
+  %none = arith.constant dense<0.0> : !w
+  %y = math.absf %x : !t
+  {convolved("%g", "%y", *FORWARD)}
+  {convolved("%back", "%g", *FORWARD)}
+  %square = arith.mulf %y, %y : !t
+  {convolved("%small", "%square", *OF_WEIGHTS)}
+  %r = arith.mulf %back, %y : !t
+  return %r, %small : !t, !w
+}}"""
+
+
+def test_a_gradient_of_weights_comes_early_and_pads_take_what_that_saves():
+    assert check(support.parse(TRAINING_STEP))
+    ours, as_written = stats_of(TRAINING_STEP), stats_of(TRAINING_STEP, disable="schedule")
+    assert ours.peak_bytes.value < as_written.peak_bytes.value
+    assert ours.copies.value == 0 < as_written.copies.value

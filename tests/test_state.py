@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import support
 from command import bufferize as command
-from generator.freedom import assert_freedom_is_free
+from generator.freedom import Freedom, assert_freedom_is_free
+from generator.program import Program, Recipe
+from generator.trial import attempt
 
 import bufferize
 from bufferize.check import check
@@ -315,10 +317,38 @@ func.func @main(%x: !t, %y: !t, %v: f32, %i: index) -> !t {
   return %two : !t
 }"""
 
+RETURNS_AN_UPDATED_COLUMN = """
+!t = tensor<4xf32>
+func.func @main(%x: tensor<4x4xf32>) -> !t {
+  %column = tensor.extract_slice %x[0, 1] [4, 1] [1, 1] : tensor<4x4xf32> to !t
+  %r = linalg.add ins(%column, %column : !t, !t) outs(%column : !t) -> !t
+  return %r : !t
+}"""
+NAMED_BUT_STILL_NEEDED = """
+!t = tensor<4xf32>
+func.func @main(%x: !t, %y: !t) -> !t {
+  %sum = linalg.add ins(%y, %y : !t, !t) outs(%x : !t) -> !t
+  %e = tensor.empty() : !t
+  %r = linalg.mul ins(%sum, %x : !t, !t) outs(%e : !t) -> !t
+  return %r : !t
+}"""
+
 
 @pytest.mark.parametrize(
-    "program", [FRESH_FROM_A_CALL, STARTS_A_LOOP_OF_PRODUCTS, NAMED_AND_THEN_JOINED, UPDATED_TWICE]
+    "program",
+    [
+        *(FRESH_FROM_A_CALL, STARTS_A_LOOP_OF_PRODUCTS, NAMED_AND_THEN_JOINED, UPDATED_TWICE),
+        *(RETURNS_AN_UPDATED_COLUMN, NAMED_BUT_STILL_NEEDED),
+    ],
 )
 def test_more_freedom_costs_nothing(program):
     assert_freedom_is_free(program)
     assert check(support.parse(program), args="donate")
+
+
+def test_more_freedom_seldom_costs_in_generated_programs():
+    """The decisions are greedy, so about one in fifty does lose a little."""
+    programs = (Program(Recipe.from_seed(seed)) for seed in range(60))
+    failures = [found.message for x in programs if (found := attempt(x, Freedom("")))]
+    assert all(" raises " in message for message in failures)
+    assert len(failures) <= 5, failures

@@ -21,6 +21,11 @@ CACHE_BYTES: Final = 32 << 10
 """What fits the smallest data cache."""
 FEWEST_SCHEDULED_OPS: Final = 6
 """A block with fewer ops on tensors has next to no choice of order."""
+REDUCTION_FACTOR: Final = 4
+"""An op that reads this many times what it makes is a reduction. A sum of three tensors is not."""
+COPIED_PER_PEAK_BYTE: Final = 6
+"""Of what a new order saves, one byte of the peak is given back to spare so many bytes of a copy.
+That pays for the border of an image of 32 by 32, and not for keeping a larger buffer alive."""
 WORTHWHILE_PEAK: Final = 0.98
 """A new order must bring the peak below this share, or the user's order is kept."""
 

@@ -103,6 +103,11 @@ def _pass_destinations(job: Job) -> None:
         call_destinations.pass_destinations(job)
 
 
+def _schedule(job: Job) -> None:
+    for function in job.tensor_functions:
+        function.schedule(may_trade=not _saves(job))
+
+
 def _bufferize(job: Job) -> None:
     if any(function.result_places for function in job.tensor_functions):
         from bufferize.passes import call_destinations
@@ -177,7 +182,7 @@ STAGES = (
     Stage("reuse-in-loops", "let a loop write its tiles over those of an input that dies in it",
           _on_tensors(TensorFunction.reuse_in_loops)),
     Stage("schedule", "order pure ops for a lower peak",
-          _on_tensors(TensorFunction.schedule)),
+          _schedule),
     Stage("recompute-masks", "to save memory, give each reader its own mask or broadcast",
           lambda job: _strips(job).recompute_masks(), _saves),
     Stage("cut-strips", "to save memory, run the ops around a peak in a loop over strips",

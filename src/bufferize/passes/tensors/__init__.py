@@ -71,6 +71,8 @@ class TensorFunction:
         self.modes = argument_modes(function, options)
         self.result_places: dict[int, Value] = {}
         """For the positions of some results, the new arguments to compute them in."""
+        self._slack = 0
+        """What the schedule has saved of the peak, and may be traded for fewer copies."""
         self._models = models
         self._ops = self._unplaced(ops)
         self._is_dynamic = any(map(is_dynamic, {op.results[0].type for op in ops}))
@@ -125,12 +127,13 @@ class TensorFunction:
         if reuse_in_loops(self._ops, self._estimated()):
             self._liveness = None
 
-    def schedule(self) -> None:
-        if schedule(self._estimated()):
+    def schedule(self, may_trade: bool) -> None:
+        if savings := schedule(self._estimated()):
             self._liveness = None
+            self._slack = savings.get(self.function.body, 0) if may_trade else 0
 
     def propagate_destinations(self) -> None:
-        propagate_destinations(self._estimated(), self.result_places)
+        propagate_destinations(self._estimated(), self.result_places, self._slack)
 
     def reuse_inputs(self) -> None:
         assign_destinations(self._estimated())

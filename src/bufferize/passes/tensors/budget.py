@@ -9,6 +9,7 @@ from bufferize.ir.graph import Op
 from bufferize.limits import MAX_PIECES
 from bufferize.ops.use import Use
 from bufferize.passes.tensors.liveness import STEP, Content, Kind, LivenessEstimate
+from bufferize.tuning import COPIED_PER_PEAK_BYTE
 
 
 class _Storage:
@@ -22,8 +23,11 @@ class _Storage:
 
 
 class Budget:
-    def __init__(self, liveness: LivenessEstimate) -> None:
+    """`slack`: the bytes by which the peak may rise in all, where that spares much more copying."""
+
+    def __init__(self, liveness: LivenessEstimate, slack: int) -> None:
         self.liveness = liveness
+        self._slack = slack
         self._storage: dict[Content, _Storage] = {}
         self._profile: Profile | None = None
         self._floor = 0
@@ -90,10 +94,12 @@ class Budget:
         allowed = max(self._floor, profile.peak_within(first, old.last))
         for change in changes:
             profile.add(*change)
-        if profile.peak_within(first, old.last) > allowed:
+        rise = max(profile.peak_within(first, old.last) - allowed, 0)
+        if rise > min(self._slack, old.size // COPIED_PER_PEAK_BYTE):
             for low, high, size in changes:
                 profile.add(low, high, -size)
             return False
+        self._slack -= rise
         old.last, new.first, new.last = ends - 1, first, last
         for piece, made in followers.items():
             piece.last = made

@@ -30,9 +30,11 @@ from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 from bufferize.passes.tensors.motion import Motion
 
 
-def propagate_destinations(liveness: LivenessEstimate, result_places: Mapping[int, Value]) -> None:
+def propagate_destinations(
+    liveness: LivenessEstimate, result_places: Mapping[int, Value], slack: int
+) -> None:
     """`result_places`: for the positions of some results, arguments to compute them in."""
-    targets = _Targets(liveness)
+    targets = _Targets(liveness, Budget(liveness, slack))
     if liveness.donated:
         targets.paired_results()
     for op, uses in list(liveness.uses.items()):
@@ -51,12 +53,12 @@ def propagate_destinations(liveness: LivenessEstimate, result_places: Mapping[in
 
 
 class _Targets:
-    def __init__(self, liveness: LivenessEstimate) -> None:
+    def __init__(self, liveness: LivenessEstimate, budget: Budget) -> None:
         self.liveness = liveness
         self.models = liveness.models
         self.start = liveness.points.start
         self.motion = Motion(liveness)
-        self.budget = Budget(liveness)
+        self.budget = budget
         self.chains = Chains(liveness)
         self._disjointness = Disjointness(liveness.models, Subsets())
         self._pulled: set[Value] = set()

@@ -22,6 +22,7 @@ from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
 from bufferize.ops.use import RESHAPED, SAME, UNKNOWN, Use
 from bufferize.passes.tensors.donation import returned_by_chance
+from bufferize.passes.tensors.named_slices import would_be_copied_out
 
 STEP = 1 << 24
 """The distance between the numbers of two ops, which leaves room for those that move."""
@@ -193,6 +194,8 @@ class LivenessEstimate:
         for use, parallel in self._unread[unread:]:
             if self._is_open(use, parallel):
                 self.open[use] = None
+                if self.content[use.value].kind is Kind.NAMED:  # The result will lie elsewhere.
+                    self.content[use.targets[0]].kind = Kind.FREE
         del self._unread[unread:]
 
     def _is_open(self, use: Use, parallel: int) -> bool:
@@ -204,7 +207,7 @@ class LivenessEstimate:
         if content.kind in (Kind.EMPTY, Kind.READ_ONLY) or content.loop < parallel:
             return True
         if value in self.partial:
-            return False
+            return content.value.op is None and would_be_copied_out(use, self.function, self.models)
         is_ours = content.kind is Kind.FREE and content.value.op is not None
         return is_ours or content.last > self.points.start[use.op]
 

@@ -1,10 +1,12 @@
 """Order the pure ops of each block for a lower peak. The original order is one candidate.
 
-The other computes each value only when it is needed, deepest operand first, and runs an op at once
-if that frees at least as much as it takes. Of the readers of a value, the one that could overwrite
-it waits for those that make less. Ops with effects keep their order, and nothing moves up past one,
-since it may be a check. Where tensors lie in the user's memory, nothing moves down past one either,
-since it may free that. Whoever read a value before its update still does.
+The others compute each value only when a goal needs it, deepest operand first. The goals are the
+results, or else the reductions. An op runs at once if that frees at least as much as it takes. Of
+the readers of a value, the one that could overwrite it waits for those that make less.
+
+Ops with effects keep their order, and nothing moves up past one, since it may be a check. Where
+tensors lie in the user's memory, nothing moves down past one either, since it may free that.
+Whoever read a value before its update still does.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
 from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING, MAX_USES_CHECKED
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
-from bufferize.tuning import FEWEST_SCHEDULED_OPS, WORTHWHILE_PEAK
+from bufferize.tuning import FEWEST_SCHEDULED_OPS, REDUCTION_FACTOR, WORTHWHILE_PEAK
 
 _SIZE, _DEPTH = attrgetter("size"), attrgetter("depth")
 
@@ -34,40 +36,58 @@ class Task:
 
     needs: list[Task]
     users: list[Task]
-    waiting: int
     depth: int
-    """`_link` sets these four."""
+    """`_link` sets these three."""
+    waiting: int
 
 
-def schedule(liveness: LivenessEstimate) -> bool:
-    """Returns whether anything moved."""
+def schedule(liveness: LivenessEstimate) -> dict[Block, int]:
+    """Returns the blocks that have a new order, each with the bytes that this saves."""
     heights: dict[Op, int] = {}
-    moved = False
+    savings = {}
     for block in liveness.blocks:
         ops = block.ops
         height = max(map(heights.__getitem__, filter(heights.__contains__, ops)), default=0)
         heights[block.owner] = max(heights.get(block.owner, 0), height + 1)
-        moved |= height <= MAX_SCHEDULED_NESTING and _schedule(block, ops, liveness)
-    return moved
+        if height <= MAX_SCHEDULED_NESTING and (saved := _schedule(block, ops, liveness)):
+            savings[block] = saved
+    return savings
 
 
-def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> bool:
+def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> int:
     if len(ops) < FEWEST_SCHEDULED_OPS or len(liveness.uses.keys() & ops) < FEWEST_SCHEDULED_OPS:
-        return False
+        return 0
     tasks, readers = _tasks(ops, liveness)
     original, summit, floor = _peak(tasks, readers)
-    wanted = original * WORTHWHILE_PEAK
-    if floor >= wanted or original - _avoidable(tasks, summit, readers) >= wanted:
-        return False
-    _link(tasks, liveness)
-    order = _Lazy(readers).order(tasks)
+    best, lowest = tasks, original
+    for goals in (_results, _reductions):
+        wanted = lowest * WORTHWHILE_PEAK
+        if floor >= wanted or lowest - _avoidable(best, summit, readers) >= wanted:
+            break
+        if goals is _results:
+            _link(tasks, liveness)
+        order = _Lazy(readers).order(tasks, goals(tasks))
+        peak, top, _ = _peak(order, readers)
+        if peak < wanted:
+            best, lowest, summit = order, peak, top
     for task in tasks:
-        task.users.clear()  # Without cycles, the tasks are freed at once.
-    if _peak(order, readers)[0] >= wanted:
-        return False
-    for task in order:
+        task.users = []  # Without cycles, the tasks are freed at once.
+    for task in best if best is not tasks else ():
         block.insert(task.op, None)
-    return True
+    return original - lowest
+
+
+def _results(tasks: list[Task]) -> list[Task]:
+    return [task for task in tasks[:-1] if not task.users or task.users[-1] is tasks[-1]]
+
+
+def _reductions(tasks: list[Task]) -> list[Task]:
+    """Those that make little of much, as the gradient of a weight does."""
+    return [
+        task
+        for task in tasks[:-1]
+        if not task.users or _bytes_made(task) * REDUCTION_FACTOR < sum(map(_SIZE, task.reads))
+    ]
 
 
 def _tasks(
@@ -198,7 +218,7 @@ def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
             since_effect.clear()
         since_effect.append(task)
         task.needs = [need for need in needs if need is not None and need is not task]
-        task.users, task.waiting, depth = [], len(task.needs), -1
+        task.users, depth = [], -1
         for need in task.needs:
             need.users.append(task)
             depth = need.depth if need.depth > depth else depth
@@ -216,14 +236,12 @@ class _Lazy:
         self.remaining = {content: len(tasks) for content, tasks in readers.items()}
         self.done: dict[Task, None] = {}
 
-    def order(self, tasks: list[Task]) -> list[Task]:
+    def order(self, tasks: list[Task], goals: list[Task]) -> list[Task]:
         *body, end = tasks
-        end.waiting += 1
+        for task in tasks:
+            task.waiting = len(task.needs) + (task is end)
         self._run([task for task in reversed(body) if not task.waiting and not task.makes])
-        for task in body:
-            if end in task.users[-1:] or not task.users:
-                self._demand(task)
-        for task in body:
+        for task in (*goals, *body):
             self._demand(task)
         return [*self.done, end]
 
