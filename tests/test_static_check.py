@@ -287,6 +287,20 @@ FAULTS = {
         + " %a = at <<%32|%16>> %v = memref.load %r[%0] : memref<1xvector<4xf32>>",
         FRAMED,
     ),
+    "result in a frame from the heap": (
+        LATE,
+        CALL_FRAMED.format("%0")
+        + """ %heap = memref.alloc() : memref<32xi8>
+        %s = func.call @framed(%heap) : (memref<32xi8>) -> memref<1xvector<4xf32>>
+        %part = memref.view %heap[<<%16|%0>>][] : memref<32xi8> to !m
+        %p = memref.extract_aligned_pointer_as_index %part : !m -> index
+        %q = memref.extract_aligned_pointer_as_index %s : memref<1xvector<4xf32>> -> index
+        %other = arith.cmpi ne, %p, %q : index
+        scf.if %other { memref.dealloc %heap : memref<32xi8> }
+        %v = memref.load %s[%0] : memref<1xvector<4xf32>>
+        scf.if %other {} else { memref.dealloc %heap : memref<32xi8> }""",
+        FRAMED,
+    ),
     "parallel iterations": (
         "share arena bytes",
         "scf.forall (%i) in (4) { %k = arith.muli %i, <<%16|%8>> : index %a = at %k use %a }",

@@ -151,11 +151,12 @@ class _Results:
             buffer = memory.make(fresh.kind, self._op)
             buffer.escaped = fresh.escaped
             return pointing_at(buffer)
-        parts = {}
-        for whole, when in memory.buffers_of([self._pointer(fresh.parent)]).items():
+        parts, parent = {}, self._pointer(fresh.parent)
+        for whole, when in memory.buffers_of([parent]).items():
             if whole.in_arena:
                 part = machine.arenas.add(self._op, whole, fresh.start, fresh.size or 0, when)
                 parts[Target(part)] = when
-            else:
-                parts[Target(whole, None)] = when
+        for (whole, shift), when in memory.targets(parent):
+            if not whole.in_arena:  # The caller has taken the frame from the heap.
+                parts[Target(whole, None if shift is None else shift + fresh.start)] = when
         return parts
