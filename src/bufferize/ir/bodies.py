@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final
-
-if TYPE_CHECKING:
-    from bufferize.ir.graph import Value
+from typing import Any, Final
 
 PRODUCED: Final = -1
 """In a splice, stands for what the producer yields."""
@@ -24,7 +21,7 @@ class SealedBody:
         self,
         origin: Any,
         ops: Sequence[Any],
-        captures: dict[Any, Value],
+        captures: dict[Any, Any],
         used: Sequence[bool],
         forwards: int | None,
         pure: bool = True,
@@ -35,7 +32,7 @@ class SealedBody:
         self.ops = ops
         """Of a lifted body, the host's ops, down to the yield."""
         self.captures = captures
-        """For each outer value of the host that the body mentions, the value that it now means."""
+        """For each outer value of the host that the body mentions, the `Value` that it now means."""
         self.used = used
         """Whether each block argument is used."""
         self.forwards = forwards
