@@ -140,6 +140,28 @@ def test_inside_a_callee_that_a_loop_calls():
     assert saved(callee + net.text(loop), net.examples(), arena=True)[0] >= 4
 
 
+def test_a_callee_that_is_called_twice_does_not_stop_other_cuts():
+    layer = Net((64, 16), name="layer")
+    callee = layer.text(layer.mlp(layer.inputs[0], 256))
+    net = Net(*(shape for _, shape in layer.arguments))
+    x, types = net.inputs[0], typed(*net.inputs).partition(" : ")[2]
+    for _ in range(2):
+        x = net.op(f"func.call @layer({x[0]}, %arg1, %arg2) : ({types}) -> {spell(x)}", x[1])
+    assert saved(callee + net.text(net.mlp(x, 200)), net.examples())[0] >= 4
+
+
+def test_a_skip_connection_waits_in_a_ring_buffer():
+    net = Net((1, 2, 96, 16))
+    x = skip = net.conv(net.inputs[0], 8)
+    for _ in range(5):
+        x = net.conv(x, 8)
+    text = net.text(net.conv(net.map("arith.addf", net.conv(skip, 8), x), 1))
+    ratio, report, module = saved(text, net.examples(), arena=True)
+    assert ratio >= 4
+    assert support.count(module, "arith.remui")
+    assert "line-buffer" in {copy.cause for copy in report.copies}
+
+
 def training_step():
     """Each activation is read again on the way back, behind sums that no strip can pass."""
     net = Net((64, 64))
@@ -308,3 +330,27 @@ def test_indexing_maps_that_do_not_fit_are_an_error(maps, text):
 def test_generated_networks_run_right(seed):
     recipe = Recipe.from_seed(seed, favoured=families_named(["networks"]))
     verify(Program(recipe), SAVING_OPTIONS[seed * 7 % len(SAVING_OPTIONS)])
+
+
+# What must stay whole.
+
+
+def test_a_named_op_that_asks_for_its_position_is_not_cut():
+    """Its body is made anew from its name, so no offset could be added there."""
+    net = Net((256, 8))
+    out = net.empty((256, 256), net.inputs[0])
+    net.lines += ["%low = arith.constant 0.0 : f64", "%high = arith.constant 1.0 : f64"]
+    net.lines += ["%seed = arith.constant 7 : i32"]
+    text = f"linalg.fill_rng_2d ins(%low, %high, %seed : f64, f64, i32) outs({typed(out)})"
+    noise = net.op(f"{text} -> {spell(out)}", out[1])
+    module = saved(net.text(net.matmul(noise, net.inputs[0])), net.examples())[2]
+    assert not support.count(module, "scf.for")
+
+
+def test_assertions_keep_their_place():
+    net = Net((64, 16))
+    wide = net.dense(net.inputs[0], 256)
+    checks = "%ok = arith.cmpf ord, %x, %x : f32", 'cf.assert %ok, "NaN"', "%r = math.tanh %x : f32"
+    checked = net.generic([wide], ["ab"] * 2, net.empty(wide[1], wide), *checks)
+    module = saved(net.text(net.dense(checked, 16)), net.examples())[2]
+    assert not support.count(module, "scf.for")

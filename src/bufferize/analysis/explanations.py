@@ -57,6 +57,10 @@ _WORDINGS = {
         "the buffer has another layout or memory space than is needed",
         "compute the value into a whole tensor in the memory space that is needed",
     ),
+    Cause.LINE_BUFFER: _Wording(
+        "a line buffer hands these rows from one strip to the next",
+        "allow enough memory for this tensor to exist whole",
+    ),
     Cause.INSERTION: _Wording(
         "the value was not computed in the place where the program puts it",
         "make a slice of that place the destination of the op that computes the value (an argument"

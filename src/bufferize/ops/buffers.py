@@ -169,7 +169,9 @@ class BufferBuilder(ViewBuilder):
 
     def insert(self, source: Value, into: Value, part: Slice) -> Value:
         into = self.viewable(into)
-        self.copy(source, self.subview(into, part, source.shape), Reason(Cause.INSERTION))
+        given = self.anchor.note  # A pass that makes an insertion may know better what it is for.
+        reason = given if type(given) is Reason else Reason(Cause.INSERTION)
+        self.copy(source, self.subview(into, part, source.shape), reason)
         return into
 
     def viewable(self, buffer: Value) -> Value:

@@ -11,6 +11,7 @@ from bufferize.ir.attributes import Spelled
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
+from bufferize.ops import linalg_loops
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.model import OpModel, takes_memrefs
@@ -188,6 +189,12 @@ class Structured(DestinationStyle):
         """Where each operand is accessed in its loops. None if the op does not tell."""
         maps: Sequence[AffineMap] | None = op.attr("indexing_maps")
         return maps or indexing_maps(op)
+
+    def indexing_maps(self, op: Op) -> Sequence[AffineMap] | None:
+        """None for a named op that asks for its position, since its body is not ours to change."""
+        if not isinstance(self, Generic) and linalg_loops.is_indexed(op):
+            return None
+        return self.access_maps(op) or linalg_loops.named_maps(op)
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         count = len(op.operands)

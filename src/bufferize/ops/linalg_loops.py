@@ -26,6 +26,10 @@ def index_queries(body: Block) -> list[Op]:
     return [op for op in body.ops if op.name == "linalg.index"]
 
 
+def is_indexed(op: Op) -> bool:
+    return op.sealed.indexed if op.sealed else bool(index_queries(op.body))
+
+
 def shift_indices(body: Block, dim: int, start: Extent) -> bool:
     """Let a body count one loop from `start`. Returns whether it asks for that loop at all."""
     queries = [op for op in index_queries(body) if op.attr("dim").value == dim]

@@ -21,6 +21,8 @@ class Cause(Enum):
     """The buffer has another layout or memory space than the op needs."""
     INSERTION = "insertion"
     """A value was not computed in the place where the program puts it."""
+    LINE_BUFFER = "line-buffer"
+    """A loop over strips keeps rows that a later strip needs too."""
     RESULT = "result"
     """The calling convention asks for a result that is a buffer of its own."""
     REQUESTED = "requested"

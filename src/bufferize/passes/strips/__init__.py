@@ -59,7 +59,7 @@ class Stages:
 
     def recompute_activations(self) -> None:
         for block in self._entry_blocks():
-            recompute.recompute_at_peak(self._measures, block, self._target)
+            recompute.recompute_on_the_way_to_peak(self._measures, block, self._target)
         self._take_stock()
 
     def reserve_strips(self) -> None:

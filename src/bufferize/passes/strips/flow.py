@@ -20,6 +20,7 @@ from bufferize.ops.tensor import Dim, Empty
 from bufferize.ops.use import RESHAPED, SAME, Use
 from bufferize.passes.code_motion import ancestor_in
 from bufferize.passes.strips.program import Program
+from bufferize.passes.strips.sizes import passes_sizes
 from bufferize.passes.strips.tiling import Tiling
 from bufferize.passes.tensors.liveness import loop_uses
 
@@ -29,7 +30,7 @@ class Content:
 
     __slots__ = (
         *("value", "size", "maker", "readers", "last", "views"),
-        *("is_named", "is_blank", "updater"),
+        *("is_named", "is_blank", "is_opaque", "updater"),
     )
 
     def __init__(self, value: Value, size: int = 0, maker: Step | None = None) -> None:
@@ -45,6 +46,8 @@ class Content:
         """It lies in an argument that the program updates."""
         self.is_blank = False
         """Its elements are arbitrary, and it has no buffer yet."""
+        self.is_opaque = False
+        """It has a view that only the whole tensor can tell the sizes of."""
         self.updater: Step | None = None
         """The first step that would like to overwrite it."""
 
@@ -52,13 +55,15 @@ class Content:
 class Step:
     """An op that reads or computes tensors, with all that it holds."""
 
-    __slots__ = ("donors", "fence", "index", "makes", "op", "reads", "tiling", "uses")
+    __slots__ = ("donors", "fence", "index", "inside", "makes", "op", "reads", "tiling", "uses")
 
     def __init__(self, op: Op, index: int, fence: int) -> None:
         self.op = op
         self.index = index
         self.fence = fence
         """The first step that may move down to this one."""
+        self.inside = 0
+        """The peak of its regions, or of its callee."""
         self.tiling: Tiling | None = None
         self.uses: list[Use] = []
         """Those whose operand it needs: all but the destinations that it does not read."""
@@ -113,6 +118,9 @@ class Flow:
                 self._add_view(uses[0])
             elif not isinstance(model, Dim) or model.may_trap(op):
                 self._add_step(Step(op, len(self.steps), fence), model)
+        for content in self.made():
+            if content.is_opaque and content.maker is not None:
+                content.maker.tiling = None
         if len(self.block.region) > 1:
             self._keep_for_other_blocks()
 
@@ -122,6 +130,7 @@ class Flow:
         self.view_steps[use.op] = len(self.steps)
         content = self._contents[view] = self.content(use.value)
         content.views.append(use.op)
+        content.is_opaque |= not passes_sizes(use, self.program.models)
         if use.relation not in (SAME, RESHAPED) or use.value in self._sliced:
             self._sliced.add(view)
 
@@ -185,7 +194,11 @@ class Flow:
             made = sum([content.size for content in step.makes])
             donors = {self._contents[step.op.operands[index]] for index in step.donors}
             donated = sum([content.size for content in donors if content.last == step.index])
-            levels.append(before + self.program.bytes_at(step.op, max(made - donated, 0)))
+            new, op = max(made - donated, 0), step.op
+            step.inside = self.program.peak_inside(op)
+            is_loop = op.regions and self.program.models.of(op).region_kind(op).repeats
+            # What a branch or a callee returns is among what it has inside.
+            levels.append(before + (new + step.inside if is_loop else max(new, step.inside)))
         return after, levels
 
 

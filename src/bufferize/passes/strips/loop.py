@@ -15,6 +15,7 @@ from bufferize.ir.types import INDEX, Tensor
 from bufferize.ops import strided_view
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import SubsetInsertion
+from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.tensor import PadInto
 from bufferize.ops.use import Use
@@ -217,7 +218,7 @@ class StripLoop:
         rows, length = self._turn.rows(member.window), member.ring_length(self._thickness)
         place = self._turn.place_in_ring(rows, member.window, length)
         part = self._part(member.step.op.result, axis, place, rows.size)
-        self._carried[member] = self._builder.insert(strip, ring, part)
+        self._carried[member] = self._hand_on(strip, ring, part)
 
     def _read_from_ring(self, member: Member, window: Window) -> Value:
         """A view, if the rows never wrap around. Otherwise a copy of the two pieces."""
@@ -231,7 +232,7 @@ class StripLoop:
         joined = self._blank(self._builder, like, axis, rows.size)
         for start, target, size in ((place, 0, before), (0, before, wrapped)):
             piece = self._extract(ring, like, axis, start, size)
-            joined = self._builder.insert(piece, joined, self._part(like, axis, target, size))
+            joined = self._hand_on(piece, joined, self._part(like, axis, target, size))
             self._program.note_strip(joined, axis, most, rows.size)
         return joined
 
@@ -243,10 +244,16 @@ class StripLoop:
         place = self._part(like, axis, self._turn.offset(new, held), new.size)
         joined = builder.insert(strip, self._blank(builder, like, axis, held.size), place)
         lines = self._part(like, axis, 0, history)
-        joined = builder.insert(self._carried[member], joined, lines)
+        joined = self._hand_on(self._carried[member], joined, lines)
         kept = self._extract(joined, like, axis, member.held.step(self._thickness), history)
-        self._carried[member] = builder.insert(kept, self._carried[member], lines)
+        self._carried[member] = self._hand_on(kept, self._carried[member], lines)
         return joined, held
+
+    def _hand_on(self, rows: Value, into: Value, part: Slice) -> Value:
+        result = self._builder.insert(rows, into, part)
+        assert result.op is not None
+        result.op.note = Reason(Cause.LINE_BUFFER)
+        return result
 
     # Tensors that are `like` a whole one, but for one axis.
 

@@ -6,6 +6,8 @@ from bufferize.ir.graph import Block
 from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.program import Program
 
+MAX_CUT_DEPTH = 40
+
 
 class Measures:
     def __init__(self, program: Program) -> None:
@@ -29,9 +31,19 @@ class Measures:
             self.program.peaks[block] = flow.peak
         return self._flows[block]
 
+    def has_flow(self, block: Block) -> bool:
+        """The body of a loop over strips has none unless it was cut in turn."""
+        return block in self._flows
+
     def peak(self, block: Block) -> int:
         peaks = self.program.peaks
         return peaks[block] if block in peaks else self.flow(block).peak
+
+    def refresh(self, block: Block) -> None:
+        """Measures the block again if one of its regions or callees has changed."""
+        if any(x.inside != self.program.peak_inside(x.op) for x in self.flow(block).steps):
+            self.forget(block)
+            self.flow(block)
 
     def forget(self, block: Block) -> None:
         del self._flows[block], self.program.peaks[block]

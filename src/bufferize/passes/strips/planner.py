@@ -17,7 +17,7 @@ from bufferize.passes.strips.changes import describe_cut
 from bufferize.passes.strips.choosing import Choice, Chooser, Need
 from bufferize.passes.strips.flow import Flow, Step
 from bufferize.passes.strips.loop import StripLoop
-from bufferize.passes.strips.measure import Measures
+from bufferize.passes.strips.measure import MAX_CUT_DEPTH, Measures
 from bufferize.passes.strips.replace import abandon, recompute_invariants, replace_by_loop
 from bufferize.passes.strips.search import Stretch
 from bufferize.tuning import PEAK_SLACK, STRIP_ROOM
@@ -44,12 +44,16 @@ class Planner:
         """The blocks that are not to be cut any further."""
         self._body_peaks: dict[Hashable, int] = {}
         """For each kind of cut that was tried with nesting, the least that its body takes."""
+        self._depth = 0
+        """In the program's own regions and calls."""
         self._nesting = 1
+        """In loops over strips, with the next one."""
 
     def shrink(self, block: Block, target: int) -> int:
         """Bring the block's peak down to the target, or as near as it goes. Returns that peak."""
         if block not in self._settled and self._measures.peak(block) > target:
             self._settled.add(block)
+            self._measures.refresh(block)
             for _ in range(MAX_CUT_ROUNDS):
                 flow = self._measures.flow(block)
                 if flow.peak <= target:
@@ -103,11 +107,14 @@ class Planner:
     def _shrink_inside(self, flow: Flow, hot: int, target: int) -> int:
         """Returns the level of a step, once its regions or its callee have been cut."""
         blocks = self._program.blocks_in(flow.steps[hot].op)
-        around = flow.levels[hot] - max(map(self._measures.peak, blocks), default=0)
-        inside = 0
+        if self._depth == MAX_CUT_DEPTH:
+            return flow.levels[hot]
+        around, inside = flow.levels[hot] - flow.steps[hot].inside, 0
+        self._depth += 1
         for block in sorted(blocks, key=self._measures.peak, reverse=True):
             inside = max(inside, self.shrink(block, max(target - around, inside)))
-        return around + inside
+        self._depth -= 1
+        return max(around + inside, flow.after[hot])
 
     def _least_body_peak(self, choice: Choice) -> int | None:
         """Builds the loop to find out, and takes it away again. Equal layers share the answer."""

@@ -63,14 +63,10 @@ class Program:
         callee = self.graph.callee.get(op)
         return [] if callee is None else list(callee.blocks())
 
-    def bytes_at(self, op: Op, for_results: int) -> int:
-        """What an op adds to the live bytes while it runs, given what its results take."""
+    def peak_inside(self, op: Op) -> int:
         if not op.regions and op not in self.graph.callee:
-            return for_results
-        inside = max([self.peaks.get(block, 0) for block in self.blocks_in(op)], default=0)
-        if self.models.of(op).region_kind(op).repeats and op.regions:
-            return for_results + inside
-        return max(for_results, inside)
+            return 0
+        return max([self.peaks.get(block, 0) for block in self.blocks_in(op)], default=0)
 
     def largest(self, tensor: Value) -> Extents | None:
         shape = tensor.tensor.shape

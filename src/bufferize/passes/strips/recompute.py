@@ -10,7 +10,7 @@ from bufferize.ir.graph import Block, Op
 from bufferize.limits import MAX_CUT_ROUNDS
 from bufferize.passes.strips.changes import describe_recomputation
 from bufferize.passes.strips.flow import Content, Flow, Step
-from bufferize.passes.strips.measure import Measures
+from bufferize.passes.strips.measure import MAX_CUT_DEPTH, Measures
 from bufferize.passes.strips.recipes import Recipe, Replay, recipe
 from bufferize.passes.strips.replace import answer_size_queries, erase_unused
 from bufferize.tuning import (
@@ -48,7 +48,23 @@ def recompute_generated(measures: Measures, block: Block, target: int) -> None:
         measures.forget(block)
 
 
-def recompute_at_peak(measures: Measures, block: Block, target: int) -> None:
+def recompute_on_the_way_to_peak(measures: Measures, block: Block, target: int) -> None:
+    """In a block, and in the regions and callees that it is at its peak in."""
+    path = [block]
+    while len(path) < MAX_CUT_DEPTH and measures.peak(block) > max(target, 0):
+        _recompute_at_peak(measures, block, target)
+        flow = measures.flow(block)
+        hot = flow.steps[flow.levels.index(flow.peak)]
+        inner = [x for x in measures.program.blocks_in(hot.op) if measures.has_flow(x)]
+        if not inner:
+            break
+        block, target = max(inner, key=measures.peak), target - (flow.peak - hot.inside)
+        path.append(block)
+    for outer in reversed(path):
+        measures.refresh(outer)
+
+
+def _recompute_at_peak(measures: Measures, block: Block, target: int) -> None:
     """Drops the tensors that only wait while the block is at its peak, such as activations."""
     for _ in range(MAX_CUT_ROUNDS):
         flow = measures.flow(block)

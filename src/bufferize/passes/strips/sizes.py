@@ -8,17 +8,27 @@ from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Value
 from bufferize.ir.layouts import kept_dims
 from bufferize.ops.builders import ShapedBuilder
+from bufferize.ops.kinds import DestinationStyle, SubsetInsertion, View
 from bufferize.ops.registry import Models
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.strided_view import StridedView
 from bufferize.ops.tensor import Empty
-from bufferize.ops.use import SAME
+from bufferize.ops.use import PART, SAME, Use
 
 
 def size_of(tensor: Value, axis: int, builder: ShapedBuilder, models: Models) -> Extent:
     """A value if the type has no size there, even where the size turns out to be static."""
     size = tensor.shape[axis]
     return builder.index(_traced(tensor, axis, builder, models)) if size is None else size
+
+
+def passes_sizes(view: Use, models: Models) -> bool:
+    """Whether `size_of` never has to ask this view."""
+    shape, model = view.targets[0].tensor.shape, models.of(view.op)
+    if shape is None or view.value.tensor.shape is None:
+        return False
+    is_plain = view.relation in (SAME, PART) or isinstance(model, (Reshape, StridedView))
+    return is_plain or None not in shape
 
 
 def _traced(tensor: Value, axis: int, builder: ShapedBuilder, models: Models) -> Extent:
@@ -29,9 +39,9 @@ def _traced(tensor: Value, axis: int, builder: ShapedBuilder, models: Models) ->
         use = next((use for use in models.uses(op) if tensor in use.targets), None)
         if use is None or use.value.tensor.shape is None:
             break
-        if use.writes and use.relation is SAME and use.value.type == tensor.type:
+        if use.relation is SAME and isinstance(model, (DestinationStyle, SubsetInsertion, View)):
             tensor = use.value
-        elif use.part is not None and not use.writes:
+        elif use.part is not None and isinstance(model, View):
             return use.part.sizes[kept_dims(use.part.sizes, tensor.shape)[axis]]
         elif isinstance(model, StridedView):
             tensor, axis = use.value, op.ints("axes")[axis]

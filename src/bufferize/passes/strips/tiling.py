@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap, Expression, Operator
 from bufferize.ir.builder import Extent
@@ -58,7 +58,7 @@ def tiling_of(op: Op, models: Models, largest: Largest) -> Tiling | None:
         return None
     for value in op.operands:
         shape = largest(value) if type(value.type) is Tensor else ()
-        if shape is None or 0 in shape:
+        if shape is None or 0 in shape or (shape and value.tensor.encoding is not None):
             return None
         shapes.append(shape)
     uses = models.uses(op)
@@ -66,25 +66,21 @@ def tiling_of(op: Op, models: Models, largest: Largest) -> Tiling | None:
         return None
     if isinstance(model, SubsetInsertion):
         return _of_insertion(op, model, shapes, models)
-    maps = _indexing_maps(op, model) if isinstance(model, DestinationStyle) else None
+    given = model.indexing_maps(op) if isinstance(model, DestinationStyle) else None
     written = {target: use for use in uses if use.writes for target in use.targets}
-    if maps is None or len(written) != len(op.results):
+    if given is None or len(written) != len(op.results):
         return None
+    is_trusted = isinstance(model, linalg.Structured)
+    maps = cast(list[AffineMap], given) if is_trusted else _checked_maps(op, model, given)
     outs = tuple([written[result].index for result in op.results])
     accumulates = all(use.reads for use in written.values())
     dynamic = tuple([type(x.type) is Tensor and None in x.shape and x.shape for x in op.operands])
     return _of_maps(tuple(maps), tuple(shapes), dynamic, outs, accumulates)
 
 
-def _indexing_maps(op: Op, model: DestinationStyle) -> Sequence[AffineMap] | None:
-    if isinstance(model, linalg.Structured):
-        return model.access_maps(op) or linalg_loops.named_maps(op)
-    given = model.indexing_maps(op)
-    return None if given is None else _checked_maps(op, type(model).__name__, given)
-
-
-def _checked_maps(op: Op, kind: str, given: Any) -> list[AffineMap]:
+def _checked_maps(op: Op, model: object, given: Any) -> list[AffineMap]:
     """A user's, as maps. An axis that is needed whole depends on no loop, like a constant."""
+    kind = type(model).__name__
     if not isinstance(given, Sequence) or len(given) != len(op.operands):
         problem = f"`indexing_maps` should have one map for each of its {len(op.operands)} operands"
         raise misfit(op, kind, problem)
