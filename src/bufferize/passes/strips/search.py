@@ -25,9 +25,14 @@ def cuts_through(flow: Flow, hot: int, free: Stretch) -> Iterator[Cut]:
     for root, _ in zip(_roots(flow, hot, free), range(MAX_ROOTS_TRIED)):
         assert root.tiling is not None
         missed += 1
+        streamed: set[int] = set()
         for dimension in root.tiling.dimensions:
+            if dimension.axes and dimension.extent in streamed:
+                continue  # The columns of a square image do no better than its rows.
             cascade = Cascade(flow, root, dimension, free.first)
             cascade.grow(flow.levels[hot], MAX_CASCADE_MEMBERS)
+            if any(member.history for member in cascade.members):
+                streamed.add(dimension.extent)
             for count in _ends(cascade, hot):
                 missed = 0
                 yield Cut(flow, cascade.members[:count], free.first)
