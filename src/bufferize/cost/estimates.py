@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ class Estimates:
     def __init__(self, function: Op, models: Models) -> None:
         self._function = function
         self._models = models
+        self.known: Mapping[Value, int] = {}
+        """The most bytes of dynamic values that a pass has made, which spares the analysis."""
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -33,6 +36,8 @@ class Estimates:
         return self.dynamic_bytes(value) if is_dynamic(value.type) else estimated_bytes(value.type)
 
     def dynamic_bytes(self, value: Value) -> int:
+        if value in self.known:
+            return self.known[value]
         return self.sizes.likely_elements(value) * estimated_bytes(Tensor((), element_of(value)))
 
     def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:

@@ -27,7 +27,7 @@ from bufferize.passes.strips import recompute
 from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.planner import Planner
 from bufferize.passes.strips.program import Program
-from bufferize.passes.strips.reserve import reserve
+from bufferize.passes.strips.reserve import largest_bytes, reserve
 from bufferize.passes.tensors import with_a_choice
 
 
@@ -83,3 +83,6 @@ class Stages:
             self._changes_seen = len(savings.changes)
             functions = list(job.tensor_results)
             job.tensor_functions = with_a_choice(job.root, functions, job.models, job.options)
+            sizes = dict(largest_bytes(savings.short_strips, job.models))
+            for function in job.tensor_functions:
+                function.take_sizes(sizes)

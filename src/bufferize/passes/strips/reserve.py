@@ -6,18 +6,35 @@ passes that choose destinations, so only the strips that need a buffer of their 
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from bufferize.ir.graph import Value
 from bufferize.ir.slices import Slice, statics
+from bufferize.ir.types import static_bytes
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import Empty
 
 
+def largest_bytes(
+    strips: Iterable[tuple[Value, int, int]], models: Models
+) -> Iterator[tuple[Value, int]]:
+    """Of the strips that have no other dynamic size, and of their destinations."""
+    for strip, axis, most in strips:
+        shape = (*strip.shape[:axis], most, *strip.shape[axis + 1 :])
+        if (size := static_bytes(strip.tensor._replace(shape=shape))) is not None:
+            yield from ((strip, size), (_destination(strip, models), size))
+
+
+def _destination(strip: Value, models: Models) -> Value:
+    """The strip itself, if its op has been erased."""
+    if strip.op is None or strip.op.parent is None:
+        return strip
+    return next(use.value for use in models.uses(strip.op) if strip in use.targets)
+
+
 def reserve(strip: Value, axis: int, most: int, models: Models) -> None:
-    assert strip.op is not None
-    if strip.op.parent is None:
-        return
-    blank = next(use.value for use in models.uses(strip.op) if strip in use.targets)
+    blank = _destination(strip, models)
     if blank.op is None or not isinstance(models.of(blank.op), Empty):
         return
     builder = TensorBuilder.ahead_of(blank.op)

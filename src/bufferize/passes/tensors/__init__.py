@@ -7,6 +7,8 @@ Nothing moves into or out of a memory space that the program states.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from bufferize.analysis.arguments import argument_modes
 from bufferize.analysis.residence import Residence
 from bufferize.cost.estimates import Estimates
@@ -137,6 +139,9 @@ class TensorFunction:
 
     def reuse_inputs(self) -> None:
         assign_destinations(self._estimated())
+
+    def take_sizes(self, known: Mapping[Value, int]) -> None:
+        self._estimates.known = known
 
     def finish(self) -> None:
         if self._liveness is not None:
