@@ -80,7 +80,7 @@ class Planner:
         levels, plan, spare_work = flow.levels, _Plan(target), self._savings.spare_work
         taken = [Stretch(-1, -1), Stretch(len(levels), len(levels))]
         passed_over: dict[Step, int] = {}
-        """The least peak of such a cut that would have moved the step."""
+        """For a step, the least peak of a cut that would have taken it in, but lost."""
         for hot in sorted(range(len(levels)), key=lambda step: -levels[step]):
             if levels[hot] <= plan.target:
                 break
@@ -99,9 +99,9 @@ class Planner:
             if peak > plan.target:
                 rival = passed_over.get(flow.steps[hot], peak)
                 plan.target, plan.rival = with_slack, rival if rival * PEAK_SLACK < peak else None
-            for choice in sorted(choices[1:], key=lambda x: -x.peak):
-                if choice.peak < levels[hot] and len(choice.cut.members) > len(best.cut.members):
-                    passed_over |= dict.fromkeys(choice.cut.moved, choice.peak)
+            for other in choices[1:]:
+                for step in other.cut.moved - best.cut.moved:
+                    passed_over[step] = min(other.peak, passed_over.get(step, other.peak))
         return plan
 
     def _shrink_inside(self, flow: Flow, hot: int, target: int) -> int:
