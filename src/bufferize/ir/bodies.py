@@ -32,7 +32,7 @@ class SealedBody:
         self.ops = ops
         """Of a lifted body, the host's ops, down to the yield."""
         self.captures = captures
-        """For each outer value of the host that the body mentions, the `Value` that it now means."""
+        """For each outer value of the host that the body mentions, the `Value` it now means."""
         self.used = used
         """Whether each block argument is used."""
         self.forwards = forwards
