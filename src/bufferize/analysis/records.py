@@ -122,7 +122,7 @@ class AliasClass(TimeIndex[Access]):
     __slots__ = ("fenced", "is_read", "oldest", "parent", "read_only", "since", "size", "until")
 
     def __init__(self, node: Node) -> None:
-        super().__init__()
+        TimeIndex.__init__(self)
         self.parent: AliasClass | None = None
         self.size = 1
         self.oldest = node
@@ -134,11 +134,11 @@ class AliasClass(TimeIndex[Access]):
         """The first and the last point of any write or range."""
 
     def root(self) -> AliasClass:
-        root = self
+        root = self.parent
+        if root is None:
+            return self
         while root.parent is not None:
-            root = root.parent
-        if self.parent is not None:
-            self.parent = root
+            root = self.parent = root.parent
         return root
 
     def add_range(self, entry: Range) -> None:

@@ -139,6 +139,10 @@ class Structured(DestinationStyle):
             uses.append(use)
         return uses
 
+    @staticmethod
+    def is_input(op: Op, index: int) -> bool:
+        return index < len(op.operands) - len(op.results)
+
     def is_pure(self, op: Op) -> bool:
         return not takes_memrefs(op) and (op.sealed is None or op.sealed.pure)
 

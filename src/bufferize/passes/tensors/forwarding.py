@@ -33,7 +33,7 @@ def forward_slices(function: Op, ops: list[Op], models: Models, modes: Mapping[i
     forwarder = _Forwarder(models, preserved)
     # An outer insertion comes last, and its copy serves the inner ones.
     for op in reversed(ops):
-        if op.parent is not None and op.sealed is None:
+        if op.parent is not None and op.sealed is None and len(op.operands) + len(op.regions) > 1:
             for insertion in _insertions(op, models):
                 forwarder.forward(insertion)
 

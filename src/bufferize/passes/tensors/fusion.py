@@ -117,10 +117,10 @@ class _Fuser:
         composed = _compose(read, producer.attr("indexing_maps"))
         if composed is None or again not in ([], [read]):
             return None
-        if not _reads_once(reader, theirs, read) or self.models.uses(producer)[-1].reads:
+        (maps, keeps_loops), body = composed, producer.sealed
+        if body is None or body.used[-1] or (body.indexed and not keeps_loops):
             return None
-        maps, keeps_loops = composed
-        if producer.sealed and producer.sealed.indexed and not keeps_loops:
+        if not read.is_permutation and not _reads_once(reader, theirs, read):
             return None
         # Each loop needs an operand that gives its bound. Mostly the last output gives them all.
         if linalg.is_permutation(theirs[-1]):
@@ -131,9 +131,8 @@ class _Fuser:
 
     def _saves_memory(self, producer: Op, reader: Op) -> bool:
         """The producer's inputs then live until the reader, in place of the temporary."""
-        size = self._bytes(producer.result)
         inputs = {value for value in producer.operands[:-1] if type(value.type) is Tensor}
-        held = 0
+        size, held = self._bytes(producer.results[0]), 0
         for value in inputs:
             if strides.is_updated(value, self.models):
                 return False
@@ -211,8 +210,6 @@ def _compose(read: AffineMap, maps: tuple[AffineMap, ...]) -> tuple[list[AffineM
 
 def _reads_once(reader: Op, maps: tuple[AffineMap, ...], read: AffineMap) -> bool:
     """Whether the loops that `read` does not mention all run once."""
-    if linalg.is_permutation(read):
-        return True
     trips = linalg.trip_counts(reader, maps)
     return all(count == 1 or dim in read.results for dim, count in enumerate(trips))
 

@@ -40,6 +40,9 @@ class Kind(IntEnum):
     READ_ONLY = 3
 
 
+EMPTY, FREE, NAMED, READ_ONLY = Kind
+
+
 class Content:
     """What one op computes, or one block receives. Its views show the same content."""
 
@@ -105,7 +108,7 @@ class LivenessEstimate:
         self._read_in_loop: list[list[Content]] = []
         for position, mode in modes.items():
             arg = function.body.args[position]
-            self._add(arg, Kind.READ_ONLY if mode is Args.PRESERVE else Kind.NAMED)
+            self._add(arg, READ_ONLY if mode is Args.PRESERVE else NAMED)
             if mode is Args.DONATE:
                 self.donated.add(self.content[arg])
         self._scan_regions(function, repeats=False)
@@ -128,23 +131,21 @@ class LivenessEstimate:
         """For an unread destination, the inputs that could take its place if they died there."""
         if not use.elementwise:
             return []
-        return [
-            other.value
-            for other in self.uses[use.op]
-            if other.elementwise
-            and other.reads
-            and not other.writes
-            and other.value.type == use.value.type
-            and other.value not in self.partial
-            and other.value not in self.residence.spaces
-        ]
+        found = []
+        for other in self.uses[use.op]:
+            if other.elementwise and other.reads and not other.writes:
+                value = other.value
+                is_whole = value.type == use.value.type and value not in self.partial
+                if is_whole and value not in self.residence.spaces:
+                    found.append(value)
+        return found
 
     def choices(self, use: Use) -> list[Value]:
         """Those of the candidates that do die there, and whose buffers are ours."""
         return [
             value
             for value in self.candidates(use)
-            if ((content := self.content[value]).kind is Kind.FREE or self.is_scratch(content))
+            if ((content := self.content[value]).kind is FREE or self.is_scratch(content))
             and self.last_read(content, use.op) == self.points.start[use.op]
             and content not in self.confined
         ]
@@ -174,7 +175,7 @@ class LivenessEstimate:
                     self._arms[block] = arms
                 for arg in block.args:
                     if type(arg.type) is Tensor and arg not in self.content:
-                        self._add(arg, Kind.NAMED)
+                        self._add(arg, NAMED)
                 self._scan(block)
 
     def _scan(self, block: Block) -> None:
@@ -188,14 +189,16 @@ class LivenessEstimate:
                     self._visit(op, models.of(op), models.uses(op))
                     break
             else:
-                if op.results and any(type(value.type) is Tensor for value in op.results):
-                    self._visit(op, models.of(op), ())
+                for value in op.results:
+                    if type(value.type) is Tensor:
+                        self._visit(op, models.of(op), ())
+                        break
         self.blocks.append(block)
         for use, parallel in self._unread[unread:]:
             if self._is_open(use, parallel):
                 self.open[use] = None
-                if self.content[use.value].kind is Kind.NAMED:  # The result will lie elsewhere.
-                    self.content[use.targets[0]].kind = Kind.FREE
+                if self.content[use.value].kind is NAMED:  # The result will lie elsewhere.
+                    self.content[use.targets[0]].kind = FREE
         del self._unread[unread:]
 
     def _is_open(self, use: Use, parallel: int) -> bool:
@@ -204,11 +207,11 @@ class LivenessEstimate:
         content = self.content[value]
         if value in self.residence.spaces:
             return False
-        if content.kind in (Kind.EMPTY, Kind.READ_ONLY) or content.loop < parallel:
+        if content.kind in (EMPTY, READ_ONLY) or content.loop < parallel:
             return True
         if value in self.partial:
             return content.value.op is None and would_be_copied_out(use, self.function, self.models)
-        is_ours = content.kind is Kind.FREE and content.value.op is not None
+        is_ours = content.kind is FREE and content.value.op is not None
         return is_ours or content.last > self.points.start[use.op]
 
     def _scan_nest(self, op: Op, model: OpModel) -> None:
@@ -235,10 +238,10 @@ class LivenessEstimate:
         self.uses[op] = uses
         contents, depth, start = self.content, len(self._loops), self.points.start[op]
         for use in uses:
-            if use.value not in contents:  # Used above its definition.
-                self._add(use.value, Kind.READ_ONLY)
-            content = contents[use.value]
-            if _is_view(use, model, uses):
+            content = contents.get(use.value)
+            if content is None:  # Used above its definition.
+                content = contents[use.value] = Content(use.value, READ_ONLY, depth)
+            if use.targets and not use.writes and _is_view(use, model, uses):
                 contents[view := use.targets[0]] = content
                 if use.relation not in (SAME, RESHAPED) or use.value in self.partial:
                     self.partial.add(view)
@@ -254,7 +257,7 @@ class LivenessEstimate:
                 self._unread.append((use, self._parallel))
         for result in op.results:
             if type(result.type) is Tensor and result not in contents:
-                self._add(result, self._kind(op, model, result, uses))
+                contents[result] = Content(result, self._kind(op, model, result, uses), depth)
         for use in uses if self.donated else ():
             if use.writes and contents[use.value] in self.donated and use.value not in self.partial:
                 self.donated.update(contents[result] for result in use.targets)
@@ -263,30 +266,32 @@ class LivenessEstimate:
         for use in uses if len(uses) < MAX_OPERANDS_SEARCHED else ():
             if use.writes and result in use.targets:
                 content = self.content[use.value]
-                if use.value in self.partial and content.kind is not Kind.EMPTY:
+                if use.value in self.partial and content.kind is not EMPTY:
                     self.partial.add(result)
-                return Kind.NAMED if content.kind is Kind.NAMED else Kind.FREE
+                return NAMED if content.kind is NAMED else FREE
         if isinstance(model, Empty):
-            return Kind.EMPTY
+            return EMPTY
         is_loaded = model.loads(op) is not None
         self.has_loads |= is_loaded
         if model.is_read_only(op):
-            return Kind.READ_ONLY
+            return READ_ONLY
         if is_loaded or model.is_undefined(op) or len(uses) >= MAX_OPERANDS_SEARCHED:
-            return Kind.NAMED
+            return NAMED
+        if not uses and not op.regions:
+            return FREE
         sources = [use.value for use in uses if result in use.targets]
         if isinstance(model, (Call, Loop, SharedOutputs)):
             sources = [use.value for use in uses]
         elif isinstance(model, Branching):
             sources = [end.operands[result.position] for end in model.exits(op)]
-        is_named = any(self.content[source].kind is Kind.NAMED for source in sources)
+        is_named = any(self.content[source].kind is NAMED for source in sources)
         if is_named and isinstance(model, Call) and result in self.residence.fresh:
-            return Kind.FREE
-        return Kind.NAMED if is_named else Kind.FREE
+            return FREE
+        return NAMED if is_named else FREE
 
 
 def _is_view(use: Use, model: OpModel, uses: Sequence[Use]) -> bool:
-    if use.writes or not model.pure or len(use.targets) != 1 or use.targets[0].owner is not use.op:
+    if not model.pure or len(use.targets) != 1 or use.targets[0].owner is not use.op:
         return False
     return use.relation is not UNKNOWN or len(uses) == 1
 

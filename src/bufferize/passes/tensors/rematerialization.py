@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
-
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
@@ -12,19 +10,26 @@ from bufferize.passes.tensors.strides import is_updated
 
 
 def rematerialize(ops: list[Op], models: Models) -> None:
-    updated = cache(partial(_updated_operands, models))
+    updated: dict[Op, set[int]] = {}
     for op in ops:
-        model = models.of(op)
-        if len(op.results) != 1 or not model.is_cheap(op) or not model.is_pure(op):
+        if len(op.results) != 1:
             continue
-        value = op.result
-        uses = list(value.uses)
-        is_alone = len(uses) == 1 and uses[0][0].parent is op.parent
-        is_private = is_alone and not model.is_read_only(op)
-        heir = None if is_private else _puts_slices_back(value, models)
-        for user, index in () if is_private else uses:
-            if index in updated(user) and user is not heir:
-                user.set_operand(index, model.recompute(op, PassBuilder(models, user, op)))
+        value, model = op.results[0], models.of(op)
+        is_alone = len(value.uses) == 1 and next(iter(value.uses))[0].parent is op.parent
+        if is_alone and not model.is_read_only(op):
+            continue
+        if not model.is_cheap(op) or not model.is_pure(op):
+            continue
+        heir = _puts_slices_back(value, models)
+        for user, index in list(value.uses):
+            if user not in updated:
+                updated[user] = _updated_operands(models, user)
+            if index in updated[user] and user is not heir:
+                again = model.recompute(op, PassBuilder(models, user, op))
+                if user.sealed and (use := models.use_at(user, index)):
+                    use.redirect(again)
+                else:
+                    user.set_operand(index, again)
         if not value.uses:
             op.erase()
 

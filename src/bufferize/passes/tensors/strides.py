@@ -10,6 +10,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import MemRef
 from bufferize.limits import MAX_USES_CHECKED, MAX_VIEWS_FOLLOWED
 from bufferize.ops.control import Loop
+from bufferize.ops.linalg import Structured
 from bufferize.ops.registry import Models
 from bufferize.ops.use import PART, Use
 
@@ -21,8 +22,11 @@ def dense(value: Value) -> MemRef:
 def is_updated(value: Value, models: Models) -> bool:
     """Whether reading the value later than the program does may cost a copy."""
     for user, index in islice(value.uses, MAX_USES_CHECKED):
+        model = models.of(user)
+        if isinstance(model, Structured) and model.is_input(user, index):
+            continue
         use = models.use_at(user, index)
-        if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
+        if use is not None and use.reads and (use.writes or isinstance(model, Loop)):
             return True
     return False
 
@@ -37,7 +41,7 @@ def is_view(use: Use, models: Models) -> bool:
 def view_behind(value: Value, models: Models) -> Use | None:
     """The use of which the value is such a view."""
     maker = value.op
-    if maker is not None and len(maker.results) == 1:
+    if maker and maker.operands and maker.sealed is None and len(maker.results) == 1:
         for use in models.uses(maker)[:MAX_USES_CHECKED]:
             if use.targets:
                 return use if is_view(use, models) else None
