@@ -20,6 +20,7 @@ from bufferize.linkage import interface_of
 from bufferize.ops.options import Hooks
 from bufferize.passes.job import MaxShapes
 from bufferize.report.model import Report
+from bufferize.report.sizes import Sizes
 
 __all__ = ["CallError", "Compiled", "Function", "compile"]
 
@@ -43,6 +44,7 @@ class RunOptions(TypedDict, total=False):
     print_after: api.Stages
     time_stages: bool
     verified: bool
+    sizes: Sizes
 
 
 class Compiled:
