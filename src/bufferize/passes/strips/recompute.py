@@ -39,6 +39,8 @@ def recompute_generated(measures: Measures, block: Block, target: int) -> None:
             continue
         level = flow.profile.peak_within(first + 1, last - 1)
         matters = level > target and content.size * MASK_SHARE_DIVISOR > level
+        if not savings.effort.is_thorough:  # It has to do by itself, or be in the way of strips.
+            matters &= level - content.size <= target or 4 * content.size > target
         if matters and all(_can_be_given(reader, flow) for reader in content.readers):
             for reader in content.readers:
                 _replay(flow, found, [reader])
