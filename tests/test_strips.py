@@ -119,6 +119,16 @@ def test_bounded_dynamic_rows(rows):
     assert not support.count(module, "memref.alloc")
 
 
+def test_a_broadcast_along_a_dynamic_axis_keeps_its_size():
+    net = Net((None, 8))
+    x = net.inputs[0]
+    column, out = net.sum(x, "a"), net.empty((None, None), x)
+    text = f"linalg.broadcast ins({typed(column)}) outs({typed(out)}) dimensions = [1]"
+    scores = net.map("math.tanh", net.op(text, out[1]))
+    text = net.text(net.matmul(scores, x))
+    assert saved(text, net.examples(37), max_shapes={"arg0": (128, 8)})[0] >= 4
+
+
 def test_a_bounded_dynamic_batch_passes_through_padding():
     net, text = convolutions(batch=None)
     ratio, _, _ = saved(text, net.examples(3), max_shapes={"arg0": (4, 2, 61, 24)})

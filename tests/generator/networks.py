@@ -139,6 +139,13 @@ class _Layers:
         target, tail = empty(self.b, _axes(source.type, order)), f"permutation = {order}"
         return self.named("transpose", [source], target, lambda _, x: x.transpose(order), tail)
 
+    def repeated(self, source, axis, type_):
+        def function(_, array):
+            return np.broadcast_to(np.expand_dims(array, axis), type_.shape)
+
+        target = empty(self.b, type_)
+        return self.named("broadcast", [source], target, function, f"dimensions = [{axis}]")
+
     def sliced(self, source, axis, offset, size, stride=1):
         source = self.static(source)
         window = _window(_resized(source.type, axis, size), axis, offset, stride)
@@ -325,17 +332,23 @@ def shared_producers(b):
     """Matrices with several readers, which walk them in different ways."""
     net, rng = _Layers(b), b.rng
     shape = rng.choice([4, 6, 8, 9, 12]), rng.choice([2, 4, 6])
-    made = [net.source(net.type(shape, (b.chance(b.module.dynamic_rate), False)))]
+    made = [net.source(net.type(shape, b.dynamic_mask(shape)))]
     for _ in range(rng.randint(2, 7)):
         x = rng.choice(made[-3:])
         rows, columns = x.shape
         alike = [other for other in made if other.type == x.type]
-        match rng.choice(["project", "add", "add", "norm", "turn", "shift", "regroup", "halves"]):
-            case "project" if not x.type.dynamic[1]:
+        match rng.choice(
+            ["project", "add", "add", "norm", "repeat", "turn", "shift", "regroup", "halves"]
+        ):
+            case "project" if not x.type.dynamic[1] or b.chance(0.3):
                 x = net.projected(x, rng.choice([2, 6, rows, shape[1]]))
             case "norm":
                 axis = rng.randrange(2)
                 x = net.mixed([x, net.folded(x, [axis])], [1 - axis])
+            case "repeat":
+                axis = rng.randrange(2)
+                spread = net.repeated(net.folded(x, [axis]), axis, x.type)
+                x = net.mixed([spread, x][: rng.randint(1, 2)])
             case "turn":
                 x = net.transposed(x, [1, 0])
             case "shift" if rows > 2:

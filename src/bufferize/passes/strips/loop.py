@@ -12,7 +12,6 @@ from bufferize.ir.builder import Extent
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice, statics
 from bufferize.ir.types import INDEX, Tensor
-from bufferize.ops import strided_view
 from bufferize.ops.builders import TensorBuilder
 from bufferize.ops.kinds import SubsetInsertion
 from bufferize.ops.reasons import Cause, Reason
@@ -192,7 +191,7 @@ class StripLoop:
             is_all = source.type == type_ and None not in type_.shape and not part.steps()
             return source if is_all else builder.extract(source, part, type_)
         if not isinstance(model, Reshape):
-            return builder.value(strided_view.NAME, (source,), type_, op.attrs)
+            return builder.value(op.name, (source, *op.operands[1:]), type_, op.attrs)
         if not model.splits(op):
             return builder.collapse(source, model.groups(op), type_.shape)
         sizes = _with(self._sizes_of(op.result), axis, count)

@@ -11,7 +11,7 @@ from bufferize.ops.builders import ShapedBuilder
 from bufferize.ops.kinds import DestinationStyle, SubsetInsertion, View
 from bufferize.ops.registry import Models
 from bufferize.ops.reshape import Reshape
-from bufferize.ops.strided_view import StridedView
+from bufferize.ops.strided_view import REPEATED, StridedView
 from bufferize.ops.tensor import Empty
 from bufferize.ops.use import PART, SAME, Use
 
@@ -44,7 +44,11 @@ def _traced(tensor: Value, axis: int, builder: ShapedBuilder, models: Models) ->
         elif use.part is not None and isinstance(model, View):
             return use.part.sizes[kept_dims(use.part.sizes, tensor.shape)[axis]]
         elif isinstance(model, StridedView):
-            tensor, axis = use.value, op.ints("axes")[axis]
+            axes = op.ints("axes")
+            if axes[axis] == REPEATED:
+                repeats = [n is None and k == REPEATED for k, n in zip(axes, tensor.shape[:axis])]
+                return op.operands[1 + sum(repeats)]
+            tensor, axis = use.value, axes[axis]
         elif not isinstance(model, Reshape):
             break
         elif model.splits(op):
