@@ -175,6 +175,29 @@ CASES = {
         0,
         0,
     ),
+    "a callee keeps or replaces its state": (
+        program(
+            """%r = scf.for %i = %c0 to %c4 step %c1 iter_args(%s = %x) -> !row {
+              %t = func.call @double(%s, %i, %at) : (!row, index, index) -> !row
+              scf.yield %t : !row
+            }
+            return %r : !row""",
+            "!row",
+            private(
+                "double",
+                "%x: !row, %i: index, %at: index",
+                f"""%low = arith.cmpi ult, %i, %at : index
+                cf.cond_br %low, ^replace, ^keep
+                ^replace:
+                %v = {add("%x", "%x", "%e")}
+                return %v : !row
+                ^keep:
+                return %x : !row""",
+            ),
+        ),
+        0,
+        0,
+    ),
     "a recursion threads its argument": (
         program(
             """%r = scf.for %i = %c0 to %at step %c1 iter_args(%s = %x) -> !row {

@@ -13,7 +13,7 @@ from bufferize.ir import order
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.limits import MAX_CHAIN_LENGTH
-from bufferize.ops.control import Call, Loop, Routing
+from bufferize.ops.control import Call, Function, Loop, Routing
 from bufferize.ops.registry import Models
 from bufferize.ops.use import Use
 
@@ -30,9 +30,13 @@ def returned_by_chance(
         flow.add(op, its_uses)
     ends, sources_of = models.returns(function), flow.sources.__getitem__
     returned = [value for end in ends for value in end.operands]
+    # A private function returns a flag, which it needs anyway for an argument that it passes on.
+    is_public = Function.is_public(function)
+    passed_on = [] if is_public else order.post_order(returned, flow.stated.__getitem__)
     if len(ends) == 1:
         returned = [x for x in order.post_order(returned, sources_of) if x in flow.meetings]
-    return set(order.post_order(returned, sources_of))
+    found = set(order.post_order(returned, sources_of))
+    return found.difference(x for x in passed_on if x.owner is function.body)
 
 
 class _Handovers:
@@ -40,6 +44,8 @@ class _Handovers:
         self._models = models
         self.sources: defaultdict[Value, list[Value]] = defaultdict(list)
         """For each value, those whose buffer it may get."""
+        self.stated: defaultdict[Value, list[Value]] = defaultdict(list)
+        """Those of them that the program names."""
         self.meetings: set[Value] = set()
         """The values for which that depends on the path."""
 
@@ -59,11 +65,13 @@ class _Handovers:
             for use in uses:
                 for target in use.targets:
                     self.sources[target] += [use.value] if use.reads else [use.value, *dying]
+                    self.stated[target].append(use.value)
                     if not use.writes and len(uses) > 1:
                         self.meetings.add(target)
 
     def _meet(self, target: Value, sources: list[Value]) -> None:
         self.sources[target] += sources
+        self.stated[target] += sources
         self.meetings.add(target)
 
     def _updates_in_place(self, op: Op) -> bool:
