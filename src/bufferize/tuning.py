@@ -36,6 +36,13 @@ ASSUMED_SIZE: Final = 32
 HOISTING_SLACK: Final = 1.005
 """To save an allocation in every iteration, the peak may grow by this factor."""
 
+# The stack.
+
+STACK_BUFFER_BYTES: Final = 1 << 10
+"""Beyond this size, the work on a tile's temporary outweighs its allocation."""
+STACK_FRAME_BYTES: Final = 64 << 10
+"""What one call may put on the stack. The threads of some platforms have only 128 KiB."""
+
 # The arena.
 
 UNASKED_RESERVE_BYTES: Final = 1 << 20

@@ -14,46 +14,55 @@ from bufferize.ops.model import ASYNCHRONOUS
 from bufferize.ops.registry import Models
 from bufferize.ops.scf import Grid
 from bufferize.passes.buffers.hoisting import is_our_allocation
-
-STACK_BUFFER_BYTES = 1 << 10
-STACK_FRAME_BYTES = 64 << 10
+from bufferize.tuning import STACK_BUFFER_BYTES, STACK_FRAME_BYTES
 
 
 def promote_tile_temporaries(graph: CallGraph, models: Models) -> None:
-    grids = graph.names_of(Grid)
-    for group in graph.bottom_up() if grids else ():
-        if not graph.is_recursive(group):
-            room = STACK_FRAME_BYTES
-            for loop in (op for op in graph.ops[group[0]] if op.name in grids):
-                room = _promote(loop, _runs(loop, group[0], models), room, models)
+    allocating = graph.names_of(Allocation)
+    for group in graph.bottom_up():
+        function, room = group[0], STACK_FRAME_BYTES
+        for op in () if graph.is_recursive(group) else graph.ops[function]:
+            if op.name not in allocating or op.parent is None or not _is_small(op, models):
+                continue
+            needed = _runs_in_parallel(op, function, models) * _padded_bytes(op)
+            model, free = models.unrestricted(op), _free_in_block(op, models)
+            assert isinstance(model, Allocation)
+            if 0 < needed <= room and free is not None and model.to_stack(op):
+                room -= needed
+                free.erase()
 
 
-def _runs(op: Op, function: Op, models: Models) -> int | None:
-    """How often one call runs the op's regions, at most, if all of that is over on return."""
-    total = 1
+def _is_small(op: Op, models: Models) -> bool:
+    if not is_our_allocation(op, models) or op.result.memref.space is not None:
+        return False
+    size = static_bytes(op.result.memref)
+    return size is not None and size <= STACK_BUFFER_BYTES
+
+
+def _free_in_block(allocation: Op, models: Models) -> Op | None:
+    """The op that ends the buffer on every path, and does nothing else."""
+    for user, _ in allocation.result.uses:
+        is_plain = len(user.operands) == 1 and not user.results
+        if is_plain and user.parent is allocation.parent and isinstance(models.of(user), Free):
+            return user
+    return None
+
+
+def _padded_bytes(op: Op) -> int:
+    alignment = op.attr("alignment")
+    return (static_bytes(op.result.memref) or 0) + (alignment.value if alignment else 0)
+
+
+def _runs_in_parallel(op: Op, function: Op, models: Models) -> int:
+    """How often one call runs the op, at most. 0 if that is unknown, or in no parallel loop."""
+    total, is_parallel = 1, False
     while op is not function:
+        if len(op.block.region) > 1:
+            return 0
+        op = op.block.owner
         model = models.unrestricted(op)
-        runs = model.runs(op)
-        if runs is None or len(op.block.region) > 1 or model.region_kind(op) is ASYNCHRONOUS:
-            return None
-        total, op = total * runs, op.block.owner
-    return total
-
-
-def _promote(loop: Op, runs: int | None, room: int, models: Models) -> int:
-    """Returns the bytes of stack that are left."""
-    for free in loop.body.ops if runs else ():
-        if not isinstance(models.unrestricted(free), Free) or free.results:
-            continue
-        op = free.operands[0].op if len(free.operands) == 1 else None
-        if op is None or op.parent is not loop.body or not is_our_allocation(op, models):
-            continue
-        model, size = models.unrestricted(op), static_bytes(op.result.memref)
-        assert isinstance(model, Allocation) and runs is not None
-        if size is None or size > STACK_BUFFER_BYTES or op.result.memref.space is not None:
-            continue
-        padding = alignment.value if (alignment := op.attr("alignment")) else 0
-        if runs * (size + padding) <= room and model.to_stack(op):
-            room -= runs * (size + padding)
-            free.erase()
-    return room
+        if model.region_kind(op) is ASYNCHRONOUS:
+            return 0
+        total *= model.runs(op) or 0
+        is_parallel |= isinstance(model, Grid)
+    return total * is_parallel
