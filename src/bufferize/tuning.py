@@ -107,6 +107,10 @@ SMALL_INPUT_DIVISOR: Final = 16
 """An input is kept for a tensor to be computed again, if it is this many times smaller."""
 MASK_SHARE_DIVISOR: Final = 256
 """A mask below one part in this many of the peak would not matter even once strips are cut."""
+LARGE_MASK_DIVISOR: Final = 4
+"""Under a limit, a mask above one part in this many of it leaves strips too little room."""
+MASK_WORK_DIVISOR: Final = 4
+"""One mask may take one part in this many of the work that can be added."""
 SURE_GAIN: Final = 1.5
 """If whole tensors are estimated to take this many times the peak, they are not measured."""
 TIGHTENING: Final = 0.98

@@ -8,7 +8,7 @@ ended there. Nothing is changed.
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from math import lcm
+from math import lcm, prod
 from typing import NamedTuple
 
 from bufferize.ir.graph import Value
@@ -249,17 +249,15 @@ class Cascade:
         return is_alike and bool(self._held_for_the_loop(content))
 
     def _tallied(self, member: Member, granule: int) -> Tally:
-        before, step, window, extent = self._tally, member.step, member.window, member.dimension[1]
+        before, step, window = self._tally, member.step, member.window
         assert step.tiling is not None
         is_first = len(self.members) == 1 or self.members[-2].step is not step
         moved = step.tiling.work if member.is_moved and is_first else 0
-        row_work = step.tiling.work / extent
+        row_work = step.tiling.work / member.dimension.extent
         overwritten = next(iter(self._overwritable), None)
         floor = self.flow.after[self.root.index] + self._input_bytes + self._line_bytes
         rows = self.members[0].dimension.extent * window.rows / window.per
-        is_even = (
-            window[2:] == (window.first, window.end - rows, *window[4:]) and not member.history
-        )
+        has_no_border = (window.low, window.high + rows) == (window.first, window.end)
         return Tally(
             floor - (self._held_for_the_loop(overwritten) if overwritten else 0),
             self._invariant_bytes,
@@ -268,16 +266,14 @@ class Cascade:
             before.repeated + row_work * (window.end - window.first) - moved,
             before.repeated_per_turn + row_work * window.halo,
             before.overhead_per_turn + TURN_WORK + self._moved_per_turn(member),
-            before.is_even and is_even,
+            before.is_even and has_no_border and not member.history,
             overwritten,
         )
 
     def _moved_per_turn(self, member: Member) -> int:
         """The elements that are visited once more for each turn."""
         axes, shape = member.dimension.axes, self.flow.program.largest(member.step.op.result) or ()
-        elements = 1
-        for axis, size in enumerate(shape):
-            elements *= 1 if axis in axes[:1] else size
+        elements = prod([size for axis, size in enumerate(shape) if axis not in axes[:1]])
         # An accumulator is loaded again, and a cut across the innermost axis shortens every loop.
         return elements * (2 * member.history + (axes[:1] in ((), (len(shape) - 1,))))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
@@ -81,13 +81,13 @@ class Cut:
     # Bytes.
 
     @cached_property
-    def rings(self) -> set[Member]:
+    def rings(self) -> Collection[Member]:
         """The members whose line buffers mostly delay rows, as on a skip connection.
 
         To move all those rows in each turn would take time, and room for them twice.
         """
         return {
-            member
+            member: None
             for member in self.members
             if member.history >= RING_TURNS * member.window.step(self.tally.granule)
             and all(2 * demand.window.halo < member.history for demand in member.demands)

@@ -112,9 +112,8 @@ class StripLoop:
 
     def _line_buffer(self, member: Member) -> Value:
         (axis,) = member.dimension.axes
-        length = (
-            member.ring_length(self._thickness) if member in self._cut.rings else member.history
-        )
+        is_ring = member in self._cut.rings
+        length = member.ring_length(self._thickness) if is_ring else member.history
         return self._blank(self._outside, member.step.op.result, axis, length)
 
     # Strips.

@@ -14,7 +14,9 @@ from bufferize.passes.strips.measure import MAX_CUT_DEPTH, Measures
 from bufferize.passes.strips.recipes import Recipe, Replay, recipe
 from bufferize.passes.strips.replace import answer_size_queries, erase_unused
 from bufferize.tuning import (
+    LARGE_MASK_DIVISOR,
     MASK_SHARE_DIVISOR,
+    MASK_WORK_DIVISOR,
     NARROWER_SHARE,
     SMALL_INPUT_DIVISOR,
 )
@@ -35,12 +37,14 @@ def recompute_generated(measures: Measures, block: Block, target: int) -> None:
         if found is None or found.kept * SMALL_INPUT_DIVISOR > content.size:
             continue
         work = found.work * (len(content.readers) - 1)
-        if work > min(savings.spare_work, savings.work * savings.effort.work_share / 4):
+        allowance = savings.work * savings.effort.work_share / MASK_WORK_DIVISOR
+        if work > min(allowance, savings.spare_work):
             continue
         level = flow.profile.peak_within(first + 1, last - 1)
         matters = level > target and content.size * MASK_SHARE_DIVISOR > level
         if not savings.effort.is_thorough:  # It has to do by itself, or be in the way of strips.
-            matters &= level - content.size <= target or 4 * content.size > target
+            is_large = content.size * LARGE_MASK_DIVISOR > savings.effort.target
+            matters &= is_large or level - content.size <= target
         if matters and all(_can_be_given(reader, flow) for reader in content.readers):
             for reader in content.readers:
                 _replay(flow, found, [reader])

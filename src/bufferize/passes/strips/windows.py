@@ -91,14 +91,14 @@ class Scatter(NamedTuple):
     reach: int = 1
 
     def needs(self, window: Window) -> Window | None:
-        """None if the window would split a row of the operand, or never meets one."""
+        """None if the window would split a row of the operand, or may meet none in any turn."""
         _, extent, stride, offset, reach = self
         rows, per, *edges = window
         if any((edge - offset) % reach for edge in edges):
             return None
         low, high, first, end = [ceil_div(edge - offset, stride) for edge in edges]
         first, end, common = max(first, 0), min(end, extent), gcd(rows, stride)
-        if first >= end:
+        if first >= end or rows // common + high - low <= 0:
             return None
         return Window(rows // common, per * stride // common, low, high, first, end)
 
