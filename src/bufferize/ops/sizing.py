@@ -16,7 +16,7 @@ from bufferize.ir.layouts import Groups, kept_dims
 from bufferize.ir.slices import Slice, statics
 from bufferize.ir.symbolic.algebra import FALSE, TRUE, Algebra, Condition
 from bufferize.ir.symbolic.polynomial import ONE, ZERO, Polynomial
-from bufferize.ir.types import MemRef, Tensor, Type, form_of, is_integer
+from bufferize.ir.types import MemRef, Tensor, Type, form_of, is_dynamic, is_integer
 from bufferize.limits import MAX_DEGREE, MAX_TERMS
 
 _HUGE_FACTOR = 1 << 32
@@ -112,7 +112,7 @@ class Sizing:
         return -(1 << bits - 1) <= low and high < 1 << bits - 1 and _is_small(number)
 
     def set_shape(self, value: Value, sizes: Sequence[Polynomial | None]) -> None:
-        if is_ranked(value.type) and None in value.shape and len(sizes) == len(value.shape):
+        if is_dynamic(value.type) and len(sizes) == len(value.shape):
             self.shapes[value] = self._completed(value, sizes)
 
     def _completed(self, value: Value, sizes: Sequence[Polynomial | None]) -> list[Polynomial]:
@@ -134,8 +134,11 @@ class Sizing:
             self.set_shape(value, [next(given) if x is None else None for x in value.shape])
 
     def set_like(self, value: Value, other: Value) -> None:
-        if is_ranked(other.type) and is_ranked(value.type) and None in value.shape:
-            self.set_shape(value, self.shape(other))
+        if is_dynamic(value.type) and is_ranked(other.type):
+            if value.shape == other.shape:
+                self.shapes[value] = self.shape(other)
+            else:
+                self.set_shape(value, self.shape(other))
 
     def set_selected(self, value: Value, condition: Value, one: Value, other: Value) -> None:
         if is_ranked(value.type):

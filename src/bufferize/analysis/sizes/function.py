@@ -30,6 +30,11 @@ class Largest(NamedTuple):
 class Sizes(Walk):
     """A value that is made after the walk is looked at in hindsight."""
 
+    def __init__(self, function: Op, models: Models, algebra: Algebra) -> None:
+        super().__init__(function, models, algebra)
+        self._likely: dict[tuple[Polynomial, ...], int] = {}
+        """Equal shapes weigh the same, wherever they are."""
+
     @staticmethod
     def of(function: Op, models: Models) -> Sizes:
         """For any call that keeps to the function's stated bounds."""
@@ -56,7 +61,8 @@ class Sizes(Walk):
         """By what is known where it is defined."""
         algebra, sizes = self.algebra, self.shape(value)
         with algebra.at(self.time_of(value.owner)):
-            shape = tuple([max(algebra.largest(size), 0) for size in sizes])
+            pairs = zip(value.shape, sizes)
+            shape = tuple([max(algebra.largest(x), 0) if n is None else n for n, x in pairs])
             elements = 0 if 0 in shape else prod(shape)
             if value.shape.count(None) > 1:
                 elements = min(elements, max(algebra.largest(self.elements(value)), 0))
@@ -64,8 +70,11 @@ class Sizes(Walk):
 
     def likely_elements(self, value: Value) -> int:
         """With the arguments at their stated bounds, and a guess for what has none."""
-        guess = prod(max(self.algebra.guess(size), 1) for size in self.shape(value))
-        return int(min(guess, self.largest(value).elements))
+        shape = tuple(self.shape(value))
+        if shape not in self._likely:
+            guess = prod(max(self.algebra.guess(size), 1) for size in shape)
+            self._likely[shape] = int(min(guess, self.largest(value).elements))
+        return self._likely[shape]
 
     def are_equal(self, one: Sequence[Polynomial], other: Sequence[Polynomial], at: Op) -> bool:
         """Whether two lists of sizes are, once the op has run."""

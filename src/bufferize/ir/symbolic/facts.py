@@ -12,6 +12,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -60,7 +61,8 @@ class Facts:
         self._history: dict[Atom, tuple[list[int], list[_Known]]] = {}
         """For each atom that has changed: since which times it has been what."""
         self._trail: list[tuple[Atom, _Known]] = []
-        self._has_equations = False
+        self._equated: set[Atom] = set()
+        """The atoms that equal others at some time."""
 
     def new_atom(self, range_: Range) -> Atom:
         self._known.append(_Known(range_))
@@ -119,9 +121,9 @@ class Facts:
 
     def assume(self, natural: Polynomial) -> None:
         """That it is not negative."""
-        natural = self.canonical(natural)
         if self.interval(natural).low >= 0:
             return
+        natural = self.canonical(natural)
         atoms = natural.atoms()
         is_a_range = len(atoms) == 1 and natural.terms.keys() <= {(), (atoms[0],)}
         for atom in atoms:
@@ -147,14 +149,14 @@ class Facts:
             factor = zero.terms.get((atom,), 0)
             equals = (variable(atom) * factor - zero).divided_by(Polynomial.of(factor))
             if equals is not None and atom not in equals.atoms():
-                self._has_equations = True
+                self._equated.add(atom)
                 self._change(atom, self._known[atom]._replace(equals=equals))
 
     # Questions.
 
     def canonical(self, number: Polynomial) -> Polynomial:
         """In terms of the earliest atoms that are known to be equal."""
-        while self._has_equations and any(self._of(x).equals for x in number.atoms()):
+        while any(self._of(x).equals for x in self._equated.intersection(chain(*number.terms))):
             number = number.substituted(lambda atom: self._of(atom).equals or variable(atom))
         return number
 

@@ -13,11 +13,14 @@ Term: TypeAlias = tuple[Atom, ...]
 
 
 class Polynomial:
-    __slots__ = ("terms",)
+    """It is never changed."""
+
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: dict[Term, int]) -> None:
         self.terms = terms
-        """The factor of each term. None is 0."""
+        """The factor of each term. No factor is 0."""
+        self._hash = 0
 
     @staticmethod
     def of(number: int) -> Polynomial:
@@ -36,7 +39,8 @@ class Polynomial:
         return type(other) is Polynomial and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __repr__(self) -> str:
         terms = ("*".join([str(n), *(f"x{x}" for x in term)]) for term, n in self.terms.items())
