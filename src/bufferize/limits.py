@@ -69,9 +69,11 @@ MAX_DEGREE: Final = 8
 """Of one term. Squaring doubles it."""
 MAX_RELATIONS: Final = 6
 """Inequalities that are kept for one atom. The latest are."""
+MAX_SUBSTITUTIONS: Final = 4
+"""Equations that are followed in a row, from an atom to the earlier ones that it equals."""
 MAX_ELIMINATIONS: Final = 16
 """Inequalities that are derived in search of one bound."""
-MAX_FAILED_INDUCTIONS: Final = 6
+MAX_FAILED_INDUCTIONS: Final = 8
 """Wrong guesses about the sizes that one loop carries, after which they are all unknown."""
 MAX_SHAPE_ELEMENTS: Final = 16
 """A buffer of up to this many integers may be a shape, so its contents are followed."""
@@ -79,10 +81,10 @@ MAX_WITNESSES_TRIED: Final = 4
 """Of the values that equal a size, so many of the first and of the last are tried for one user."""
 MAX_SIZE_STEPS: Final = 64
 """Ops that are followed back for one question about a size, where no walk has come by."""
-INLINED_OPS: Final = 200_000
-"""Ops of callees that are walked with the sizes of their callers, which may be exponential."""
 INLINED_OPS_PER_OP: Final = 16
-"""What each op of the program adds to that."""
+"""Callees are walked with the sizes of each call, which could take exponential time."""
+INLINED_OPS: Final = 200_000
+"""What that may grow by where the user has given sizes or bounds."""
 MAX_INLINED_NESTING: Final = 100
 """The calls and regions around a callee that is walked in this way, since the walk recurses."""
 

@@ -2,7 +2,8 @@
 
 It is proved by induction: a guess is assumed for the body, and checked on what that hands back.
 The first guess is that it never changes. Then come its range and that of its steps, and an end
-that fails again is given up.
+that fails again is given up. Once all holds, the range that the body then yields is tried in its
+place, since a condition of the loop may limit it. These are widening and narrowing.
 """
 
 from __future__ import annotations
@@ -28,13 +29,14 @@ class Induction:
         self._value, self._axis = value, axis
         self._ranges: tuple[Range, Range] | None = None
         """Of its values and of its steps. None while it is taken not to change."""
+        self._may_narrow = True
 
     @property
     def is_invariant(self) -> bool:
         return self._ranges is None
 
     def give_up(self) -> None:
-        self._ranges = ANY, ANY
+        self._ranges, self._may_narrow = (ANY, ANY), False
 
     def enter(self, algebra: Algebra, start: Passed, trips: float) -> Polynomial:
         """What it is at the top of an iteration, by the guess."""
@@ -49,16 +51,23 @@ class Induction:
         return self._current
 
     def confirm(self, algebra: Algebra, following: Polynomial) -> bool:
-        """Whether the guess holds of what the next iteration gets. If not, it is weakened."""
+        """Whether the guess holds of what the next iteration gets. If not, it is changed."""
         if self._ranges is None and algebra.proves_equal(following, self._current):
             return True
-        values, steps = algebra.range(following), algebra.range(following - self._current)
-        old = self._ranges
+        values = algebra.range(following).join(self._start.range)
+        old, steps = self._ranges, algebra.range(following - self._current)
         if old is None:
-            self._ranges = values.join(self._start.range), steps
-        else:
-            self._ranges = _widened(old[0], values), _widened(old[1], steps)
+            self._ranges = values, steps
+            return False
+        self._ranges = _widened(old[0], values), _widened(old[1], steps)
+        if self._ranges == old and self._may_narrow and _ends(values) > _ends(old[0]):
+            self._ranges, self._may_narrow = (values, old[1]), False
         return self._ranges == old
+
+
+def _ends(range_: Range) -> int:
+    """How many of the two are finite."""
+    return (range_.low > -inf) + (range_.high < inf)
 
 
 def _widened(guess: Range, found: Range) -> Range:

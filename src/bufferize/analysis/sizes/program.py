@@ -13,6 +13,7 @@ from math import inf
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.sizes.function import Largest, Sizes
 from bufferize.analysis.sizes.walk import Measure, measures
+from bufferize.ir import order
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.symbolic.algebra import Algebra, Definition
 from bufferize.ir.symbolic.polynomial import Atom, Polynomial, variable
@@ -39,7 +40,10 @@ class Bounds:
     ) -> None:
         self.graph, self.models, self.supposed = graph, models, supposed
         self.given = given or {}
-        self.ops_left = INLINED_OPS + INLINED_OPS_PER_OP * sum(map(len, graph.ops.values()))
+        defined = (x for x in graph.functions if not Function.is_declaration(x))
+        is_asked_for = supposed is not None or given or any(map(Function.max_shapes, defined))
+        self.ops_left = INLINED_OPS_PER_OP * sum(map(len, graph.ops.values()))
+        self.ops_left += INLINED_OPS if is_asked_for else 0
         self.recursive = {
             x for group in graph.bottom_up() if graph.is_recursive(group) for x in group
         }
@@ -96,8 +100,8 @@ class _Run(Sizes):
         self._bounds = bounds
         self._depth = depth
         """How many regions and calls lie around its body."""
-        self._dimensions: set[Atom] = caller._dimensions if caller else set()
-        """Those of the entry point's arguments."""
+        self._is_derived: dict[Atom, bool] = caller._is_derived if caller else {}
+        """Whether an atom follows from the dimensions of the entry point's arguments."""
         self.calls: dict[Op, _Run] = {}
         self.unfollowed: set[Op] = set()
         """The functions that it calls, and that have to be walked alone."""
@@ -111,7 +115,7 @@ class _Run(Sizes):
             if measure in bounds.given:
                 run.set(measure, Polynomial.of(bounds.given[measure]))
             elif axis is not None or arg in stated:
-                run._dimensions.update(size.atoms())
+                run._is_derived.update(dict.fromkeys(size.atoms(), True))
                 if bounds.supposed is not None and arg not in stated:
                     run.algebra.assume(-size + bounds.supposed)
         run.run()
@@ -141,5 +145,16 @@ class _Run(Sizes):
         if supposed is None:
             return
         for size in [x for value in values if is_ranked(value.type) for x in self.shape(value)]:
-            if not self._dimensions.issuperset(self.algebra.leaves([size])):
+            if not self._follows_from_arguments(size):
                 self.require(-size + supposed)
+
+    def _follows_from_arguments(self, size: Polynomial) -> bool:
+        known, definitions = self._is_derived, self.algebra.definitions
+
+        def parts(atom: Atom) -> list[Atom]:
+            return [x for operand in definitions[atom].operands for x in operand.atoms()]
+
+        for atom in order.post_order(size.atoms(), lambda x: () if x in known else parts(x)):
+            if atom not in known:
+                known[atom] = bool(definitions[atom].operands) and all(map(known.get, parts(atom)))
+        return all(map(known.get, size.atoms()))

@@ -17,7 +17,7 @@ from math import inf
 from typing import NamedTuple
 
 from bufferize.ir.symbolic.polynomial import Atom, Polynomial, Term, variable, without
-from bufferize.limits import MAX_ELIMINATIONS, MAX_RELATIONS
+from bufferize.limits import MAX_ELIMINATIONS, MAX_RELATIONS, MAX_SUBSTITUTIONS
 
 
 class Range(NamedTuple):
@@ -156,7 +156,10 @@ class Facts:
 
     def canonical(self, number: Polynomial) -> Polynomial:
         """In terms of the earliest atoms that are known to be equal."""
-        while any(self._of(x).equals for x in self._equated.intersection(chain(*number.terms))):
+        for _ in range(MAX_SUBSTITUTIONS):
+            equated = self._equated.intersection(chain(*number.terms))
+            if not any(self._of(atom).equals for atom in equated):
+                break
             number = number.substituted(lambda atom: self._of(atom).equals or variable(atom))
         return number
 

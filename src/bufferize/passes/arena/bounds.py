@@ -102,18 +102,19 @@ class Reservations:
 
 
 def _explain(value: Value, axis: int | None, graph: CallGraph) -> Message:
-    maker = value.op or value.block.owner
-    if value.op is None and graph.is_function(maker) and value.block is maker.body:
-        argument = f"arg{value.position} of @{maker.attr('sym_name')}"
-        what = f"the value of {argument}" if axis is None else f"dimension {axis} of {argument}"
-        if Function.is_public(maker):
-            text = f"it depends on {what}; add that argument to --max-shapes"
-            return Message("note", maker.location, text)
-    else:
-        what = "an integer" if axis is None else f"dimension {axis} of a value"
-        what += f" that '{maker.name}' {'returns' if value.op else 'carries'}"
+    block, place = value.block, value.op or value.block.owner
     remedy = "limit it with a cf.assert or an arith.minui, or suppose a limit with --arena-bound"
-    return Message("note", maker.location, f"it depends on {what}; {remedy}")
+    if value.op is not None:
+        origin = "a result of this op"
+    elif block is not block.region[0]:
+        origin, place = f"argument {value.position} of this block", block.ops[0]
+    elif graph.is_function(place):
+        origin = f"arg{value.position} of @{place.attr('sym_name')}"
+        remedy = "add that argument to --max-shapes" if Function.is_public(place) else remedy
+    else:
+        origin = f"argument {value.position} of this op's region"
+    what = "the value" if axis is None else f"dimension {axis}"
+    return Message("note", place.location, f"it depends on {what} of {origin}; {remedy}")
 
 
 def guard_max_shapes(function: Op, job: Job) -> None:
