@@ -131,7 +131,10 @@ BOUNDED = {
         """%less = index.cmp ult(%n, %columns)
         %size = arith.select %less, %n, %columns : index""",
     ),
-    "convolution": (5, "%size = affine.apply affine_map<(d) -> ((d - 1) floordiv 2 + 1)>(%columns)"),
+    "convolution": (
+        5,
+        "%size = affine.apply affine_map<(d) -> ((d - 1) floordiv 2 + 1)>(%columns)",
+    ),
     "minimum": (6, "%size = affine.min affine_map<(a, b) -> (a, b)>(%n, %rows)"),
     "difference": (
         4,
@@ -249,7 +252,9 @@ def test_a_size_without_a_bound_is_named_and_one_can_be_supposed(name):
     text, shapes = program(body), {"arg0": (6, 10)}
     with pytest.raises(bufferize.BufferizeError, match=f"no upper bound.*\n.*{cause}"):
         support.bufferized(text, max_shapes=shapes)
-    assert not same_as_reference(text, grid(6, 10), 3, max_shapes=shapes, arena_bound=16).allocations
+    assert not same_as_reference(
+        text, grid(6, 10), 3, max_shapes=shapes, arena_bound=16
+    ).allocations
 
 
 def test_an_assertion_bounds_no_buffer_ahead_of_it():
@@ -369,7 +374,7 @@ def test_figures_are_exact_at_given_sizes_and_upper_bounds_under_max_shapes():
     assert stats.peak_bytes.exact
     assert stats.peak_bytes.value == same_as_reference(text, grid(5, 9), 0).peak_bytes == 45
     guessed = bufferize.run(support.parse(text)).functions[0].stats.peak_bytes
-    assert guessed == (32 * 32, {Caveat.SIZES})
+    assert guessed == (32, {Caveat.SIZES})
     copies = bufferize.run(support.parse(DOUBLES), max_shapes={"arg0": 8}).copies
     assert {str(copy.bytes) for copy in copies} == {"at most 16"}
     with pytest.raises(ValueError, match="one for each of the 2 '\\?'"):
@@ -433,11 +438,11 @@ def test_a_loop_whose_sizes_never_change_exchanges_two_buffers():
 
 
 def test_a_loop_whose_sizes_change_does_not():
-    text = on_matrices(f"""%r = scf.for %i = %c0 to %c3 step %c1 iter_args(%o = %y) -> !m {{
+    text = on_matrices("""%r = scf.for %i = %c0 to %c3 step %c1 iter_args(%o = %y) -> !m {
       %left = tensor.extract_slice %o[0, 0] [%c1, %columns] [1, 1] : !m to !m
       %all = tensor.concat dim(0) %x, %left : (!m, !m) -> !m
       scf.yield %all : !m
-    }}""")
+    }""")
     same_as_reference(text, grid(3, 2, np.float32), grid(1, 2, np.float32), args="update")
 
 

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class Estimates:
-    def __init__(self, function: Op, models: Models) -> None:
+    """by_analysis: weigh dynamic values by the analysis of sizes, and not by their types alone."""
+
+    def __init__(self, function: Op, models: Models, by_analysis: bool = False) -> None:
+        self._by_analysis = by_analysis
         self._function = function
         self._models = models
         self.known: Mapping[Value, int] = {}
@@ -38,6 +41,8 @@ class Estimates:
     def dynamic_bytes(self, value: Value) -> int:
         if value in self.known:
             return self.known[value]
+        if not self._by_analysis:
+            return estimated_bytes(value.type)
         return self.sizes.likely_elements(value) * estimated_bytes(Tensor((), element_of(value)))
 
     def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:

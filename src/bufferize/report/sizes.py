@@ -17,7 +17,6 @@ from bufferize.ops.model import OpModel
 from bufferize.ops.registry import Models
 from bufferize.passes.job import Job
 from bufferize.report.records import Caveat, Figure
-from bufferize.tuning import UNASKED_RESERVE_BYTES
 
 if TYPE_CHECKING:
     from bufferize.analysis.sizes.program import Bounds
@@ -51,10 +50,11 @@ class ProgramSizes:
         return self._figures[buffer]
 
     def _measure(self, buffer: Value) -> Figure:
+        if not self.is_asked_for:
+            return Figure(estimated_bytes(buffer.type), frozenset([Caveat.SIZES]))
         element = buffer.memref._replace(shape=())
         size = self.bounds.largest(buffer).elements * estimated_bytes(element)
-        # Unasked, a bound that is large may be far from the truth.
-        if size == inf or (size > UNASKED_RESERVE_BYTES and not self.is_asked_for):
+        if size == inf:
             size = self.bounds.likely_elements(buffer) * estimated_bytes(element)
             return Figure(size, frozenset([Caveat.SIZES]))
         if static_bytes(element) is None:

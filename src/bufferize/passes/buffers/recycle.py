@@ -15,7 +15,7 @@ from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.record import Record
-from bufferize.ir.types import is_dynamic
+from bufferize.ir.types import is_dynamic, is_static
 from bufferize.ops.control import Branching
 from bufferize.ops.memref import HEAP, Allocation, Hoisting
 from bufferize.ops.registry import Models
@@ -29,7 +29,6 @@ from bufferize.passes.buffers.hoisting import (
 from bufferize.tuning import HOISTING_SLACK
 
 if TYPE_CHECKING:
-    from bufferize.cost.symbolic_profile import SymbolicProfile
     from bufferize.passes.buffers.tiles import Tiles
 
 
@@ -58,11 +57,8 @@ class _Recycler:
                 self.made[buffer.op] = buffer
                 if len(buffer.frees) == 1 and not buffer.is_forwarded:
                     self.freed[buffer.frees[0]] = buffer
-        self.symbolic: SymbolicProfile | None = None
-        if any(is_dynamic(buffer.value.type) for buffer in self.made.values()):
-            from bufferize.cost import symbolic_profile
-
-            self.symbolic = symbolic_profile.SymbolicProfile(timeline)
+        # With dynamic sizes it is not known where the peak is.
+        self.is_static = all(is_static(x.value.memref.shape) for x in self.made.values())
 
     def run(self) -> None:
         for block in self.timeline.function.blocks():
@@ -82,13 +78,16 @@ class _Recycler:
                 self._reuse(spare, self.made[op])
 
     def _reuse(self, spare: list[Buffer], new: Buffer) -> None:
-        old = spare[-1]
+        old, profile = spare[-1], self.profile
         gap = (old.last + 1, self.start[new.op] - 1)
         if gap[0] <= gap[1]:
-            if not self._has_room(gap, old):
+            limit = self.timeline.peak
+            if not self.is_static:
+                limit = max(self.timeline.live[step] for step in (old.last, self.start[new.op]))
+            if profile.peak_within(*gap) + old.size > limit:
                 spare.clear()
                 return
-            self._keep(gap, old)
+            profile.add(*gap, old.size)
         spare.pop()
         del self.freed[old.frees[0]]
         old.frees[0].erase()
@@ -99,16 +98,6 @@ class _Recycler:
         for free in new.frees:
             if free in self.freed:
                 self.freed[free] = old
-
-    def _has_room(self, gap: tuple[int, int], buffer: Buffer) -> bool:
-        if self.symbolic is not None:
-            return self.symbolic.has_room(*gap, buffer)
-        return self.profile.peak_within(*gap) + buffer.size <= self.timeline.peak
-
-    def _keep(self, gap: tuple[int, int], buffer: Buffer) -> None:
-        self.profile.add(*gap, buffer.size)
-        if self.symbolic is not None:
-            self.symbolic.add(*gap, buffer)
 
     def _hoist(self, body: Block, loop: Op) -> None:
         for free in self._ops_and_arms(body):
@@ -124,7 +113,7 @@ class _Recycler:
                 continue
             if is_invariant or self._widen(buffer, free, loop):
                 for gap in gaps:
-                    self._keep(gap, buffer)
+                    self.profile.add(*gap, buffer.size)
                 while buffer.op.parent is not loop.parent:
                     leave_loop(buffer.op, [free], self.models)
                 buffer.first = self.start[buffer.op] = self.start[loop]

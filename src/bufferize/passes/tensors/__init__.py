@@ -14,10 +14,12 @@ from bufferize.analysis.residence import Residence
 from bufferize.cost.estimates import Estimates
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor, is_dynamic
-from bufferize.ops.control import Call, Loop, RegionBranch
+from bufferize.ops.control import Call, Function, Loop, RegionBranch
+from bufferize.ops.kinds import SubsetInsertion
 from bufferize.ops.linalg import Generic
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
+from bufferize.ops.tensor import DynamicReshape
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
 from bufferize.passes.tensors.concat_readers import split_concat_readers
@@ -78,7 +80,9 @@ class TensorFunction:
         self._models = models
         self._ops = self._unplaced(ops)
         self._is_dynamic = any(map(is_dynamic, {op.results[0].type for op in ops}))
-        self._estimates = Estimates(function, models)
+        # Tiles alone are small, and are not worth a walk over the function.
+        self._is_variable = self._is_dynamic and _has_variable_sizes(function)
+        self._estimates = Estimates(function, models, by_analysis=self._is_variable)
         self._liveness: LivenessEstimate | None = None
 
     def reconsider(self, models: Models | None = None) -> None:
@@ -86,7 +90,9 @@ class TensorFunction:
         self._models, self._liveness = models or self._models, None
 
     def simplify_shapes(self) -> None:
-        if self._is_dynamic and not self.residence.spaces:
+        if not self._is_dynamic or self.residence.spaces:
+            return
+        if self._is_variable or any(_may_be_simpler(op, self._models) for op in self._ops):
             from bufferize.passes.tensors.shapes import simplify_shapes
 
             simplify_shapes(self._ops, self._estimates.sizes)
@@ -175,6 +181,23 @@ def _has_a_choice(ops: list[Op], models: Models) -> bool:
             if use.writes and (use.source is not None or not use.reads or _is_given(use.value)):
                 return True
     return False
+
+
+def _has_variable_sizes(function: Op) -> bool:
+    """Whether its arguments have dynamic shapes, or are integers with a bound."""
+    return any(is_dynamic(x.type) for x in function.body.args) or bool(
+        Function.max_shapes(function)
+    )
+
+
+def _may_be_simpler(op: Op, models: Models) -> bool:
+    """Whether it is a reshape to computed sizes, or may insert over all of a dynamic tensor."""
+    if not is_dynamic(type_ := op.results[0].type):
+        return False
+    model = models.of(op)
+    if isinstance(model, SubsetInsertion):
+        return op.operands[model.source].type == type_
+    return isinstance(model, DynamicReshape)
 
 
 def _is_given(value: Value) -> bool:
