@@ -19,6 +19,7 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op
 from bufferize.ir.types import Attribute
+from bufferize.limits import PLANNER_EFFORT, PLANNER_EFFORT_FOR_STRIPS
 from bufferize.ops.options import Args
 from bufferize.passes.arena.bounds import Reservations, guard_max_shapes
 from bufferize.passes.arena.frames import Frame, by_space
@@ -52,12 +53,14 @@ def plan(job: Job) -> list[ArenaPlan]:
     entries: dict[Op, list[ArenaPlan]] = {x: [] for x in entry_points(job, lambda _: True)}
     program = live_program(job.root, job.models)
     reservations = Reservations(job, options, program.graph)
+    is_cut = job.savings is not None and job.savings.changes and not options.limits
+    effort = PLANNER_EFFORT_FOR_STRIPS if is_cut else PLANNER_EFFORT
     for function in program.bottom_up():
         planner = FunctionPlanner(function, program, job, reservations)
         if function in entries:
             if job.options.args is Args.PRESERVE:
                 planner.copy_borrowed_results()
-            entries[function] = _plan_entry(function, planner.slots(), options)
+            entries[function] = _plan_entry(function, planner.slots(), options, effort)
         elif function in program.graph.address_taken:
             planner.give_up("its address is taken")
         elif function in program.recursions:
@@ -75,9 +78,11 @@ def plan(job: Job) -> list[ArenaPlan]:
     return plans
 
 
-def _plan_entry(function: Op, slots: list[Slot], options: ArenaOptions) -> list[ArenaPlan]:
+def _plan_entry(
+    function: Op, slots: list[Slot], options: ArenaOptions, effort: int
+) -> list[ArenaPlan]:
     spaces: dict[Attribute | None, list[Slot]] = {None: [], **by_space(slots)}
-    frames = [Frame(members, space, options.limit(space)) for space, members in spaces.items()]
+    frames = [Frame(x, space, options.limit(space), effort) for space, x in spaces.items()]
     name, plans = function.attr("sym_name"), []
     for frame in frames:
         space = None if frame.space is None else str(frame.space)

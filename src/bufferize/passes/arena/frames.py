@@ -8,6 +8,7 @@ from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Value
 from bufferize.ir.layouts import is_addressable
 from bufferize.ir.types import Attribute
+from bufferize.limits import PLANNER_EFFORT
 from bufferize.ops.views import too_large
 from bufferize.passes.arena.planner import pack
 from bufferize.passes.arena.requests import busiest
@@ -22,10 +23,14 @@ class Frame:
     """The workspace of a function, or of one iteration of a parallel loop, in one memory space."""
 
     def __init__(
-        self, slots: list[Slot], space: Attribute | None, limit: int | None = None
+        self,
+        slots: list[Slot],
+        space: Attribute | None,
+        limit: int | None = None,
+        effort: int = PLANNER_EFFORT,
     ) -> None:
         requests = [slot.request for slot in slots]
-        offsets, self.size, self.lower_bound = pack(requests, limit=limit)
+        offsets, self.size, self.lower_bound = pack(requests, limit, effort)
         self.space = space
         self.alignment = max((request.alignment for request in requests), default=1)
         self.storage = Value(bytes_type(self.size, space), Block())

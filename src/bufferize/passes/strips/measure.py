@@ -6,8 +6,6 @@ from bufferize.ir.graph import Block
 from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.program import Program
 
-MAX_CUT_DEPTH = 40
-
 
 class Measures:
     def __init__(self, program: Program) -> None:

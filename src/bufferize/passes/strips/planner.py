@@ -12,12 +12,12 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable
 
 from bufferize.ir.graph import Block
-from bufferize.limits import MAX_CUT_NESTING, MAX_CUT_ROUNDS
+from bufferize.limits import MAX_CUT_DEPTH, MAX_CUT_NESTING, MAX_CUT_ROUNDS
 from bufferize.passes.strips.changes import describe_cut
 from bufferize.passes.strips.choosing import Choice, Chooser, Need
 from bufferize.passes.strips.flow import Flow, Step
 from bufferize.passes.strips.loop import StripLoop
-from bufferize.passes.strips.measure import MAX_CUT_DEPTH, Measures
+from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.replace import abandon, recompute_invariants, replace_by_loop
 from bufferize.passes.strips.search import Stretch
 from bufferize.tuning import PEAK_SLACK, STRIP_ROOM

@@ -7,10 +7,10 @@ from itertools import pairwise
 from operator import attrgetter
 
 from bufferize.ir.graph import Block, Op
-from bufferize.limits import MAX_CUT_ROUNDS
+from bufferize.limits import MAX_CUT_DEPTH, MAX_CUT_ROUNDS
 from bufferize.passes.strips.changes import describe_recomputation
 from bufferize.passes.strips.flow import Content, Flow, Step
-from bufferize.passes.strips.measure import MAX_CUT_DEPTH, Measures
+from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.recipes import Recipe, Replay, recipe
 from bufferize.passes.strips.replace import answer_size_queries, erase_unused
 from bufferize.tuning import (
