@@ -41,7 +41,7 @@ class OverlapProver(Hindsight):
     def _strides_past(self, part: Slice, axis: int, counter: Value, loop: Op) -> bool:
         """Whether the offset is linear in the counter alone, and grows by at least the size."""
         count, offset = self.number(counter), self.number(part.offsets[axis])
-        following = offset.substituted(lambda x: variable(x) + (variable(x) == count))
+        following = offset.replaced({x: count + 1 for x in count.atoms() if variable(x) == count})
         slope = following - offset
         if slope == ZERO:
             return False

@@ -158,9 +158,10 @@ class Facts:
         """In terms of the earliest atoms that are known to be equal."""
         for _ in range(MAX_SUBSTITUTIONS):
             equated = self._equated.intersection(chain(*number.terms))
-            if not any(self._of(atom).equals for atom in equated):
+            meanings = {atom: equals for atom in equated if (equals := self._of(atom).equals)}
+            if not meanings:
                 break
-            number = number.substituted(lambda atom: self._of(atom).equals or variable(atom))
+            number = number.replaced(meanings)
         return number
 
     def interval(self, number: Polynomial) -> Range:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import TypeAlias
 
@@ -91,9 +91,13 @@ class Polynomial:
             quotient, rest = quotient + step, rest - step * divisor
         return quotient
 
-    def substituted(self, meaning: Callable[[Atom], Polynomial]) -> Polynomial:
-        terms = self.terms.items()
-        return sum((prod(map(meaning, term), start=Polynomial.of(n)) for term, n in terms), ZERO)
+    def replaced(self, meanings: Mapping[Atom, Polynomial]) -> Polynomial:
+        """With these in the place of some atoms."""
+        total = Polynomial({x: n for x, n in self.terms.items() if meanings.keys().isdisjoint(x)})
+        for term in [term for term in self.terms if term not in total.terms]:
+            first, *others = (meanings.get(atom) or variable(atom) for atom in term)
+            total += prod(others, start=first * self.terms[term])
+        return total
 
     def evaluated(self, value: Callable[[Atom], int]) -> int:
         return sum(prod(map(value, term), start=factor) for term, factor in self.terms.items())
