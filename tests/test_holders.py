@@ -633,6 +633,34 @@ def test_a_returned_global_keeps_no_buffer_that_it_only_meets(yes):
     assert [*twos, two] == [2] * 5
 
 
+@pytest.mark.parametrize("visibility", ["", "private"])
+def test_a_view_with_an_offset_is_returned_though_a_later_result_owns_it(visibility):
+    program = spell(f"""func.func private @halves(%m: !m, %yes: i1) -> (!m, !m) {{ CONSTANTS
+          {HALVES}
+          memref.copy %m, %high : !m to !m
+          return %high, %low : !m, !m }}
+        func.func private @swapped(%m: !m, %yes: i1) -> (!m, !m) {{
+          %both:2 = call @halves(%m, %yes) : (!m, i1) -> (!m, !m)
+          return %both#1, %both#0 : !m, !m }}
+        func.func private @twice(%m: !m, %yes: i1) -> (!m, !m) {{
+          %new = memref.alloc() : !m
+          memref.copy %m, %new : !m to !m
+          cf.br ^end(%new, %new : !m, !m)
+        ^end(%owner: !m, %other: !m):
+          return %other, %owner : !m, !m }}
+        func.func {visibility} @first(%m: !m, %yes: i1) -> (!m, !m) {{ CONSTANTS
+          {HALVES}
+          memref.copy %m, %high : !m to !m
+          %fresh:2 = call @twice(%high, %yes) : (!m, i1) -> (!m, !m)
+          %parts:2 = call @swapped(%m, %yes) : (!m, i1) -> (!m, !m)
+          memref.copy %m, %parts#0 : !m to !m
+          return %fresh#0, %parts#0 : !m, !m }}
+        func.func @main(%m: !m, %yes: i1) -> (!m, !m) {{
+          %r:2 = call @first(%m, %yes) : (!m, i1) -> (!m, !m)
+          return %r#0, %r#1 : !m, !m }}""")
+    np.testing.assert_array_equal(support.execute(program, X, True), [X, X])
+
+
 def test_a_list_of_deferred_frees_grows():
     assert support.execute(PROGRAMS["tasks round a loop"][1], X, 37, True) == [38 * 9 + 6]
 

@@ -338,8 +338,11 @@ class Holders:
                 self._scan_indirect_call(op, nodes)
         else:
             self._apply(summary, op, list(map(self.aliases.base, arguments)))
-        if not self._shifted_views.isdisjoint(arguments):
-            self.shifted |= dict.fromkeys(op.results)
+        aliases = self.aliases
+        if given := set(aliases.bases(filter(self._shifted_views.__contains__, arguments))):
+            for result in filter(is_tracked, op.results):
+                if aliases.is_foreign(result) or not given.isdisjoint(aliases.sources[result]):
+                    self.shifted[result] = None
 
     def _scan_external_call(self, op: Op, nodes: list[Value]) -> None:
         """By convention it keeps no memref, but nothing says that of a pointer."""
@@ -414,6 +417,8 @@ class Holders:
         self.shifted = dict.fromkeys(order.post_order(merged, related))
         for base in self.shifted:
             self.holds[base] += aliases.sources.get(base, ())
+            if base.op is not None:  # A later result of its call may be the owner.
+                self.holds[base] += [x for x in aliases.targets.get(base, ()) if x.op is base.op]
 
 
 def _values(things: Iterable[object]) -> list[Value]:
