@@ -1,5 +1,6 @@
 """`minimize_memory` and `memory_limit`: the peak falls, and every result keeps its bits."""
 
+import cProfile
 import json
 import re
 import subprocess
@@ -202,6 +203,30 @@ def test_a_stage_can_be_disabled(stage):
         return bufferize.run(module, minimize_memory=True, **options).stats.peak_bytes.value
 
     assert peak(disable=stage) > peak()
+
+
+def test_compile_time_grows_linearly():
+    def calls(layers):
+        module, profile = support.parse(transformer(layers)[1]), cProfile.Profile()
+        profile.runcall(bufferize.run, module, minimize_memory=True)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # Imports, and fills the caches.
+    assert calls(24) < 6.5 * calls(4)
+
+
+def test_a_long_chain_of_calls_takes_no_deep_recursion():
+    layer = Net((64, 16), name="f0")
+    text = layer.text(layer.mlp(layer.inputs[0], 256))
+    for depth in range(1, 1201):
+        net = Net(
+            *(shape for _, shape in layer.arguments), name=f"f{depth}".replace("f1200", "main")
+        )
+        x, (names, _, types) = net.inputs[0], typed(*net.inputs).partition(" : ")
+        text += net.text(
+            net.op(f"func.call @f{depth - 1}({names}) : ({types}) -> {spell(x)}", x[1])
+        )
+    assert "tensor<" not in str(support.bufferized(text, minimize_memory=True))
 
 
 # Limits.

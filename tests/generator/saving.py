@@ -56,7 +56,7 @@ def arbitrary_cuts(text):
 def least_peak(module, **options):
     """What the error of a limit of 0 gives as the least that can be reached."""
     try:
-        bufferize.run(support.parse(str(module)), **options, memory_limit=0)
+        bufferize.run(support.parse(module), **options, memory_limit=0)
     except BufferizeError as error:
         text = error.messages[0].text
         if "the least peak" not in text:
