@@ -80,7 +80,9 @@ class Use:
         """Give the op another operand of the same type, and keep its description."""
         memo = self.op.memo
         self.op.set_operand(self.index, value)
-        self.op.memo, self.value = memo, value
+        # The op may have been described anew since, and that description names the old operand.
+        is_current = memo is not None and use_at(memo[1], self.index) is self
+        self.op.memo, self.value = memo if is_current else None, value
 
 
 def use_at(uses: Sequence[Use], index: int) -> Use | None:
