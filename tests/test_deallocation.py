@@ -194,3 +194,24 @@ def test_a_recursion_that_rotates_its_tensors_returns_the_right_ones(count):
     module = support.bufferized(text)
     for turns in (0, 1, 7):
         assert support.execute_buffers(module, turns)[0].tolist() == [turns % count]
+
+
+SWITCH = """
+func.func @main(%t: tensor<2xi32>, %c: i1, %k: i8, %x: i32, %i: index) -> i32 {
+  %r = scf.if %c -> tensor<2xi32> {
+    %u = tensor.insert %x into %t[%i] : tensor<2xi32>
+    scf.yield %u : tensor<2xi32>
+  } else {
+    scf.yield %t : tensor<2xi32>
+  }
+  cf.switch %k : i8, [default: ^last(%r : tensor<2xi32>), 1: ^last(%t : tensor<2xi32>)]
+^last(%chosen: tensor<2xi32>):
+  %e = tensor.extract %chosen[%i] : tensor<2xi32>
+  return %e : i32
+}"""
+
+
+@pytest.mark.parametrize(("updates", "case", "expected"), [(1, 0, 9), (0, 0, 4), (1, 1, 4)])
+def test_mlir_reads_back_a_switch_whose_default_passes_a_flag(updates, case, expected):
+    printed = str(support.bufferized(SWITCH))
+    assert support.execute_buffers(printed, [3, 4], bool(updates), case, 9, 1) == [expected]

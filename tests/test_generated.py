@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import support
-from generator.builder import FAMILIES
+from generator.builder import FAMILIES, families_named
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
 from generator.trial import OPTIONS, Options, attempt, verify
@@ -35,6 +35,7 @@ def test_generated_programs_run_right(recipe, options, disabled):
 
 def test_programs_are_valid_cover_every_family_and_have_known_results():
     programs = [Program(Recipe.from_seed(seed)) for seed in range(300)]
+    programs += [Program(Recipe.from_seed(k, (), families_named(["networks"]))) for k in range(10)]
     for program in programs:
         support.parse(program.text)
     assert set().union(*(program.families for program in programs)) == set(FAMILIES)

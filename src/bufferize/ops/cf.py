@@ -28,6 +28,10 @@ class ConditionalJump(Jump):
             sizing.require_condition(op.operands[0], block is if_true)
 
 
+class Switch(Jump):
+    """Its first operand picks a successor, of which the first is the default."""
+
+
 def _switch_segments(counts: list[int]) -> dict[str, Attribute]:
     default, *cases = counts
     return {
@@ -40,5 +44,5 @@ MODELS: dict[str, OpModel] = {
     "cf.br": Jump(lambda counts: {}),
     "cf.assert": Assertion(),
     "cf.cond_br": ConditionalJump(lambda counts: {"operandSegmentSizes": segments(1, *counts)}),
-    "cf.switch": Jump(_switch_segments),
+    "cf.switch": Switch(_switch_segments),
 }

@@ -18,6 +18,7 @@ from bufferize.passes.expand import expand
 from bufferize.passes.job import Job
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.savings import SavingStages
+from bufferize.passes.switches import reroute_defaults
 from bufferize.passes.tensors import TensorFunction, with_a_choice
 from bufferize.passes.tensors.global_updates import update_globals
 
@@ -142,6 +143,7 @@ def _arena(job: Job) -> None:
 def _deallocate(job: Job) -> None:
     convention = partial(convention_of, job)
     job.graph = deallocate(job.root, job.models, job.state, convention)
+    reroute_defaults(job.graph, job.models)  # Ops may have gained results, for ownership.
 
 
 def _promote_to_stack(job: Job) -> None:

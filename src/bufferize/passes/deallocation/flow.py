@@ -14,7 +14,7 @@ from itertools import pairwise
 from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.analysis.buffers.program import Buffers
 from bufferize.ir import order
-from bufferize.ir.graph import Block, Op, Value
+from bufferize.ir.graph import Block, Op, Value, dismantle
 from bufferize.ir.types import MemRef
 from bufferize.ops.arith import Select
 from bufferize.ops.control import Branching, Call, Loop
@@ -73,7 +73,8 @@ class Flow(ABC):
 
     def undo(self, mark: tuple[int, int]) -> None:
         while len(self.journal) > mark[0]:
-            self.journal.pop().erase()
+            (op := self.journal.pop()).erase()
+            dismantle([op, *op.walk()] if op.regions else ())
         del self.postponed[mark[1] :]
 
     # Blocks.
