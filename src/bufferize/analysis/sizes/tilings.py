@@ -7,7 +7,9 @@ from enum import Enum, auto
 from bufferize.analysis.sizes.function import Sizes
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.slices import Slice
+from bufferize.ir.symbolic.algebra import Algebra
 from bufferize.ir.symbolic.polynomial import ZERO, Polynomial
+from bufferize.ops.registry import Models
 
 
 class Tiling(Enum):
@@ -15,6 +17,15 @@ class Tiling(Enum):
     DISJOINT = auto()
     EXACT = auto()
     """Each element lies in the slice of exactly one trip."""
+
+
+def counters_only(function: Op, loops: list[Op], at: Op, models: Models) -> Sizes:
+    """What holds at an op in these loops by their constant bounds alone. It walks nothing."""
+    sizes = Sizes(function, models, Algebra())
+    for loop in loops:
+        models.of(loop).infer_on_entry(loop, loop.body, sizes)
+    sizes.times[at] = sizes.algebra.now
+    return sizes
 
 
 def tiling(sizes: Sizes, loops: list[Op], tile: Slice, whole: Value, at: Op) -> Tiling:

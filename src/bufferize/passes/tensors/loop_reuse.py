@@ -22,7 +22,7 @@ from bufferize.limits import MAX_CHAIN_LENGTH
 from bufferize.ops.control import Loop, SharedOutputs
 from bufferize.ops.kinds import SubsetInsertion
 from bufferize.ops.tensor import Empty
-from bufferize.ops.use import PART, Use
+from bufferize.ops.use import PART, Use, use_at
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
 
@@ -43,13 +43,13 @@ class _Nest(NamedTuple):
 
 
 def reuse_in_loops(ops: list[Op], liveness: LivenessEstimate) -> bool:
-    """Returns whether anything changed. If so, the estimate is outdated."""
+    """Returns whether the estimate is outdated."""
     reuser = _Reuser(liveness)
     for loop in [op for op in ops if op.regions and op.parent]:
         if isinstance(liveness.models.of(loop), (Loop, SharedOutputs)):
             reuser.attempt(loop)
     remove_unused(reuser.replaced, liveness.models, has_tensor_result)
-    return bool(reuser.taken)
+    return reuser.is_outdated
 
 
 class _Reuser:
@@ -58,7 +58,8 @@ class _Reuser:
         self.models = liveness.models
         self.taken: set[Content] = set()
         self.replaced: list[Op] = []
-        """What made the old initial values."""
+        """What filled the old initial values."""
+        self.is_outdated = False
         self._has_named = False
         """Whether a result that the estimate takes for ours may now lie in an argument."""
 
@@ -185,6 +186,23 @@ class _Reuser:
                 if use.reads and self.liveness.content[use.value] is content:
                     yield use
 
+    def _hand_over(self, content: Content, nest: _Nest) -> None:
+        """In the estimate, the loop reads the content as it starts, and from then on carries it."""
+        liveness, start = self.liveness, self.liveness.points.start
+        carried, loop = liveness.content[nest.carried], nest.loops[0]
+        looks = [start[use.op] for use in self._reads_of(content, nest)]
+        carried.reads = sorted({*carried.reads, *looks})
+        carried.last, carried.last_look = carried.reads[-1], max([carried.last_look, *looks])
+        earlier = [point for point in content.reads if point < start[loop]]
+        content.reads, content.last, content.last_look = (
+            [*earlier, start[loop]],
+            start[loop],
+            earlier[-1],
+        )
+        for view in (result for op in loop.walk() for result in op.results):
+            if liveness.content.get(view) is content:
+                liveness.content[view] = carried
+
     def _first_write(self, put: Use) -> Use | None:
         """Where the buffer of the new tile starts: at an unread destination, or as a slice."""
         value = put.op.operands[put.source or 0]
@@ -197,20 +215,36 @@ class _Reuser:
         return None
 
     def _tiles(self, nest: _Nest, init: Value, source: Value) -> bool:
-        from bufferize.analysis.sizes.tilings import Tiling, tiling
+        from bufferize.analysis.sizes.tilings import Tiling, counters_only, tiling
 
         assert init.op is not None
         if None in init.shape and not self.sizes.have_one_shape(init, source, init.op):
             return False
-        found = tiling(self.sizes, nest.loops, nest.tile, init, nest.put.op)
+        loops, put = nest.loops, nest.put.op
+        is_plain = None not in init.shape and self._is_plain(nest)
+        function = self.liveness.function
+        sizes = counters_only(function, loops, put, self.models) if is_plain else self.sizes
+        found = tiling(sizes, loops, nest.tile, init, put)
         is_undefined = self.models.of(init.op).is_undefined(init.op)
         return found is Tiling.EXACT or (found is Tiling.DISJOINT and is_undefined)
 
+    def _is_plain(self, nest: _Nest) -> bool:
+        """Whether the loops have constant bounds, and the tile only constants and counters."""
+        bodies = {loop.body for loop in nest.loops}
+        return all(self.models.of(loop).runs(loop) is not None for loop in nest.loops) and all(
+            value.owner in bodies or value.constant is not None for value in nest.tile.operands()
+        )
+
     def _take(self, source: Value, reads: list[Use], nest: _Nest, index: int) -> None:
-        loop, content = nest.loops[0], self.liveness.content[source]
-        self.replaced += filter(None, [loop.operands[index].op])
-        loop.set_operand(index, source)
+        liveness, loop = self.liveness, nest.loops[0]
+        content, init = liveness.content[source], use_at(liveness.uses[loop], index)
+        assert init is not None
+        if liveness.content[init.value].kind is not Kind.EMPTY:
+            self.replaced += filter(None, [init.value.op])
+        self.is_outdated |= bool(self.replaced) or content.kind is not Kind.FREE
+        self._hand_over(content, nest)
+        init.redirect(source)
         for use in reads:
-            use.op.set_operand(use.index, nest.carried)
+            use.redirect(nest.carried)
         self.taken.add(content)
         self._has_named |= content.kind is Kind.NAMED and content not in self.liveness.donated
