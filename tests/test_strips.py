@@ -389,3 +389,28 @@ def test_assertions_keep_their_place():
     checked = net.generic([wide], ["ab"] * 2, net.empty(wide[1], wide), *checks)
     module = saved(net.text(net.dense(checked, 16)), net.examples())[2]
     assert not support.count(module, "scf.for")
+
+
+def test_a_cut_may_leave_the_ops_of_an_earlier_one_unused():
+    text = """!t = tensor<128x128xf32>
+    !h = tensor<64x128xf32>
+    func.func @main(%x: !h, %w: !t) -> tensor<128xf32> {
+      %zero = arith.constant 0.0 : f32
+      %e = tensor.empty() : !h
+      %z = linalg.fill ins(%zero : f32) outs(%e : !h) -> !h
+      %p = linalg.matmul ins(%x, %w : !h, !t) outs(%z : !h) -> !h
+      %q = linalg.matmul ins(%p, %w : !h, !t) outs(%z : !h) -> !h
+      %g = tensor.empty() : !t
+      %b = linalg.fill ins(%zero : f32) outs(%g : !t) -> !t
+      %old = tensor.insert_slice %q into %b[0, 0] [64, 128] [1, 1] : !h into !t
+      %new = linalg.transpose ins(%w : !t) outs(%old : !t) permutation = [1, 0]
+      %z2 = linalg.fill ins(%zero : f32) outs(%g : !t) -> !t
+      %m = linalg.matmul ins(%new, %w : !t, !t) outs(%z2 : !t) -> !t
+      %k = tensor.empty() : tensor<128xf32>
+      %z3 = linalg.fill ins(%zero : f32) outs(%k : tensor<128xf32>) -> tensor<128xf32>
+      %r = linalg.reduce { arith.addf } ins(%m : !t) outs(%z3 : tensor<128xf32>) dimensions = [1]
+      return %r : tensor<128xf32>
+    }"""
+    rng = np.random.default_rng(0)
+    inputs = [rng.random((rows, 128), np.float32) for rows in (64, 128)]
+    assert saved(text, inputs)[0] > 1

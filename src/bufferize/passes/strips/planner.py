@@ -72,7 +72,8 @@ class Planner:
             plan = min(plan, self._plan(flow, target, plan.rival), key=lambda x: x.target)
         # A loop uses the results of those before it, which must not have been replaced by then.
         for hot, choice in sorted(plan.choices.items(), key=lambda x: -x[1].cut.root.index):
-            if flow.levels[hot] > plan.target:
+            # What only served a later cut as an unread destination has gone with that cut.
+            if flow.levels[hot] > plan.target and choice.cut.root.op.parent is not None:
                 self._make(choice, plan.target, flow.levels[hot])
         return plan.target
 
