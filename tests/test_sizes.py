@@ -522,3 +522,16 @@ def test_repeated_heads_of_a_dynamic_cache_are_not_stored():
     shapes = (6, 2, 4), (2, 4, 5), (6, 2, 5)
     inputs = [np.arange(np.prod(x), dtype=np.float32).reshape(x) for x in shapes]
     assert same_as_reference(text, *inputs, args="update").allocations == 0
+
+
+def test_no_buffer_is_kept_for_reuse_across_a_peak_that_only_its_sizes_show():
+    def phase(**sizes):
+        made = [f"%{x} = tensor.splat %byte[{size}] : !row" for x, size in sizes.items()]
+        read = [f"%{x}0 = tensor.extract %{x}[%c0] : !row\nvector.print %{x}0 : i8" for x in sizes]
+        return "\n".join(made + read)
+
+    # By their types, the three short rows would outweigh the long one.
+    steps = phase(a="%rows", b="%columns", d="%n"), phase(e="%all"), phase(f="%rows")
+    sizes = "%all = arith.muli %rows, %columns : index\n%size = arith.addi %c1, %c0 : index"
+    text = program("\n".join([sizes, *steps]))
+    assert same_as_reference(text, grid(6, 10), 2, disable="schedule").peak_bytes == 60

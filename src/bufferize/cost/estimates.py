@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING
 
 from bufferize.cost.profile import estimated_bytes
@@ -16,6 +17,7 @@ from bufferize.ops.registry import Models
 
 if TYPE_CHECKING:
     from bufferize.analysis.sizes.function import Sizes
+    from bufferize.analysis.sizes.hindsight import Hindsight
 
 
 class Estimates:
@@ -55,3 +57,22 @@ class Estimates:
     def runs(self, op: Op, model: OpModel) -> int | None:
         """How often one run of the op runs its regions, at most."""
         return model.runs(op)
+
+
+class AllocationEstimates(Estimates):
+    """Weighs a buffer by looking back from the sizes that it is made with, which takes no walk.
+
+    By their types alone, a batch times a sequence would count as little as either.
+    """
+
+    @cached_property
+    def _hindsight(self) -> Hindsight:
+        from bufferize.analysis.sizes.hindsight import Hindsight
+
+        return Hindsight(self._models)
+
+    def dynamic_bytes(self, value: Value) -> int:
+        known, shape = self._hindsight, value.shape
+        sizes = [x for x, static in zip(known.shape(value), shape) if static is None]
+        elements = prod(filter(None, shape)) * prod(max(known.algebra.guess(x), 1) for x in sizes)
+        return elements * estimated_bytes(Tensor((), element_of(value)))

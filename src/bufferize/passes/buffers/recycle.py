@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bufferize.analysis.callgraph import CallGraph
+from bufferize.cost.estimates import AllocationEstimates
 from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 def recycle_buffers(graph: CallGraph, models: Models, state: State) -> None:
     allocating = graph.names_of(Allocation)
     if any(_has_a_chance(function, graph, allocating) for function in graph.functions):
-        for timeline in Timelines(graph, models).of.values():
+        for timeline in Timelines(graph, models, AllocationEstimates).of.values():
             if timeline.buffers:
                 _Recycler(timeline, models, state).run()
 
