@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, is_dynamic
+from bufferize.ir.types import MemRef, Tensor, element_bytes, is_dynamic
 from bufferize.ops.builders import element_of
 from bufferize.ops.control import Function
 from bufferize.ops.model import OpModel
@@ -45,7 +45,7 @@ class Estimates:
             return self.known[value]
         if not self._by_analysis:
             return estimated_bytes(value.type)
-        return self.sizes.likely_elements(value) * estimated_bytes(Tensor((), element_of(value)))
+        return self.sizes.likely_elements(value) * (element_bytes(element_of(value)) or 1)
 
     def have_one_shape(self, one: Value, other: Value, at: Op) -> bool:
         """Of two values of one type, whether that is certain once the op has run."""
@@ -75,4 +75,4 @@ class AllocationEstimates(Estimates):
         known, shape = self._hindsight, value.shape
         sizes = [x for x, static in zip(known.shape(value), shape) if static is None]
         elements = prod(filter(None, shape)) * prod(max(known.algebra.guess(x), 1) for x in sizes)
-        return elements * estimated_bytes(Tensor((), element_of(value)))
+        return elements * (element_bytes(element_of(value)) or 1)

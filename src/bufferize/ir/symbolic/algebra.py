@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bufferize.ir.graph import Value
 from bufferize.ir.symbolic.facts import ANY, NATURAL, Facts, Range
-from bufferize.ir.symbolic.polynomial import ONE, Atom, Polynomial, variable
+from bufferize.ir.symbolic.polynomial import ONE, ZERO, Atom, Polynomial, variable
 from bufferize.tuning import ASSUMED_SIZE
 
 
@@ -93,8 +93,8 @@ class Algebra(Facts):
         middle = (self.guess(first) + self.guess(last)) // 2
         atom = self._define(Definition(Kind.COUNTER, (first, last), value), middle)
         counter = variable(atom)
-        self.narrow(atom, Range(-self.largest(-first), self.largest(last)))
-        self.narrow(atom, ANY, *_varying(counter - first, first), *_varying(last - counter, last))
+        relations = *_varying(counter - first, first), *_varying(last - counter, last)
+        self.narrow(atom, Range(-self.largest(-first), self.largest(last)), *relations)
         return counter
 
     def minimum(self, numbers: Iterable[Polynomial]) -> Polynomial:
@@ -156,9 +156,9 @@ class Algebra(Facts):
             with self.scope():
                 self.assume_true(holds)
                 is_lower, is_higher = self.proves(left - taken), self.proves(taken - left)
+                if is_lower and is_higher:
+                    return left
                 ranges.append(self.range(taken))
-            if is_lower and is_higher:
-                return left
             is_least, is_most = is_least and is_lower, is_most and is_higher
         if is_least or is_most:
             return (self.minimum if is_least else self.maximum)((one, other))
@@ -181,11 +181,12 @@ class Algebra(Facts):
         return any(self.proves(-natural - 1) for natural in condition.if_false) or None
 
     def assume_true(self, condition: Condition) -> None:
-        for natural in condition.if_true:
-            if -natural in condition.if_true:
-                self.assume_equal(natural, -natural)
-            else:
+        naturals = condition.if_true
+        for position, natural in enumerate(naturals):
+            if len(naturals) == 1 or -natural not in naturals:
                 self.assume(natural)
+            elif naturals.index(-natural) > position:
+                self.assume_equal(natural, ZERO)
 
 
 def _varying(relation: Polynomial, side: Polynomial) -> list[Polynomial]:
