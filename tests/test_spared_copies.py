@@ -46,6 +46,11 @@ def test_the_halves_of_a_rotation_are_not_copied():
     assert stats_of(ROTATION, disable="split-concats").copies.value == 1
 
 
+def test_an_op_that_names_a_library_call_stays_whole():
+    marked = ROTATION.replace("iterator_types", 'library_call = "rotate", iterator_types')
+    assert str(support.bufferized(marked)).count("library_call") == 1
+
+
 PADDED_ACCUMULATOR = """
 func.func @main(%all: tensor<6xf32>, %at: index) -> tensor<6xf32> {
   %c0 = arith.constant 0 : index

@@ -29,6 +29,9 @@ _ELEMENTWISE = frozenset(
         *("reciprocal", "round", "rsqrt", "select", "sqrt", "square", "sub", "tanh"),
     )
 )
+_USUAL_ATTRS = frozenset(
+    {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
+)
 _MAPPED = frozenset({"linalg.generic", "linalg.elementwise"})
 _BATCHED = (AffineMap(4, (0, 1, 3)), AffineMap(4, (0, 3, 2)), AffineMap(4, (0, 1, 2)))
 
@@ -209,6 +212,11 @@ class Structured(DestinationStyle):
 
 class Generic(Structured):
     """Its body and its maps are free, so another op's body can be fused into it."""
+
+    @staticmethod
+    def is_unmarked(op: Op) -> bool:
+        """Whether no `library_call` or other attribute tells later passes to look for it."""
+        return not op.inherits or _USUAL_ATTRS.issuperset(op.source.attribute_names(op.origin))
 
 
 class StructuredFill(Structured):

@@ -60,6 +60,8 @@ class _Splitter:
         maps, out = reader.attr("indexing_maps"), self._models.uses(reader)[-1]
         if maps[index] != maps[-1] or out.reads or not self._is_empty(out.value):
             return False
+        if not linalg.Generic.is_unmarked(reader):
+            return False
         return linalg.is_permutation(maps[-1]) and all(
             not map_.results or (_is_static_tensor(value) and COMPUTED not in map_.results)
             for value, map_ in zip(reader.operands, maps)

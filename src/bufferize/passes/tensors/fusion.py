@@ -26,10 +26,6 @@ from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 from bufferize.tuning import FUSED_BODY_OPS, FUSED_OPERANDS, FUSION_SLACK_DIVISOR, REPEATED_STEPS
 
-_USUAL_ATTRS = frozenset(
-    {"indexing_maps", "iterator_types", "operandSegmentSizes", "linalg.memoized_indexing_maps"}
-)
-
 
 def fuse_elementwise(ops: list[Op], models: Models, estimates: Estimates) -> None:
     generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
@@ -189,9 +185,7 @@ def _is_plain(op: Op) -> bool:
     body, source = op.sealed, op.source
     if body is None or not body.pure or body.is_shared or op.handle is not body.origin:
         return False
-    if not arith.all_round_alone(body, source):
-        return False
-    return _USUAL_ATTRS.issuperset(source.attribute_names(op.origin))
+    return arith.all_round_alone(body, source) and linalg.Generic.is_unmarked(op)
 
 
 @lru_cache(maxsize=256)
