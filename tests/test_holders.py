@@ -877,3 +877,40 @@ def test_the_memory_that_an_op_without_a_model_saw_is_not_used_again():
         scf.if %yes { TEMP(%m) "odd.send"(%m) : (!m) -> () }
         OTHER(%other) return %other : f32 }""")
     assert "memref<32xi8> {bufferize.arena}" in str(support.bufferized(program, arena=True))
+
+
+READS_A_FINISHED_FUTURE = """
+!future = !async.value<memref<f32>>
+func.func private @make(%x: f32) -> !future {
+  %done, %future = async.execute -> !future {
+    %m = memref.alloc() : memref<f32>
+    memref.store %x, %m[] : memref<f32>
+    async.yield %m : memref<f32>
+  }
+  return %future : !future
+}
+func.func private @start(%x: f32) -> !async.value<f32> {
+  %future = call @make(%x) : (f32) -> !future
+  %early = async.await %future : !future
+  %done, %late = async.execute TAKE
+    %y = memref.load %m[] : memref<f32>
+    async.yield %y : f32
+  }
+  return %late : !async.value<f32>
+}
+func.func @main(%x: f32) -> f32 {
+  %late = call @start(%x) : (f32) -> !async.value<f32>
+  %y = async.await %late : !async.value<f32>
+  return %y : f32
+}"""
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        "(%future as %m: !future) -> !async.value<f32> {",
+        "-> !async.value<f32> { %m = async.await %future : !future",
+    ],
+)
+def test_a_task_keeps_the_payload_of_a_future_that_is_already_awaited(take):
+    assert support.execute(READS_A_FINISHED_FUTURE.replace("TAKE", take), 7.0) == [7.0]

@@ -299,6 +299,8 @@ class Holders:
     def _start(self, op: Op, used: list[Value], events: Sequence[Event]) -> Value:
         self.work.append(Work(op, node := stand_in(), events))
         self.holds[node] += used
+        for source in filter(_may_have_contents, used):  # It may load through these at any time.
+            self.holds[node] += [self.contents(source, k + 1) for k in range(MAX_LOAD_DEPTH)]
         return node
 
     def _keep(self, op: Op, seen: list[Value]) -> None:
