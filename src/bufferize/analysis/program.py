@@ -43,11 +43,10 @@ class Analysis:
             if self.graph.ops[module]:
                 self._decide(module)
 
-    def dismantle(self) -> None:
-        """Free the decisions now, so that later passes have their memory."""
-        for decisions in self.decisions.values():
+    def release(self, scope: Op) -> None:
+        """Free the decisions of one scope now, so that what comes next has their memory."""
+        if (decisions := self.decisions.pop(scope, None)) is not None:
             decisions.facts.dismantle()
-        self.decisions.clear()
 
     def crosses_boundary(self, function: Op) -> bool:
         """Whether the function's signature is bufferized too."""

@@ -179,7 +179,7 @@ class AliasClass(TimeIndex[Access]):
             large.oldest = small.oldest
         large.read_only = large.read_only or small.read_only
         large.is_read = large.is_read or small.is_read
-        small.index = small.order = None
+        small.index = small.order = small.starts = None
         return large
 
 

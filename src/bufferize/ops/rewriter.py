@@ -29,6 +29,7 @@ class Rewriter(BufferBuilder):
     __slots__ = (
         *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
         *("folded", "yielded", "_plain_types", "_globals", "_subsets", "_subset_of_value"),
+        "_subviews",
     )
     leaves_frees_to_deallocation = True
 
@@ -54,6 +55,7 @@ class Rewriter(BufferBuilder):
         self._plain_types: dict[Tensor, MemRef] = {}
         self._subset_of_value: dict[Value, Subset] = {}
         self._subsets = Subsets()
+        self._subviews: dict[object, tuple[str, Type, Mapping[str, Attribute | None]]] = {}
         self._globals: dict[object, str] = {}
 
     def move_before(self, op: Op) -> None:
@@ -244,8 +246,18 @@ class Rewriter(BufferBuilder):
         return self.cast(buffer, type_)
 
     def subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        view = super().subview(buffer, part, shape)
+        view = self._subview(buffer, part, shape)
         self._subset_of_value[view] = self._subsets.sliced(self.subset(buffer), part, shape)
+        return view
+
+    def _subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
+        """Layers take the same static slices, whose types and attributes are worked out once."""
+        key = buffer.type, part, shape
+        if (known := self._subviews.get(key)) is not None:
+            return self.value(known[0], (buffer,), known[1], known[2])
+        view = super().subview(buffer, part, shape)
+        if view.op is not None and view.op.operands == [buffer]:
+            self._subviews[key] = view.op.name, view.type, view.op.attrs
         return view
 
     def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
@@ -269,6 +281,6 @@ class Rewriter(BufferBuilder):
                 offsets[axis], sizes[axis] = start, width
                 if 0 not in sizes:
                     side = Slice.dense(offsets, sizes)
-                    self.fill(border, super().subview(into, side, statics(sizes)))
+                    self.fill(border, self._subview(into, side, statics(sizes)))
             offsets[axis], sizes[axis] = low, size
         return self.insert(source, into, part)

@@ -46,7 +46,5 @@ def one_shot_bufferize(
     models, state = restrict(models, options), State(options, models.unrestricted)
     with as_tensors(root, state):
         prepare(root, models, options)
-        analysis = Analysis(root, models, options, copy_rule)
-        rewrite(analysis, state)
-        analysis.dismantle()
+        rewrite(Analysis(root, models, options, copy_rule), state)
     return state

@@ -117,9 +117,8 @@ def _bufferize(job: Job) -> None:
     while job.tensor_functions:
         job.tensor_functions.pop().finish()
     analysis = Analysis(job.root, job.models, job.options)
-    rewrite(analysis, job.state)
     job.loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
-    analysis.dismantle()
+    rewrite(analysis, job.state)
 
 
 def _alias_results(job: Job) -> None:

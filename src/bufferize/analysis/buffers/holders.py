@@ -27,11 +27,15 @@ from bufferize.ops.memref import Allocation, BufferView, Cell, Copy, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
 
+_STAYS = BufferView.shifts
+"""A kind of view that does not override it never has another base address."""
+
 
 def has_holders(graph: CallGraph, models: Models) -> bool:
     """If not, only a buffer's aliases can reach it."""
     plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
-    suspects = graph.names - graph.names_of(plain)
+    views = {x for x in graph.names if getattr(type(models.named(x)), "shifts", None) is _STAYS}
+    suspects = graph.names - graph.names_of(plain) - views
     ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
     return any(_makes_holder(op, models) for op in ops if op.operands or op.regions)
 

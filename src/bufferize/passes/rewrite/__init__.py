@@ -28,6 +28,7 @@ def rewrite(analysis: Analysis, state: State) -> None:
             BodyRewrite(analysis.decisions[scope], signatures, rewriter).run()
         if scope in signatures.types:
             signatures.finish(scope)
+        analysis.release(scope)
     replacements: dict[Value, Value] = {}
     for old, new in rewriter.folded:
         replacements[old] = replacements.get(new, new)

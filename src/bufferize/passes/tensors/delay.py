@@ -30,6 +30,8 @@ def delay_updates(ops: list[Op], models: Models) -> None:
 def early_updates(loop: Op, model: Loop, models: Models) -> Iterator[tuple[Op, Op]]:
     """Each with the last reader that it can wait for."""
     edge = model.edges(loop)[-1]
+    if edge.terminator.previous is edge.terminator.block.first:
+        return  # One op has no other to wait for.
     for position in tensor_positions(edge.values):
         updates = updates_behind(edge.terminator.operands[edge.first + position], models)
         if not updates or updates[-1].value.owner is not edge.terminator.parent:
