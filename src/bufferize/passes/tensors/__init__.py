@@ -14,12 +14,13 @@ from bufferize.analysis.residence import Residence
 from bufferize.cost.estimates import Estimates
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor, is_dynamic
-from bufferize.ops.control import Call, Function, Loop, RegionBranch
+from bufferize.ops.control import Call, Function, Loop, RegionBranch, SharedOutputs
 from bufferize.ops.kinds import SubsetInsertion
 from bufferize.ops.linalg import Generic
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.tensor import DynamicReshape
+from bufferize.ops.use import Use
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
 from bufferize.passes.tensors.concat_readers import split_concat_readers
@@ -35,6 +36,8 @@ from bufferize.passes.tensors.rematerialization import rematerialize
 from bufferize.passes.tensors.reuse import assign_destinations
 from bufferize.passes.tensors.scalars import is_tiny, replace_by_scalars
 from bufferize.passes.tensors.schedule import schedule
+from bufferize.passes.tensors.strides import view_behind
+from bufferize.passes.tensors.updates import first_destination
 from bufferize.passes.tensors.views import read_through_views
 
 
@@ -84,10 +87,13 @@ class TensorFunction:
         self._is_variable = self._is_dynamic and _has_variable_sizes(function)
         self._estimates = Estimates(function, models, by_analysis=self._is_variable)
         self._liveness: LivenessEstimate | None = None
+        self._has_temporaries = _has_a_choice(ops, models, counts_put_backs=False)
+        """If not, all its values are updates of what it is given, and have their places."""
 
     def reconsider(self, models: Models | None = None) -> None:
         """After a change to its arguments or its calls, of which `models` may now know more."""
         self._models, self._liveness = models or self._models, None
+        self._has_temporaries = True
 
     def simplify_shapes(self) -> None:
         if not self._is_dynamic or self.residence.spaces:
@@ -132,19 +138,21 @@ class TensorFunction:
         read_through_views(self._ops, self._models)
 
     def reuse_in_loops(self) -> None:
-        if reuse_in_loops(self._ops, self._estimated()):
+        if self._has_temporaries and reuse_in_loops(self._ops, self._estimated()):
             self._liveness = None
 
     def schedule(self, may_trade: bool) -> None:
-        if savings := schedule(self._estimated()):
+        if self._has_temporaries and (savings := schedule(self._estimated())):
             self._liveness = None
             self._slack = savings.get(self.function.body, 0) if may_trade else 0
 
     def propagate_destinations(self) -> None:
-        propagate_destinations(self._estimated(), self.result_places, self._slack)
+        if self._has_temporaries:
+            propagate_destinations(self._estimated(), self.result_places, self._slack)
 
     def reuse_inputs(self) -> None:
-        assign_destinations(self._estimated())
+        if self._has_temporaries:
+            assign_destinations(self._estimated())
 
     def take_sizes(self, known: Mapping[Value, int]) -> None:
         self._estimates.known = known
@@ -167,7 +175,7 @@ class TensorFunction:
         return self._liveness
 
 
-def _has_a_choice(ops: list[Op], models: Models) -> bool:
+def _has_a_choice(ops: list[Op], models: Models, counts_put_backs: bool = True) -> bool:
     """Mostly, whether a destination is unread, empty or constant, or a value is put into one."""
     for op in ops:
         model = models.of(op)
@@ -178,9 +186,20 @@ def _has_a_choice(ops: list[Op], models: Models) -> bool:
         if op.regions and isinstance(model, Loop) and any(early_updates(op, model, models)):
             return True
         for use in () if isinstance(model, (RegionBranch, Call)) else models.uses(op):
-            if use.writes and (use.source is not None or not use.reads or _is_given(use.value)):
+            if use.writes and (not use.reads or _is_given(use.value)):
                 return True
+            if use.source is not None and (counts_put_backs or not _puts_back(use, models)):
+                return True
+        if not counts_put_backs and isinstance(model, SharedOutputs):
+            return True
     return False
+
+
+def _puts_back(insertion: Use, models: Models) -> bool:
+    """Whether what it inserts is that very slice of its destination, updated."""
+    start = first_destination(insertion.op.operands[insertion.source or 0], models)
+    view = view_behind(start, models)
+    return view is not None and view.value is insertion.value and view.part == insertion.part
 
 
 def _has_variable_sizes(function: Op) -> bool:
