@@ -414,3 +414,26 @@ def test_a_cut_may_leave_the_ops_of_an_earlier_one_unused():
     rng = np.random.default_rng(0)
     inputs = [rng.random((rows, 128), np.float32) for rows in (64, 128)]
     assert saved(text, inputs)[0] > 1
+
+
+def test_a_block_accumulates_onto_what_a_cut_of_another_block_computes():
+    text = """!t = tensor<128x64xf32>
+    !h = tensor<128x256xf32>
+    func.func @main(%x: !t, %up: tensor<64x256xf32>, %down: tensor<256x64xf32>) -> !t {
+      %zero = arith.constant 0.0 : f32
+      %wide = tensor.empty() : !h
+      %narrow = tensor.empty() : !t
+      %a = linalg.fill ins(%zero : f32) outs(%wide : !h) -> !h
+      %b = linalg.matmul ins(%x, %up : !t, tensor<64x256xf32>) outs(%a : !h) -> !h
+      %c = linalg.fill ins(%zero : f32) outs(%narrow : !t) -> !t
+      %y = linalg.matmul ins(%b, %down : !h, tensor<256x64xf32>) outs(%c : !t) -> !t
+      cf.br ^next
+    ^next:
+      %d = linalg.fill ins(%zero : f32) outs(%wide : !h) -> !h
+      %e = linalg.matmul ins(%x, %up : !t, tensor<64x256xf32>) outs(%d : !h) -> !h
+      %z = linalg.matmul ins(%e, %down : !h, tensor<256x64xf32>) outs(%y : !t) -> !t
+      return %z : !t
+    }"""
+    rng = np.random.default_rng(0)
+    inputs = [rng.random(shape, np.float32) for shape in ((128, 64), (64, 256), (256, 64))]
+    assert saved(text, inputs)[0] > 2

@@ -103,6 +103,12 @@ class Flow:
     def made(self) -> Iterator[Content]:
         return (content for step in self.steps for content in step.makes)
 
+    def has_new_inputs(self) -> bool:
+        """Whether a change to another block has replaced a tensor that this one takes."""
+        ops = (*(step.op for step in self.steps), *self.view_steps)
+        operands = (value for op in ops for value in op.operands if type(value.type) is Tensor)
+        return any(value not in self._contents for value in operands)
+
     def _scan(self) -> None:
         program, fence = self.program, 0
         models, is_fenced = program.models, program.has_loads(self.block)

@@ -38,8 +38,11 @@ class Measures:
         return peaks[block] if block in peaks else self.flow(block).peak
 
     def refresh(self, block: Block) -> None:
-        """Measures the block again if one of its regions or callees has changed."""
-        if any(x.inside != self.program.peak_inside(x.op) for x in self.flow(block).steps):
+        """Measures the block again if one of its regions, callees or inputs has changed."""
+        flow = self.flow(block)
+        if flow.has_new_inputs() or any(
+            step.inside != self.program.peak_inside(step.op) for step in flow.steps
+        ):
             self.forget(block)
             self.flow(block)
 
