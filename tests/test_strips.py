@@ -437,3 +437,25 @@ def test_a_block_accumulates_onto_what_a_cut_of_another_block_computes():
     rng = np.random.default_rng(0)
     inputs = [rng.random(shape, np.float32) for shape in ((128, 64), (64, 256), (256, 64))]
     assert saved(text, inputs)[0] > 2
+
+
+VIEWED_BEHIND_THE_PEAK = """
+!t = tensor<16x4xi64>
+func.func @main(%x: i64, %at: index) -> (i64, i64) {
+  %c0 = arith.constant 0 : index
+  %waits = tensor.splat %x : !t
+  %early = tensor.extract %waits[%at, %c0] : !t
+  %wide = tensor.splat %early : tensor<64x4xi64>
+  %peak = tensor.extract %wide[%at, %c0] : tensor<64x4xi64>
+  %again = tensor.extract %waits[%c0, %at] : !t
+  %row = arith.addi %at, %at : index
+  %view = tensor.extract_slice %waits[%row, 0] [2, 4] [1, 1] : !t to tensor<2x4xi64>
+  %late = tensor.extract %view[%at, %c0] : tensor<2x4xi64>
+  %sum = arith.addi %again, %late : i64
+  return %peak, %sum : i64, i64
+}"""
+
+
+def test_a_recomputed_tensor_is_viewed_only_once_the_offsets_exist():
+    options = {"memory_limit": 2048, "disable": ["schedule", "recompute-masks"]}
+    assert support.execute(VIEWED_BEHIND_THE_PEAK, 5, 1, **options) == [5, 10]

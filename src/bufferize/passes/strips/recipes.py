@@ -62,6 +62,10 @@ class Replay:
         self._builder = PassBuilder(flow.program.models, before)
         self._again: dict[Value, Value] = {}
 
+    def move_before(self, op: Op) -> None:
+        """For a later reader, whose view may take offsets that are computed on the way."""
+        self._builder = PassBuilder(self._flow.program.models, op)
+
     def value(self, value: Value) -> Value:
         """What stands for a tensor, or for a view of one."""
         maker, flow = self._flow.content(value).maker, self._flow

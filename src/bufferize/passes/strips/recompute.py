@@ -6,7 +6,7 @@ from bisect import bisect_right
 from itertools import pairwise
 from operator import attrgetter
 
-from bufferize.ir.graph import Block, Op
+from bufferize.ir.graph import Block
 from bufferize.limits import MAX_CUT_DEPTH, MAX_CUT_ROUNDS
 from bufferize.passes.strips.changes import describe_recomputation
 from bufferize.passes.strips.flow import Content, Flow, Step
@@ -163,12 +163,13 @@ def _can_be_given(reader: Step, flow: Flow) -> bool:
 
 def _replay(flow: Flow, found: Recipe, readers: list[Step]) -> None:
     replay = Replay(flow, found, readers[0].op)
-    users: list[Op] = [x for reader in readers for x in (reader.op, *reader.op.walk())]
     views = {found.content.value, *(view.result for view in found.content.views)}
-    for user in users:
-        for position, value in enumerate(user.operands):
-            if value in views:
-                user.set_operand(position, replay.value(value))
+    for reader in readers:
+        replay.move_before(reader.op)
+        for user in (reader.op, *reader.op.walk()):
+            for position, value in enumerate(user.operands):
+                if value in views:
+                    user.set_operand(position, replay.value(value))
 
 
 def _finish(flow: Flow, found: Recipe, level: int, work: int) -> None:
