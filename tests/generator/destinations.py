@@ -6,7 +6,7 @@ tiles overlap, or the slices only seem to be the same.
 
 import numpy as np
 
-from generator.builder import evaluate, family
+from generator.builder import family
 from generator.calls import call_to, define
 from generator.handles import settle
 from generator.linalg_ops import mapped, structured, update
@@ -21,6 +21,7 @@ from generator.operands import (
     tensor,
 )
 from generator.scalars import element_of, scalar
+from generator.tile_ops import carrying_loop
 from generator.values import INDEX, commas, shaped, typed
 
 
@@ -149,23 +150,7 @@ def _scaled(b, counter, factor, shift):
 
 def _loop(b, init, trips, step, fill_body):
     """`fill_body` takes the body's builder, the counter and the carried tensor."""
-    bounds = [b.constant_index(number) for number in (0, trips * step, step)]
-    body = b.nested(INDEX, init.type)
-    counter, carried = body.block.arguments
-    body.hide(*[carried] * b.chance(0.9))
-    body.block.yields = [fill_body(body, counter, carried)]
-    settle(body)
-
-    def meaning(env):
-        values = [env[init]]
-        for index in range(*evaluate(env, bounds)):
-            values = body.block.run(env, index, *values)
-        return values
-
-    head = "scf.for {} = {} to {} step {}".format(counter, *bounds)
-    region = f"{{\n{body.block}\nscf.yield {typed(body.block.yields)}\n}}"
-    text = f"{head} iter_args({carried} = {init}) -> ({init.type}) {region}"
-    return b.emit(text, [init.type], meaning)[0]
+    return carrying_loop(b, (0, trips * step, step), init, fill_body, lambda: b.chance(0.9))
 
 
 def _large(b, shape):

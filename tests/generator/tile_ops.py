@@ -16,12 +16,12 @@ from generator.scalars import scalar
 from generator.values import INDEX, commas, shaped
 
 
-def _loop(b, bounds, init, step):
+def carrying_loop(b, bounds, init, step, hides_carried=lambda: True):
     """An `scf.for` that carries one tensor. `step` builds the next one."""
     bounds = [b.constant_index(bound) for bound in bounds]
     body = b.nested(INDEX, init.type)
     counter, carried = body.block.arguments
-    body.hide(carried)
+    body.hide(*[carried] * hides_carried())
     body.block.yields = [new] = [step(body, counter, carried)]
     settle(body)
 
@@ -82,7 +82,7 @@ def scan(b):
             at = [*offsets[:axis], _offset(body, counter, last), *offsets[axis + 1 :]]
             return level(body, axes[1:], own, at, [*sizes[:axis], size, *sizes[axis + 1 :]])
 
-        return _loop(inner, bounds, carried, step)
+        return carrying_loop(inner, bounds, carried, step)
 
     b.hide(init)
     level(b, axes, init, [0] * source.rank, list(source.shape))
@@ -119,7 +119,7 @@ def padded_accumulator(b):
         tile = Window(starts, extents, ones, type_).extract(body, update(body, padded))
         return window.insert(body, tile, carried)
 
-    _loop(b, (0, b.rng.choice([0, 1, 2, 3, 3]), 1), whole, step)
+    carrying_loop(b, (0, b.rng.choice([0, 1, 2, 3, 3]), 1), whole, step)
 
 
 @family()

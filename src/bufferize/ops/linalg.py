@@ -94,10 +94,6 @@ def trip_counts(op: Op, maps: Sequence[AffineMap]) -> list[int | None]:
     return [known.get(dim) for dim in range(maps[0].dims)]
 
 
-def is_permutation(map_: AffineMap) -> bool:
-    return map_.is_permutation
-
-
 def _is_aligned(value: Value, read: Sequence[int], output: Value, written: Sequence[int]) -> bool:
     """Whether each iteration accesses an operand at the position that it writes in the output."""
     return value.tensor.shape == output.tensor.shape and all(
@@ -163,7 +159,7 @@ class Structured(DestinationStyle):
 
     def recompute(self, op: Op, builder: TensorBuilder) -> Value:
         (source, out), maps = op.operands, indexing_maps(op)
-        if maps and is_permutation(maps[1]) and forwarded_input(op) == 0:
+        if maps and maps[1].is_permutation and forwarded_input(op) == 0:
             return builder.rearrange(source, builder.empty_like(out), maps)
         return super().recompute(op, builder)
 
@@ -173,7 +169,7 @@ class Structured(DestinationStyle):
         if type(op.operands[0].type) is not Tensor or not op.results:
             return None
         maps = indexing_maps(op)
-        if maps is None or not is_permutation(maps[1]) or COMPUTED in maps[0].results:
+        if maps is None or not maps[1].is_permutation or COMPUTED in maps[0].results:
             return None
         read = maps[0].results
         if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):

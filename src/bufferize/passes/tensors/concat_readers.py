@@ -62,7 +62,7 @@ class _Splitter:
             return False
         if not linalg.Generic.is_unmarked(reader):
             return False
-        return linalg.is_permutation(maps[-1]) and all(
+        return maps[-1].is_permutation and all(
             not map_.results or (_is_static_tensor(value) and COMPUTED not in map_.results)
             for value, map_ in zip(reader.operands, maps)
         )

@@ -119,7 +119,7 @@ class _Fuser:
         if not read.is_permutation and not _reads_once(reader, theirs, read):
             return None
         # Each loop needs an operand that gives its bound. Mostly the last output gives them all.
-        if linalg.is_permutation(theirs[-1]):
+        if theirs[-1].is_permutation:
             return maps
         others = [x for k, x in enumerate(theirs) if reader.operands[k] is not value]
         bounded = {dim for x in (*maps, *others) for dim in x.results}
@@ -195,7 +195,7 @@ def _compose(read: AffineMap, maps: tuple[AffineMap, ...]) -> tuple[list[AffineM
     dims = [dim for dim in read.results if dim != ZERO]
     if min(dims, default=0) < 0 or len(set(dims)) != len(dims):
         return None
-    if not linalg.is_permutation(output) or any(COMPUTED in x.results for x in inputs):
+    if not output.is_permutation or any(COMPUTED in x.results for x in inputs):
         return None
     to_reader = dict(zip(output.results, read.results)) | {ZERO: ZERO}
     found = [AffineMap(read.dims, tuple([to_reader[dim] for dim in x.results])) for x in inputs]
