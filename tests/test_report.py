@@ -9,9 +9,12 @@ import pytest
 import support
 from command import CONFLICT, updating
 from generator.program import Program, Recipe
+from mlir import ir
+from mlir.dialects import memref
 
 import bufferize
 from bufferize.hosts.mlir.jit.signature import signatures
+from bufferize.hosts.mlir.tree import walk
 from bufferize.ir.errors import Location
 from bufferize.report.model import Caveat, Figure
 
@@ -22,20 +25,38 @@ def report_of(program, **options):
     return bufferize.run(support.parse(program), **options).with_input(program, "in.mlir")
 
 
+def with_stack_on_heap(module):
+    """A run measures only the heap. In this copy, that holds each stack buffer until the return."""
+    module = support.parse(module)
+    for op in [op for op in walk(module.operation) if op.name == "memref.alloca"]:
+        outer = op
+        while outer.parent.name != "func.func":
+            outer = outer.parent
+        [*_, end] = outer.block.operations
+        with op.location:
+            with ir.InsertionPoint(outer):
+                buffer = memref.alloc(op.result.type, list(op.operands), [])
+            with ir.InsertionPoint(end):
+                memref.dealloc(buffer)
+        op.result.replace_all_uses_with(buffer)
+        op.erase()
+    return module
+
+
 def assert_honest(program, inputs, **options):
     """Returns the figures of @main, once they have been compared with runs on the inputs."""
     module = support.parse(program)
     report = bufferize.run(module, **options)
     (stats,) = (function.stats for function in report.functions if function.name == "main")
+    has_stack = stats.peak_bytes.exact and support.count(module, "memref.alloca")
     for each in inputs:
         outcome = support.measure(module, *each)
+        in_all = support.measure(with_stack_on_heap(module), *each) if has_stack else outcome
         for figure, measured in (
-            (stats.peak_bytes, outcome.peak_bytes),
+            (stats.peak_bytes, in_all.peak_bytes),
             (stats.allocations, outcome.allocations),
         ):
-            # The peak includes the stack, which a run does not measure.
-            has_stack = figure is stats.peak_bytes and support.count(module, "memref.alloca")
-            if figure.exact and not has_stack:
+            if figure.exact:
                 assert figure.value == measured
             elif figure.caveats <= {Caveat.PATHS}:
                 assert figure.value >= measured
@@ -54,6 +75,20 @@ def test_figures_agree_with_runs_of_generated_programs():
         mode = ("preserve", "update", "donate")[seed % 3]
         hedges.add(assert_honest(program.text, inputs, args=mode).peak_bytes.hedge)
     assert hedges == {"", "at most ", "about "}
+
+
+def test_the_peak_counts_a_stack_buffer_until_its_function_returns():
+    program = f"""
+    func.func @main(%a: {T}) -> {T} {{
+      %c0 = arith.constant 0 : index
+      %x = tensor.extract %a[%c0] : {T}
+      %cell = memref.alloca() : memref<8xf32>
+      memref.store %x, %cell[%c0] : memref<8xf32>
+      %y = memref.load %cell[%c0] : memref<8xf32>
+      %r = tensor.splat %y : {T}
+      return %r : {T}
+    }}"""
+    assert assert_honest(program, [[np.ones(4)]]).peak_bytes == Figure(32 + 16)
 
 
 def test_a_loop_may_keep_many_instances_of_one_buffer():

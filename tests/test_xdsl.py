@@ -40,10 +40,7 @@ def assert_computes_insert(text):
 @pytest.mark.parametrize("seed", range(40))
 def test_generated_programs_run_right(seed, monkeypatch):
     monkeypatch.setattr(support, "HOST", "xdsl")
-    # The static check knows the program's own views and frees by locations, which get lost here.
-    verify(
-        Program(Recipe.from_seed(seed, {"byte_views", "own_buffer"})), OPTIONS[seed % len(OPTIONS)]
-    )
+    verify(Program(Recipe.from_seed(seed)), OPTIONS[seed % len(OPTIONS)])
 
 
 @pytest.mark.parametrize("seed", range(100, 120))

@@ -24,7 +24,7 @@ def parse(text, context=_CONTEXT):
 
 def generic(module):
     text = io.StringIO()
-    printer = Printer(text, print_generic_format=True)
+    printer = Printer(text, print_generic_format=True, print_debuginfo=True)
     printer.print_op(module)
     printer.print_metadata(_CONTEXT.loaded_dialects)
     return text.getvalue()
