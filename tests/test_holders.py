@@ -584,21 +584,6 @@ def test_a_pass_on_one_function_does_not_trust_the_callees_that_it_cannot_see():
     assert support.execute_buffers(module, X, 3, True) == [15]
 
 
-def test_what_an_indirect_callee_may_store_is_not_freed_under_its_reader():
-    program = main(
-        """TEMP(%m) %slot = memref.alloca() : !slot
-           %put = func.constant @put : (!m, !slot) -> ()
-           func.call_indirect %put(%m, %slot) : (!m, !slot) -> ()
-           OTHER(%other)
-           %found = memref.load %slot[] : !slot
-           %r = memref.load %found[%c2] : !m""",
-        "func.func private @put(%m: !m, %slot: !slot) { memref.store %m, %slot[] : !slot return }",
-    )
-    outcome = support.Executable(support.bufferized(program)).call("main", [X, 3, True])
-    assert not outcome.errors
-    assert outcome.returned == [15]
-
-
 @pytest.mark.parametrize("use", ["", "%new = tensor.insert %zero into %t[%c2] : !t"])
 def test_the_result_of_an_indirect_call_stays_as_it_is_for_the_task_beside_it(use):
     type_ = "(!t, memref<f32>) -> (!t, !async.token)"

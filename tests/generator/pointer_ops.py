@@ -88,8 +88,20 @@ def refill_slot(b):
     """Put another handle in a slot, which may be an outer block's or the caller's."""
     holder = b.pick(lambda type_: type_.kind == "slot") or of_type(b, _slot_type(b))
     old = taken(b, holder) if b.chance(0.5) else None
-    put(b, of_type(b, holder.type.inner), holder)
+    (_put_indirectly if b.chance(0.3) else put)(b, of_type(b, holder.type.inner), holder)
     _use_later(b, old or holder)
+
+
+def _put_indirectly(b, handle, holder):
+    """By a function that does nothing else, and is called through its address."""
+    name, types = f"@put{next(b.module.names)}", f"({handle.type}, {holder.type}) -> ()"
+    b.module.single_use[name] = (
+        f"func.func private {name}(%new: {handle.type}, %slot: {holder.type}) {{\n"
+        f"memref.store %new, %slot[] : {holder.type}\nreturn\n}}"
+    )
+    address = b.hidden(f"func.constant {name} : {types}", Type(types))
+    text = f"func.call_indirect {address}({handle}, {holder}) : {types}"
+    b.effect(text, lambda env: env[holder].__setitem__(0, env[handle]))
 
 
 @family(2, nests=True)

@@ -36,6 +36,10 @@ class Escapes:
         self.deferred: dict[Value, Deferral] = {}
         self.stranded: dict[Value, str] = {}
         """The lost buffers that nothing will free, each with the reason."""
+        self.hidden: list[Value] = []
+        """The lost buffers that only code out of sight could free."""
+        self.outlasting: set[Value] = set()
+        """The bases whose one escape is that they are still held when the function returns."""
         self.shifted: set[Value] = set()
         """Bases whose address does not tell their allocation."""
         self.temporaries: dict[Op, Value] = {}

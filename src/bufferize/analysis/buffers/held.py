@@ -65,6 +65,8 @@ class HeldEscapes(Escapes):
         # To free a buffer that was found in memory is to free any that was stored there.
         found = [x for x in self._freed if x.op and x not in aliases.allocations]
         self._lost_nodes = holders.held_by(found + holders.lost)
+        managed = self.lost.union(holders.held_by(found))
+        self.hidden = [x for x in self._lost_nodes if x not in managed and self._needs_free(x)]
         self.lost.update(self._lost_nodes)
         self._pin()
         self._place(self._extents(self._edges))
@@ -167,7 +169,8 @@ class HeldEscapes(Escapes):
                 if is_tracked(base) or base in holders.temporaries:
                     extent = _Extent(first[holder], last[holder], latest[holder])
                     extents[base] = extent.joined(extents.get(base, extent))
-        for base in holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes):
+        leaving = holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes)
+        for base in leaving + (holders.guessed_in(leaving) if self._is_internal else []):
             if is_tracked(base) or base in holders.temporaries:
                 extents[base] = _Extent(_CALLERS, 0, 0)
         for node in holders.temporaries:
@@ -251,6 +254,7 @@ class HeldEscapes(Escapes):
         if any(aliases.models.unrestricted(op).runs(op) != 1 for op in tasks):
             self._strand(base, "it is still in use when the parallel region that makes it ends")
         elif block is None:
+            self.outlasting.add(base)
             # Each task wraps its list in another, which a recursion would do without end.
             call = self.holders.temporaries.get(base)
             if self._is_internal and not (tasks and call and self._recurses(call)):

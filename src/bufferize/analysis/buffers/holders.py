@@ -22,7 +22,7 @@ from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handl
 from bufferize.limits import MAX_LOAD_DEPTH
 from bufferize.ops.arith import Scalar
 from bufferize.ops.asynchrony import Start
-from bufferize.ops.control import Call, Exit, Routing
+from bufferize.ops.control import Call, Exit, Function, Routing
 from bufferize.ops.memref import Allocation, BufferView, Cell, Copy, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
@@ -37,7 +37,17 @@ def has_holders(graph: CallGraph, models: Models) -> bool:
     views = {x for x in graph.names if getattr(type(models.named(x)), "shifts", None) is _STAYS}
     suspects = graph.names - graph.names_of(plain) - views
     ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
-    return any(_makes_holder(op, models) for op in ops if op.operands or op.regions)
+    if any(_makes_holder(op, models) for op in ops if op.operands or op.regions):
+        return True
+    callees = ((x, graph.callee.get(x)) for calls in graph.calls.values() for x in calls)
+    unseen = (x for x, callee in callees if callee is None or Function.is_declaration(callee))
+    return any(_meets_holder([*graph.arguments(call), *call.results]) for call in unseen)
+
+
+def _meets_holder(values: list[Value]) -> bool:
+    """Whether a buffer is among them, and something that a callee could leave it in."""
+    is_holder = any(_holds_memrefs(value) or is_reference(value.type) for value in values)
+    return is_holder and any(map(is_tracked, values))
 
 
 def _makes_holder(op: Op, models: Models) -> bool:
@@ -58,6 +68,11 @@ def _makes_pointer(op: Op) -> bool:
     if len(op.operands) != 1 or len(op.results) != 1 or not is_reference(op.results[0].type):
         return False
     return not is_reference(op.operands[0].type)
+
+
+def _loads_pointer(op: Op, models: Models) -> bool:
+    is_load = isinstance(models.unrestricted(op), Load)
+    return is_load and any(is_reference(result.type) for result in op.results)
 
 
 def _is_exit(op: Op, models: Models) -> bool:
@@ -84,6 +99,10 @@ def _is_node(value: Value) -> bool:
 
 def _is_number(value: Value) -> bool:
     return not is_tracked(value) and not is_reference(value.type)
+
+
+def _holds_memrefs(value: Value) -> bool:
+    return type(value.type) is MemRef and type(value.type.element) is MemRef
 
 
 def _may_have_contents(value: Value) -> bool:
@@ -118,6 +137,8 @@ class Holders:
         """The nodes that are stored out of sight."""
         self.weak: set[Value] = set()
         """Numbers from ops with no model. They may be handles, but only within the function."""
+        self.guesses: set[Value] = set()
+        """Weak stand-ins for what code out of sight may have put into memory."""
         self.shifted: dict[Value, None] = {}
         """The bases that may have another base address than their sources."""
         self.work: list[Work] = []
@@ -135,6 +156,7 @@ class Holders:
         """For a value that comes out of memory, what it may be loaded through."""
         self._shifted_views = _find_shifted_views(aliases)
         self._numbers_become_pointers = any(map(_makes_pointer, aliases.ops))
+        self._loads_pointers = any(_loads_pointer(op, aliases.models) for op in aliases.ops)
         for op in aliases.ops:
             self._scan(op, aliases.models.unrestricted(op))
         self._hold_what_is_shifted()
@@ -190,6 +212,10 @@ class Holders:
         for node in self.aliases.origins(nodes):
             held += self.holds.get(node, ()) if is_tracked(node) else [node]
         return order.post_order(held, strongly_held)
+
+    def guessed_in(self, nodes: Iterable[Value]) -> list[Value]:
+        """All that the guesses among the nodes hold."""
+        return order.post_order(filter(self.guesses.__contains__, nodes), self.kept_alive)
 
     def is_shifted(self, value: Value) -> bool:
         return value in self._shifted_views or self.aliases.base(value) in self.shifted
@@ -310,7 +336,9 @@ class Holders:
     def _keep(self, op: Op, seen: list[Value]) -> None:
         """An op with no model. One that only computes tensors from tensors is over when it is."""
         is_value = any(type(result.type) is Tensor for result in op.results) and not op.regions
-        self._show([x for x in seen if not is_value or type(x.type) is not Tensor])
+        shown = [x for x in seen if not is_value or type(x.type) is not Tensor]
+        self.pinned += shown + [self.contents(node) for node in shown if _holds_memrefs(node)]
+        self._may_store(op, shown)
         self._may_hold(op.results, seen)
         if any(is_reference(result.type) and not result.uses for result in op.results):
             self._start(op, seen, ())  # That may be a token, which nothing waits for.
@@ -324,25 +352,44 @@ class Holders:
                 self.holds[result].append(all_seen)
         self.weak.update(filter(_is_number, results))
 
-    def _show(self, nodes: list[Value]) -> None:
-        """To code that is out of sight. A memref that it finds in memory may become its own."""
-        self.pinned += nodes
-        self._lose_stored_memrefs(nodes)
+    def _may_store(self, op: Op, seen: list[Value]) -> None:
+        """Code out of sight may put what it sees into the memory that it is given, or returns.
 
-    def _lose_stored_memrefs(self, nodes: list[Value]) -> None:
-        for node in nodes:
-            if type(node.type) is MemRef and type(node.type.element) is MemRef:
-                self.lost.append(self.contents(node))
+        That is a guess, for which no buffer is given up: where the memory outlives all places for
+        a free, what it may hold is only pinned.
+        """
+        targets = list(filter(self._may_yield_buffers, seen + self.nodes(op.results)))
+        if targets:
+            guess = self._guess()
+            self.holds[guess] += seen + self._values_in(seen)
+            self.pinned.append(guess)
+            for target in targets:
+                self.holds[self.stored(target)].append(guess)
+
+    def _may_yield_buffers(self, node: Value) -> bool:
+        """Plain memory does only in a function that takes pointers from it."""
+        if self._numbers_become_pointers:
+            return _may_have_contents(node)
+        element = node.type.element if type(node.type) is MemRef else node.type
+        return _holds_memrefs(node) or (self._loads_pointers and is_reference(element))
+
+    def _guess(self) -> Value:
+        node = stand_in()
+        self._depths[node] = 0
+        self.weak.add(node)
+        self.guesses.add(node)
+        return node
 
     def _scan_call(self, op: Op, model: Call) -> None:
         arguments = op.operands[model.leading :]
         summary, nodes = self.aliases.summary_of(op), self.nodes(arguments)
-        if summary is None or summary.is_unseen:
-            self.pinned += nodes if summary else ()
+        is_indirect = model.callee(op) is None
+        if summary is None or summary.is_unseen or is_indirect:
+            self.pinned += nodes if summary and summary.is_unseen else ()
             self._scan_external_call(op, nodes)
-            if model.callee(op) is None:
-                self._scan_indirect_call(op, nodes)
-        else:
+        for result in op.results if is_indirect else ():  # It may still work on its results.
+            self._point(result, filter(is_tracked, op.results) if is_reference(result.type) else ())
+        if summary is not None:
             self._apply(summary, op, list(map(self.aliases.base, arguments)))
         aliases = self.aliases
         if given := set(aliases.bases(filter(self._shifted_views.__contains__, arguments))):
@@ -354,18 +401,10 @@ class Holders:
         """By convention it keeps no memref, but nothing says that of a pointer."""
         handles = self._values_in(nodes)
         self.pinned += handles
-        self._lose_stored_memrefs(nodes)
+        self._may_store(op, nodes)
         self._may_hold(op.results, nodes if self._numbers_become_pointers else handles)
         for result in op.results:
             self._point(result, nodes if is_reference(result.type) else ())
-
-    def _scan_indirect_call(self, op: Op, nodes: list[Value]) -> None:
-        """No convention keeps it from storing its arguments, or from working on its results."""
-        for result in op.results:
-            self._point(result, filter(is_tracked, op.results) if is_reference(result.type) else ())
-        memrefs = [node for node in nodes if type(node.type) is MemRef]
-        for target in (node for node in memrefs if type(node.memref.element) is MemRef):
-            self.holds[self.stored(target)] += [x for x in memrefs if x is not target]
 
     def _apply(self, summary: BufferSummary, op: Op, arguments: list[Value]) -> None:
         shared: dict[Port, Value] = {}
@@ -403,6 +442,8 @@ class Holders:
             return self._start(op, [], [Tag(arguments[int(port.which)], None)])
         if port.role in (Role.QUEUE, Role.UNFINISHED):
             return self._start(op, [], [str(port.which)] if port.role is Role.QUEUE else [])
+        if port.role is Role.GUESSED:
+            return self._guess()
         node = stand_in(op)
         if port.role is Role.TEMPORARIES:
             self.temporaries[node] = op

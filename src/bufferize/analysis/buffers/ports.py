@@ -60,6 +60,8 @@ class Ports:
         """
         holders, aliases = self._holders, self._holders.aliases
         held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
+        guessing = [x for x, nodes in held.items() if not holders.guesses.isdisjoint(nodes)]
+        held[Port(Role.GUESSED)] = holders.guessed_in(x for port in guessing for x in held[port])
         left = [node for nodes in held.values() for node in nodes if is_left(node)]
         held[Port(Role.TEMPORARIES, 0, 1)] = holders.held_by(holders.stored_in(left))
         edges = {
@@ -67,6 +69,7 @@ class Ports:
             for x, nodes in held.items()
             if any(map(is_left, nodes)) or not needs_list.isdisjoint(nodes)
         }
+        edges.update((port, Port(Role.GUESSED)) for port in guessing)
         held[Port(Role.LOST)] = lost
         held[Port(Role.PINNED)] = order.post_order(holders.pinned, holders.kept_alive)
         held[Port(Role.UNFINISHED)] = holders.held_by(x.node for x in self._completion.abandoned)

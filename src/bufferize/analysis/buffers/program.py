@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.escapes import Escapes
@@ -13,7 +14,11 @@ from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Function
+from bufferize.ops.memref import Free
 from bufferize.ops.registry import Models
+
+if TYPE_CHECKING:
+    from bufferize.analysis.buffers.indirect import IndirectCalls
 
 
 class Buffers(Aliases):
@@ -35,9 +40,16 @@ class Buffers(Aliases):
 
     def is_ours(self, buffer: Value) -> bool:
         """Whether it is a heap allocation that may move, and that nothing frees or hides."""
+        return self._may_move(buffer) and not self.escapes.has_escaped(buffer)
+
+    def may_be_callers(self, buffer: Value) -> bool:
+        """Whether memory of the caller's can replace it. That outlasts the return too."""
+        return self._may_move(buffer) if buffer in self.escapes.outlasting else self.is_ours(buffer)
+
+    def _may_move(self, buffer: Value) -> bool:
         model = self.allocations.get(buffer)
-        is_free = not self.escapes.has_escaped(buffer) and buffer not in self.frees
-        return model is not None and model.on_heap and bool(model.hoistable) and is_free
+        is_movable = model is not None and model.on_heap and bool(model.hoistable)
+        return is_movable and buffer not in self.frees
 
 
 class Program:
@@ -47,8 +59,27 @@ class Program:
         self.recursions: dict[Op, frozenset[Op]] = {}
         """For a recursive function, those that call it and that it calls."""
         self._summaries: dict[Op | None, BufferSummary] = {}
-        unresolved = (x for calls in graph.calls.values() for x in calls if x not in graph.callee)
+        self._indirect: IndirectCalls | None = None
+        unresolved = [x for calls in graph.calls.values() for x in calls if x not in graph.callee]
         self.has_holders = any(map(self.summary, unresolved)) or has_holders(graph, models)
+        if unresolved and graph.address_taken and (self.has_holders or graph.names_of(Free)):
+            self._follow_indirect([x for x in unresolved if graph.callee_name(x) is None])
+
+    def _follow_indirect(self, calls: list[Op]) -> None:
+        """At once, since the order in which functions are edited knows only the direct calls."""
+        from bufferize.analysis.buffers.indirect import IndirectCalls
+
+        self.has_holders = True
+        self._indirect = IndirectCalls(self.graph, calls)
+        self._indirect.solve(self._summarise)
+        self._summaries, self.recursions = {}, {}
+
+    def _summarise(self, functions: list[Op]) -> list[BufferSummary]:
+        if functions and self.graph.is_recursive(functions):
+            self.solve(functions)
+        elif functions:
+            self.learn(Buffers(functions[0], self))
+        return [self._summaries[function] for function in functions]
 
     @cached_property
     def assumed_alignment(self) -> int:
@@ -61,7 +92,9 @@ class Program:
         callee = self.graph.callee.get(call)
         if callee is None and self.graph.callee_name(call) is not None:
             return BufferSummary(is_unseen=True)
-        if callee is None or Function.is_declaration(callee):
+        if callee is None:
+            return self._indirect.summary(call) if self._indirect else None
+        if Function.is_declaration(callee):
             return None
         return self._summaries.get(callee, BufferSummary())
 

@@ -25,6 +25,8 @@ class Role(Enum):
     """The work that it leaves running, with nothing to wait for."""
     PINNED = auto()
     """An op that it runs, and that has no model."""
+    GUESSED = auto()
+    """What code that it runs, and that is out of sight, may have put into memory."""
     LOST = auto()
     """Memory that is out of sight."""
 

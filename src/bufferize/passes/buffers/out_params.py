@@ -118,7 +118,7 @@ def _sizes_for_callers(buffers: ResultBuffers, position: int, type_: MemRef) -> 
     entry = analysis.function.body
     if buffer.owner is entry:
         return [_dimension(buffer.position, axis) for axis in axes]
-    if not analysis.is_ours(buffer) or state.dynamic_sizes(buffer) is None:
+    if not analysis.may_be_callers(buffer) or state.dynamic_sizes(buffer) is None:
         return None
     assert buffer.op is not None
     extents = state.ahead_of(buffer.op).sizes(buffer)

@@ -70,13 +70,15 @@ class ResultBuffers:
         elif not is_complete:
             # The copy on the other paths must not overwrite what another result lies in.
             origins = [x for x in self.analysis.returned(position) if x not in self._shared]
+            origins = [x for x in origins if self.analysis.is_ours(x)]
             origins = [x for x in origins if not self.analysis.escapes.is_held(x)]
             buffers = self._exclusive([x for x in origins if self._may_become(x, result)])
         self._claimed.update(buffers)
         return Claim(buffers, is_complete)
 
     def _may_become(self, buffer: Value, result: Value) -> bool:
-        if buffer in self._claimed or not self.analysis.is_ours(buffer) or not is_dense(buffer):
+        is_free = self.analysis.may_be_callers(buffer) and buffer not in self._claimed
+        if not is_free or not is_dense(buffer):
             return False
         op = buffer.op
         if self._keeps_alignment and op and op.inherits and op.attr("alignment"):

@@ -27,6 +27,10 @@ from bufferize.passes.deallocation.scope import Handed
 
 _FRESH = Returned(True)
 _REMEDY = "wait for the work first, or use a buffer that comes from outside"
+_HIDDEN = (
+    "it may be stored or freed out of sight; use a buffer that comes from outside, or a"
+    " memref.alloc that the program frees"
+)
 
 
 def deallocate(
@@ -171,10 +175,11 @@ class _Deallocation:
             kind = buffers.allocations.get(base)
             if base.op and kind and not kind.on_heap and not base.op.inherits:
                 raise base.op.error(outlives_the_stack(base.memref))
-        for buffer, why in escapes.stranded.items():
+        reasons = {buffer: f"{why}; {_REMEDY}" for buffer, why in escapes.stranded.items()}
+        for buffer, why in (reasons | dict.fromkeys(escapes.hidden, _HIDDEN)).items():
             is_the_users = buffer in buffers.allocations and buffer.op and buffer.op.inherits
             if buffer.op and not is_the_users and buffer not in returned:
-                text = f"a buffer that is made here is never freed, because {why}; {_REMEDY}"
+                text = f"a buffer that is made here is never freed, because {why}"
                 self.state.warnings.append(Message("warning", buffer.op.location, text))
         return buffers
 
