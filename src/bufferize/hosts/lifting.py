@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import repeat
 from sys import intern
 from typing import Any
@@ -22,21 +23,13 @@ class Lifted:
 
     def __init__(self, codec: Reader, root: Any) -> None:
         self.codec = codec
-        self.ops: list[Op] = []
+        lifter = _Lifter(codec, root)
+        self.ops = lifter.ops
         """Each op before those that it holds. Their `origin` is what they were lifted from."""
-        self.blocks: list[tuple[Block, list[Value]]] = []
+        self.blocks = lifter.blocks
         """Each block with its arguments."""
-        self.used_early: list[tuple[Any, Value]] = []
+        self.used_early = lifter.resolve_forward_uses()
         """The host's values that are used above their definition."""
-        self._values: dict[Any, Value] = {}
-        self._blocks: dict[Any, Block] = {}
-        self._depths: dict[Block | None, int] = {None: 0}
-        self._branching: set[Block] = set()
-        self._pending: dict[Any, Value] = {}
-        self._lift_all(codec.walk(root))
-        self._resolve_forward_uses()
-        for block, _ in self.blocks:
-            block.changed = False
         self.root = self.ops[0]
 
     def write_back(self, verify_result: bool, disposable: bool) -> None:
@@ -51,80 +44,91 @@ class Lifted:
         """Free the graph, which is all cycles, without the garbage collector."""
         dismantle([*self.root.walk(), self.root])
         dismantle([op for op in self.ops if op.results or op.regions])
-        del self.ops, self.blocks, self._values, self._blocks
+        del self.ops, self.blocks
 
-    def _lift_all(self, hosts: list[Any]) -> None:
-        codec, values, blocks, ops = self.codec, self._values, self._blocks, self.ops
+
+class _Lifter:
+    """Goes through the list of the host's ops, of which each block takes as many as it holds."""
+
+    def __init__(self, codec: Reader, root: Any) -> None:
+        self.ops: list[Op] = []
+        self.blocks: list[tuple[Block, tuple[Value, ...]]] = []
+        self._codec = codec
+        self._hosts = codec.walk(root)
         # Every pass looks names up, and a host makes a new string for each op.
-        names, block_of = list(map(intern, map(codec.name_of, hosts))), codec.block_of
-        types, position, total = codec.types, 0, len(hosts)
-        while position < total:
-            host = hosts[position]
+        self._names = list(map(intern, map(codec.name_of, self._hosts)))
+        self._next = 0
+        self._values: dict[Any, Value] = {}
+        self._pending: dict[Any, Value] = {}
+        self._lift_ops(1, 0, {}, may_seal=False)
+
+    def _lift_ops(
+        self, count: int, depth: int, targets: dict[Any, Block], may_seal: bool
+    ) -> list[Op]:
+        """The next ops of one block. `targets` are the blocks that they can jump to."""
+        codec, values, lifted = self._codec, self._values, []
+        for _ in range(count):
+            position = self._next
+            self._next, host = position + 1, self._hosts[position]
             operands = []
             for operand in list(host.operands):  # Much quicker than the bindings' own iteration.
                 operands.append(values.get(operand) or self._forward(operand))
-            op = Op(names[position], operands, codec, host)
-            op.handle, op.inherits = host, True
+            op = Op(self._names[position], operands, codec, host, handle=host)
             results = host.results
-            count = len(results)
-            for result in (results[0],) if count == 1 else list(results) if count else ():
-                host_type = result.type
-                value = Value(types.get(host_type) or codec.decode_type(host_type), op, result)
-                values[result] = value
-                op.results.append(value)
-            if position:  # The first is the root.
-                block = blocks[block_of(host)]
-                block.insert(op, None)
-                if len(block.region) > 1:
-                    op.successors = [blocks[successor] for successor in host.successors]
-            ops.append(op)
-            position += 1
-            if len(host.regions):
-                sealed = self._seal(op, hosts, names, position)
-                position += sealed
-                if not sealed:
-                    self._add_regions(op, host)
+            if size := len(results):
+                self._define((results[0],) if size == 1 else list(results), op, op.results)
+            if targets:
+                op.successors = [targets[successor] for successor in host.successors]
+            self.ops.append(op)
+            lifted.append(op)
+            if len(host.regions) and not (may_seal and self._seal(op)):
+                self._lift_regions(op, depth + 1, may_seal or not depth)
+        return lifted
 
-    def _add_regions(self, op: Op, host: Any) -> None:
-        depth = self._depths[op.parent] + 1
+    def _define(self, hosts: Iterable[Any], owner: Op | Block, defined: list[Value]) -> None:
+        codec = self._codec
+        for host in hosts:
+            host_type = host.type
+            type_ = codec.types.get(host_type) or codec.decode_type(host_type)
+            value = self._values[host] = Value(type_, owner, host)
+            defined.append(value)
+
+    def _lift_regions(self, op: Op, depth: int, may_seal: bool) -> None:
         if depth > MAX_NESTING:
             raise op.error(
                 f"regions are nested more than {MAX_NESTING} deep; move the inner ones into a"
                 " function"
             )
-        regions = host.regions
+        regions, ops_of = op.origin.regions, self._codec.ops_of
         for index in range(len(regions)):
             hosts = regions[index].blocks
             # Iterating over MLIR's blocks ends in a C++ exception, and indexing them is linear.
-            count = len(hosts)
-            blocks = [self._block(x, depth) for x in ((hosts[0],) if count == 1 else hosts)]
+            if len(hosts) == 1:
+                blocks, targets = [self._block(hosts[0])], {}
+            else:
+                targets = {host: self._block(host) for host in hosts}
+                blocks = list(targets.values())
             op.add_region(blocks)
-            if count > 1 or op.parent in self._branching:
-                self._branching.update(blocks)
+            for block in blocks:
+                # Among branches, a body may capture a value that has not been lifted yet.
+                count = len(ops_of(block.handle))
+                block.fill(self._lift_ops(count, depth, targets, may_seal and not targets))
 
-    def _block(self, host: Any, depth: int) -> Block:
-        block = self._blocks[host] = Block()
+    def _block(self, host: Any) -> Block:
+        block = Block()
         block.handle = host
-        codec = self.codec
-        for argument in list(codec.arguments_of(host)):
-            host_type = argument.type
-            type_ = codec.types.get(host_type) or codec.decode_type(host_type)
-            value = Value(type_, block, argument)
-            self._values[argument] = value
-            block.args.append(value)
-        self._depths[block] = depth
-        self.blocks.append((block, list(block.args)))
+        if arguments := list(self._codec.arguments_of(host)):
+            self._define(arguments, block, block.args)
+        self.blocks.append((block, tuple(block.args)))
         return block
 
-    def _seal(self, op: Op, hosts: list[Any], names: list[str], first: int) -> int:
-        """Summarise the body that starts at `first`, and return how many ops it has, or 0."""
-        # Among branches, a body may capture a value that has not been lifted yet.
-        if not scalar_bodies.may_seal(op.name) or op.parent is None or op.parent in self._branching:
-            return 0
-        last = scalar_bodies.end_of_body(names, first)
-        if last is None:
-            return 0
-        codec, inner_ops, inside = self.codec, hosts[first : last + 1], names[first:last]
+    def _seal(self, op: Op) -> bool:
+        """Summarise the body that comes next, if it works on scalars only."""
+        first = self._next
+        outline = scalar_bodies.outline(op.name, self._names, first)
+        if outline is None:
+            return False
+        codec, values, inner_ops = self._codec, self._values, self._hosts[first : first + outline.size]
         arguments = list(codec.arguments_of(codec.block_of(inner_ops[0])))
         operands: list[Any] = []
         for inner in inner_ops:
@@ -132,18 +136,20 @@ class Lifted:
         mentioned = dict.fromkeys(operands, True)
         used = list(map(mentioned.pop, arguments, repeat(False)))
         captures = {}
-        for operand in filter(self._values.__contains__, mentioned):
-            outer = captures[operand] = self._values[operand]
+        for operand in filter(values.__contains__, mentioned):
+            outer = captures[operand] = values[operand]
             if type(outer.type) is not Scalar:
-                return 0
-        if "arith.constant" in inside:
-            for name, inner in zip(inside, inner_ops):
-                if name == "arith.constant" and type(codec.result_type(inner)) is not Scalar:
-                    return 0
-        forwards = used.index(True) if not inside and len(operands) == 1 and not mentioned else None
-        pure, indexed = scalar_bodies.ASSERT not in inside, scalar_bodies.INDEX in inside
-        op.seal(SealedBody(op.origin, inner_ops, captures, used, forwards, pure, indexed))
-        return len(inner_ops)
+                return False
+        for position in outline.constants:
+            if type(codec.result_type(inner_ops[position])) is not Scalar:
+                return False
+        only_yields = outline.size == len(operands) == 1 and not mentioned
+        forwards = used.index(True) if only_yields else None
+        body = SealedBody(op.origin, inner_ops, captures, used, forwards, outline.pure, outline.indexed)
+        body.arguments = arguments
+        op.seal(body)
+        self._next += outline.size
+        return True
 
     def _forward(self, host: Any) -> Value:
         """A stand-in for a value that is defined further down, or outside the root."""
@@ -151,11 +157,14 @@ class Lifted:
             self._pending[host] = Value(INDEX, Block(), host)
         return self._pending[host]
 
-    def _resolve_forward_uses(self) -> None:
+    def resolve_forward_uses(self) -> list[tuple[Any, Value]]:
+        """Returns those that are defined under the root."""
+        used_early = []
         for host, stand_in in self._pending.items():
             value = self._values.get(host)
             if value is None:
-                stand_in.type = self.codec.decode_type(host.type)
+                stand_in.type = self._codec.decode_type(host.type)
             else:
                 stand_in.replace_with(value)
-                self.used_early.append((host, value))
+                used_early.append((host, value))
+        return used_early

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Sized
 from typing import Any
 
 from bufferize.hosts import scalar_bodies
@@ -20,6 +20,7 @@ class Reader:
     """An op and all that it holds, each before its own nested ops."""
     name_of: Callable[[Any], str]
     block_of: Callable[[Any], Any]
+    ops_of: Callable[[Any], Sized]
     arguments_of: Callable[[Any], Iterable[Any]]
 
     def __init__(self) -> None:
@@ -59,10 +60,6 @@ class Reader:
         host = origin.results[0].type
         return self.types.get(host) or self.decode_type(host)
 
-    def arguments_in(self, body: SealedBody) -> list[Any]:
-        """The host's block arguments of a lifted body."""
-        return list(self.arguments_of(self.block_of(body.ops[0])))
-
     def open_body(self, op: Op) -> None:
         body = op.sealed
         assert body is not None
@@ -73,7 +70,7 @@ class Reader:
         op.add_region([inside.block])
 
         def copy(part: SealedBody, arguments: Sequence[Value]) -> list[Value]:
-            values = body.captures | dict(zip(self.arguments_in(part), arguments))
+            values = body.captures | dict(zip(part.arguments, arguments))
             *inner, end = part.ops
             for host in inner:
                 twin = Op(self.name_of(host), [values[x] for x in host.operands], self, host)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import TypeVar
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 from bufferize.ir.bodies import SealedBody, Splice
 
@@ -13,33 +13,45 @@ V = TypeVar("V")
 YIELD = "linalg.yield"
 INDEX = "linalg.index"
 ASSERT = "cf.assert"
+_SCALAR_DIALECTS = ("arith.", "math.", "complex.")
+"""Their ops have no regions, and touch no tensor or buffer that they are not given."""
 
 
-def may_seal(op_name: str) -> bool:
-    return op_name.startswith("linalg.")
+class Outline(NamedTuple):
+    """What the names of its ops tell of a body."""
+
+    size: int
+    """With the yield."""
+    constants: tuple[int, ...]
+    """Their positions. Unlike the other ops, they can make a tensor out of nothing."""
+    pure: bool
+    indexed: bool
 
 
-@cache
-def _is_scalar_op(name: str) -> bool:
-    """Whether an op has no regions, and touches no tensor or buffer that it is not given."""
-    return name in (INDEX, ASSERT) or name.startswith(("arith.", "math.", "complex."))
+def outline(owner: str, names: list[str], first: int) -> Outline | None:
+    """Of the body that starts at `first`. None unless only scalar ops lead to a yield."""
+    if not owner.startswith("linalg."):
+        return None
+    try:
+        return _outline(*names[first : names.index(YIELD, first)])
+    except ValueError:
+        return None
 
 
-def end_of_body(names: list[str], first: int) -> int | None:
-    """The position of the yield, if only scalar ops lie between `first` and it."""
-    for position in range(first, len(names)):
-        if not _is_scalar_op(names[position]):
-            return position if names[position] == YIELD else None
-    return None
+@lru_cache(maxsize=256)
+def _outline(*names: str) -> Outline | None:
+    if not all(name in (INDEX, ASSERT) or name.startswith(_SCALAR_DIALECTS) for name in names):
+        return None
+    constants = tuple([k for k, name in enumerate(names) if name == "arith.constant"])
+    return Outline(len(names) + 1, constants, ASSERT not in names, INDEX in names)
 
 
 def assemble(
     body: SealedBody, arguments: Sequence[V], place: Callable[[SealedBody, Sequence[V]], list[V]]
 ) -> list[V]:
     """What the body yields. `place` appends the ops of a lifted body, and returns the same."""
-    splice = body.origin
-    if type(splice) is Splice:
-        produced = assemble(splice.producer, [arguments[k] for k in splice.producer_args], place)
-        choices = [*arguments, *produced]  # PRODUCED counts from the end.
-        return assemble(splice.reader, [choices[k] for k in splice.reader_args], place)
+    while type(splice := body.origin) is Splice:
+        given = list(map(arguments.__getitem__, splice.producer_args))
+        choices = [*arguments, *assemble(splice.producer, given, place)]  # PRODUCED is the last.
+        body, arguments = splice.reader, list(map(choices.__getitem__, splice.reader_args))
     return [arguments[0]] if splice is None else place(body, arguments)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bufferize.ir.attributes import DYNAMIC
 from bufferize.ir.types import Shape
 
 
-def shape_from(sizes: Iterable[int]) -> Shape:
+def shape_from(sizes: Sequence[int]) -> Shape:
+    if DYNAMIC not in sizes:
+        return tuple(sizes)
     return tuple([None if size == DYNAMIC else size for size in sizes])
 
 

@@ -13,9 +13,11 @@ class SealedBody:
     """Its ops are those of a host's op, or those of two other bodies, or it has none."""
 
     __slots__ = (
-        *("captures", "forwards", "indexed", "is_repeated", "is_shared"),
+        *("arguments", "captures", "forwards", "indexed", "is_repeated", "is_shared"),
         *("ops", "origin", "pure", "used"),
     )
+    arguments: Sequence[Any]
+    """Of a lifted body, those of the host's block."""
 
     def __init__(
         self,

@@ -67,6 +67,8 @@ class Builder:
     def integer(self, number: int, type_: Type = INDEX) -> Value:
         """A constant, made once per block."""
         block = self.block
+        if block.constants is None:
+            block.constants = {}
         known = block.constants.get((number, type_))
         op = None if known is None else known.op
         if known is None or op is None or op.parent is not block:

@@ -23,6 +23,7 @@ CAPTURED: Final = -1
 """The operand position of a use inside a sealed body."""
 
 _NO_ATTRS: Final[Mapping[str, Attribute | None]] = {}
+_NO_REGION: Final[list[Block]] = []
 
 
 class Source(Protocol):
@@ -137,14 +138,16 @@ class Block:
     __slots__ = ("args", "changed", "constants", "first", "handle", "last", "owner", "region")
 
     def __init__(self, arg_types: Iterable[Type] = ()) -> None:
-        self.args = [Value(type_, self) for type_ in arg_types] if arg_types else []
+        self.args: list[Value] = []
+        for type_ in arg_types:
+            self.args.append(Value(type_, self))
         self.first: Op | None = None
         self.last: Op | None = None
         self.owner: Op = None  # type: ignore[assignment]  # Set by Op.add_region.
-        self.region: list[Block] = []
+        self.region: list[Block] = _NO_REGION
         self.handle: Any = None
         self.changed = False
-        self.constants: dict[tuple[int, Type], Value] = {}
+        self.constants: dict[tuple[int, Type], Value] | None = None
         """The integer constants that builders have put at the top of this block."""
 
     @property
@@ -180,6 +183,18 @@ class Block:
             before.previous = op
         self.changed = True
 
+    def fill(self, ops: list[Op]) -> None:
+        """Give an empty block its ops, which are in no other. That counts as no change."""
+        previous = None
+        for op in ops:
+            op.parent, op.previous = self, previous
+            if previous is None:
+                self.first = op
+            else:
+                previous.next = op
+            previous = op
+        self.last = previous
+
     def add_arg(self, arg: Value) -> Value:
         arg.owner, arg.op = self, None
         self.args.append(arg)
@@ -207,6 +222,7 @@ class Op:
         source: Source,
         origin: Any,
         attrs: Mapping[str, Attribute | None] = _NO_ATTRS,
+        handle: Any = None,
     ) -> None:
         self.name = name
         self.operands = operands
@@ -220,10 +236,10 @@ class Op:
         self.source = source
         self.origin = origin
         """The host's op that gives this one its location."""
-        self.inherits = False
+        self.inherits = handle is not None
         """Whether it has the attributes of `origin` too."""
         self.decoded: dict[str, Attribute | None] | None = None
-        self.handle: Any = None
+        self.handle = handle
         self.changed = False
         self.parent: Block | None = None
         self.previous: Op | None = None
@@ -276,24 +292,28 @@ class Op:
 
     def blocks(self) -> Sequence[Block]:
         regions = self.regions
-        return regions[0] if len(regions) == 1 else [x for region in regions for x in region]
+        if len(regions) == 1:
+            return regions[0]
+        blocks: list[Block] = []
+        for region in regions:
+            blocks += region
+        return blocks
 
     def walk(self) -> list[Op]:
         """All ops nested in this one, each before its own nested ops."""
-        found = []
-        stack = [block.first for block in reversed(self.blocks())]
-        while stack:
-            op = stack.pop()
-            while op is not None:
-                found.append(op)
-                if op.regions:
-                    stack.append(op.next)
-                    for region in reversed(op.regions):
-                        for block in reversed(region):
-                            stack.append(block.first)
-                    break
-                op = op.next
+        found: list[Op] = []
+        self._collect(found)
         return found
+
+    def _collect(self, found: list[Op]) -> None:
+        for region in self.regions:
+            for block in region:
+                op = block.first
+                while op is not None:
+                    found.append(op)
+                    if op.regions:
+                        op._collect(found)
+                    op = op.next
 
     def error(self, text: str, notes: Sequence[Message] = ()) -> BufferizeError:
         return BufferizeError(text, self.location, notes, self.origin)
@@ -321,7 +341,7 @@ class Op:
             self.handle = None
         for position, old in enumerate(self.operands):
             del old.uses[self, position]
-        for position, new in enumerate(operands):
+        for position, new in enumerate(operands) if operands else ():
             new.uses[self, position] = None
         self.operands = operands
         self.changed = True
@@ -358,7 +378,7 @@ class Op:
 
     def seal(self, body: SealedBody) -> None:
         self.sealed = body
-        for value in body.captures.values():
+        for value in body.captures.values() if body.captures else ():
             value.uses[self, CAPTURED] = None
 
     def unseal(self) -> None:
@@ -409,11 +429,12 @@ class Op:
     def erase(self) -> None:
         """Remove the op and all that it holds. Its results must lose their users too."""
         for op in (self, *self.walk()) if self.regions else (self,):
-            for position, operand in enumerate(op.operands):
-                del operand.uses[op, position]
+            if op.operands:
+                for position, operand in enumerate(op.operands):
+                    del operand.uses[op, position]
+                op.operands = []
             if op.sealed is not None:
                 op.unseal()
-            op.operands = []
             op.handle = op.memo = None
         if self.parent is not None:
             self.detach()

@@ -66,6 +66,8 @@ class Models:
         self._allows = allows
         if allows is None:  # What ends a loop or a branch then need not ask its parent.
             self._by_name = {"scf.yield": EXIT, "scf.condition": EXIT, **self._by_name}
+        self._settled: dict[str, OpModel] = {}
+        """For the names that have come up, and whose ops all have one model."""
 
     def restricted(self, allows: Callable[[Op], bool]) -> Models:
         return Models(self.declared, allows, self.hooks)
@@ -81,15 +83,20 @@ class Models:
         return self._allows is None or self._allows(op)
 
     def of(self, op: Op) -> OpModel:
-        model = self._by_name.get(op.name) or self._default(op)
+        return self._settled.get(op.name) or self._find(op)
+
+    def _find(self, op: Op) -> OpModel:
+        model = self.unrestricted(op)
         if model is UNKNOWN_OP:
             block = op.parent
             if op.next is None and block is not None and not op.successors:
                 owner = self.of(block.owner)
                 gives_tensors = isinstance(owner, Launch) and touches_tensors(op)
                 return EXIT if gives_tensors or isinstance(owner, RegionBranch) else model
-        elif self._allows is not None and not self._allows(op):
-            return UNKNOWN_OP
+        elif self._allows is not None:
+            return model if self._allows(op) else UNKNOWN_OP
+        elif op.name in self._by_name:
+            self._settled[op.name] = model
         return model
 
     def unrestricted(self, op: Op) -> OpModel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -54,10 +54,12 @@ class Codec(Reader):
         self.ir = ir
         self.name_of = attrgetter("name")
         self.block_of = attrgetter("block")
+        self.ops_of = attrgetter("operations")
         self.arguments_of = attrgetter("arguments")
         self.walk = tree.walk
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
+        self._last_names: dict[str, Sequence[str]] = {}
         self._attributes: dict[Any, Attribute] = {}
         self._expressions: dict[Any, Expression] = {}
         self._host_attributes: dict[Any, Any] = {}
@@ -79,12 +81,19 @@ class Codec(Reader):
         attribute = self._attributes.get(host)
         return self.decode(host) if attribute is None else attribute
 
-    def host_attributes(self, origin: Any) -> dict[str, Any]:
+    def host_attributes(self, origin: Any, op_name: str) -> dict[str, Any]:
+        """Listing them takes far longer than asking for those that the last such op had."""
+        attributes = origin.attributes
+        if not (count := len(attributes)):
+            return {}
+        names = self._last_names.get(op_name, ())
+        if len(names) != count or not all(map(attributes.__contains__, names)):
+            names = self._last_names[op_name] = attributes.keys()
         try:
-            return dict(origin.attributes.items())
+            return dict(zip(names, map(attributes.get, names)))
         except TypeError:
             self._accept_complex_constants(origin.context)
-            return dict(origin.attributes.items())
+            return dict(attributes.items())
 
     def _accept_complex_constants(self, context: Any) -> None:
         """The bindings raise on dense elements that are neither integers nor floats."""

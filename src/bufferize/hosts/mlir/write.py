@@ -7,7 +7,8 @@ A value that lives on under a rebuilt op hands its users over in between.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 from bufferize.hosts import scalar_bodies
@@ -29,7 +30,10 @@ class Writer:
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
         self._is_registered = cache(self._context.is_registered_operation)
+        self._element_type = cache(lambda type_: codec.encode_type(element_type(type_)))
         self._known_ops: set[str] = set()
+        self._encoded: dict[int, dict[str, Any]] = {}
+        """By the identity of their mapping, the attributes that new ops share."""
         self._live_blocks: set[Block] = set()
         self._unresolved: list[tuple[Op, int]] = []
         self._superseded: list[tuple[Any, Any]] = []
@@ -67,8 +71,9 @@ class Writer:
                     self._build_block(block, op.handle.regions[index])
                 if block.changed:
                     self._update_args(block)
-        for block in op.blocks():
-            self._write_block(block)
+        for region in op.regions:
+            for block in region:
+                self._write_block(block)
 
     def _build_block(self, block: Block, region: Any) -> None:
         block.handle = self.ir.Block.create_at_start(self._scratch.regions[0])
@@ -87,7 +92,7 @@ class Writer:
     def _write_block(self, block: Block) -> None:
         ops = block.ops
         # Appending every op in turn puts them in order, and leaves the dead ones at the top.
-        relink = block.changed or any(op.handle is None for op in ops)
+        relink = block.changed or not all(map(_has_handle, ops))
         append = block.handle.append
         for op in ops:
             if op.handle is None:
@@ -110,17 +115,21 @@ class Writer:
         return operands
 
     def _attributes(self, op: Op) -> dict[str, Any]:
-        attributes, encode = {}, self.codec.encode
         if op.inherits:
-            attributes = self.codec.host_attributes(op.origin)
-            if not self._is_registered(op.origin.name):
+            name = op.origin.name
+            attributes = self.codec.host_attributes(op.origin, name)
+            if not self._is_registered(name):
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin) | attributes
-        for name, value in op.attrs.items():
+        elif id(op.attrs) in self._encoded:
+            return self._encoded[id(op.attrs)]
+        else:
+            attributes = self._encoded[id(op.attrs)] = {}
+        for name, value in op.attrs.items() if op.attrs else ():
             if value is None:
                 attributes.pop(name, None)
             else:
-                attributes[name] = encode(value)
+                attributes[name] = self.codec.encode(value)
         return attributes
 
     def _build(self, op: Op) -> None:
@@ -180,31 +189,12 @@ class Writer:
             self._recaptured.append((host, body))
 
     def _assemble_body(self, op: Op, body: SealedBody) -> None:
-        location, encode_type = op.origin.location, self.codec.encode_type
-        types = [encode_type(element_type(value.type)) for value in op.operands]
+        location, types = op.origin.location, []
+        for value in op.operands:
+            types.append(self._element_type(value.type))
         block = self.ir.Block.create_at_start(op.handle.regions[0], types, [location] * len(types))
 
-        def copy(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
-            values = dict(zip(self.codec.arguments_in(part), arguments))
-            *inner, end = part.ops
-            for host in inner:
-                block.append(twin := host.clone(False))
-                for position, operand in enumerate(host.operands):
-                    twin.operands[position] = values.get(operand, operand)
-                values.update(zip(host.results, twin.results))
-            return [values.get(operand, operand) for operand in end.operands]
-
-        def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
-            if part.is_repeated:
-                return copy(part, arguments)
-            for old, new in zip(self.codec.arguments_in(part), arguments):
-                old.replace_all_uses_with(new)
-            *inner, end = part.ops
-            for host in inner:
-                block.append(host)
-            return list(end.operands)
-
-        yielded = scalar_bodies.assemble(body, list(block.arguments), move)
+        yielded = scalar_bodies.assemble(body, list(block.arguments), partial(_move_ops, block))
         end = self._create(scalar_bodies.YIELD, None, yielded, None, None, 0, location, False)
         block.append(end)
 
@@ -253,3 +243,29 @@ class Writer:
                     if args[index] not in kept:
                         block.handle.erase_argument(index)
         self._scratch.erase()
+
+
+def _has_handle(op: Op) -> bool:
+    return op.handle is not None
+
+
+def _move_ops(block: Any, part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+    """Returns what they yield."""
+    if part.is_repeated:
+        return _copy_ops(block, part, arguments)
+    for old, new in compress(zip(part.arguments, arguments), part.used):
+        old.replace_all_uses_with(new)
+    for host in part.ops[:-1]:
+        block.append(host)
+    return list(part.ops[-1].operands)
+
+
+def _copy_ops(block: Any, part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
+    values = dict(zip(part.arguments, arguments))
+    *inner, end = part.ops
+    for host in inner:
+        block.append(twin := host.clone(False))
+        for position, operand in enumerate(host.operands):
+            twin.operands[position] = values.get(operand, operand)
+        values.update(zip(host.results, twin.results))
+    return [values.get(operand, operand) for operand in end.operands]

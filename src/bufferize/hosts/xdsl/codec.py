@@ -43,6 +43,7 @@ class Codec(Reader):
         super().__init__()
         self.name_of = classes.name_of
         self.block_of = attrgetter("parent")
+        self.ops_of = attrgetter("ops")
         self.arguments_of = attrgetter("args")
         self.walk = _walk
         self._host_types: dict[Type, Any] = {}

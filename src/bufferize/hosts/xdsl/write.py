@@ -117,7 +117,7 @@ class Writer:
         block = ir.Block(arg_types=types)
 
         def copy(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
-            values = dict(zip(self.codec.arguments_in(part), arguments))
+            values = dict(zip(part.arguments, arguments))
             *inner, end = part.ops
             block.add_ops([host.clone(values) for host in inner])
             return [values.get(operand, operand) for operand in end.operands]
@@ -125,7 +125,7 @@ class Writer:
         def move(part: SealedBody, arguments: Sequence[Any]) -> list[Any]:
             if part.is_repeated:
                 return copy(part, arguments)
-            for old, new in zip(self.codec.arguments_in(part), arguments):
+            for old, new in zip(part.arguments, arguments):
                 new.name_hint = new.name_hint or old.name_hint
                 old.replace_all_uses_with(new)
             *inner, end = part.ops
