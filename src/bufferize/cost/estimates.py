@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import TYPE_CHECKING
 
 from bufferize.cost.profile import estimated_bytes
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import MemRef, Tensor, element_bytes, is_dynamic
+from bufferize.ir.types import MemRef, Tensor, Type, element_bytes, is_dynamic
 from bufferize.ops.builders import element_of
 from bufferize.ops.control import Function
 from bufferize.ops.model import OpModel
@@ -18,6 +18,11 @@ from bufferize.ops.registry import Models
 if TYPE_CHECKING:
     from bufferize.analysis.sizes.function import Sizes
     from bufferize.analysis.sizes.hindsight import Hindsight
+
+
+@lru_cache(maxsize=1024)
+def _fixed_bytes(type_: Type) -> int | None:
+    return None if is_dynamic(type_) else estimated_bytes(type_)
 
 
 class Estimates:
@@ -38,7 +43,8 @@ class Estimates:
 
     def bytes(self, value: Value) -> int:
         """Exact for a static shape. Else by the stated bounds, or failing those by a guess."""
-        return self.dynamic_bytes(value) if is_dynamic(value.type) else estimated_bytes(value.type)
+        size = _fixed_bytes(value.type)
+        return self.dynamic_bytes(value) if size is None else size
 
     def dynamic_bytes(self, value: Value) -> int:
         if value in self.known:

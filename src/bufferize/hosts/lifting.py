@@ -128,7 +128,11 @@ class _Lifter:
         outline = scalar_bodies.outline(op.name, self._names, first)
         if outline is None:
             return False
-        codec, values, inner_ops = self._codec, self._values, self._hosts[first : first + outline.size]
+        codec, values, inner_ops = (
+            self._codec,
+            self._values,
+            self._hosts[first : first + outline.size],
+        )
         arguments = list(codec.arguments_of(codec.block_of(inner_ops[0])))
         operands: list[Any] = []
         for inner in inner_ops:
@@ -145,7 +149,9 @@ class _Lifter:
                 return False
         only_yields = outline.size == len(operands) == 1 and not mentioned
         forwards = used.index(True) if only_yields else None
-        body = SealedBody(op.origin, inner_ops, captures, used, forwards, outline.pure, outline.indexed)
+        body = SealedBody(
+            op.origin, inner_ops, captures, used, forwards, outline.pure, outline.indexed
+        )
         body.arguments = arguments
         op.seal(body)
         self._next += outline.size

@@ -33,6 +33,9 @@ class Reader:
     def decode_type(self, host: Any) -> Type:
         raise NotImplementedError
 
+    def decoded_types(self) -> Iterable[Type]:
+        return self.types.values()
+
     def attribute(self, origin: Any, name: str) -> Attribute | None:
         raise NotImplementedError
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Final, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 from bufferize.ir.record import Record
 
@@ -78,23 +79,37 @@ COMPUTED: Final = -2
 
 
 class AffineMap(Record):
-    """Each result is the position of a dimension, ZERO or COMPUTED."""
+    """Each result is the position of a dimension, ZERO or COMPUTED. Equal maps are one object."""
 
-    __slots__ = ("_expressions", "dims", "handle", "is_permutation", "results")
+    __slots__ = ("__weakref__", "_expressions", "dims", "handle", "is_permutation", "results")
+    __eq__, __hash__ = object.__eq__, object.__hash__
+    _existing: ClassVar[WeakValueDictionary[object, AffineMap]] = WeakValueDictionary()
 
-    def __init__(self, dims: int, results: tuple[int, ...], handle: Any = None) -> None:
-        self.dims = dims
-        self.results = results
-        self.is_permutation = len(results) == dims and sorted(results) == list(range(dims))
-        self.handle = handle
-        """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
-        self._expressions: tuple[Expression, ...] = ()
+    dims: int
+    results: tuple[int, ...]
+    is_permutation: bool
+    handle: Any
+    """The host's attribute. Only a map with symbols or COMPUTED results needs it."""
+    _expressions: tuple[Expression, ...]
+
+    def __new__(cls, dims: int, results: tuple[int, ...], handle: Any = None) -> AffineMap:
+        # The bindings' objects refuse to be compared with those of another class.
+        key = dims, results, type(handle), handle
+        map_ = cls._existing.get(key)
+        if map_ is None:
+            map_ = super().__new__(cls)
+            map_.dims, map_.results, map_.handle, map_._expressions = dims, results, handle, ()
+            map_.is_permutation = len(results) == dims and sorted(results) == list(range(dims))
+            map_ = cls._existing.setdefault(key, map_)
+        return map_
 
     @staticmethod
     def decoded(dims: int, symbols: int, results: Sequence[Expression], host: Any) -> AffineMap:
         brief = tuple(
-            x.number if x.operator is Operator.DIM else ZERO if x.constant == 0 else COMPUTED
-            for x in results
+            [
+                x.number if x.operator is Operator.DIM else ZERO if x.constant == 0 else COMPUTED
+                for x in results
+            ]
         )
         map_ = AffineMap(dims, brief, host if symbols or COMPUTED in brief else None)
         map_._expressions = tuple(results)
@@ -120,14 +135,8 @@ class AffineMap(Record):
         results = ", ".join("0" if dim == ZERO else f"d{dim}" for dim in self.results)
         return f"affine_map<({dims}) -> ({results})>"
 
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not AffineMap or self.results != other.results:
-            return False
-        # The bindings' objects refuse to be compared with None.
-        return self.dims == other.dims and (self.handle or ()) == (other.handle or ())
-
-    def __hash__(self) -> int:
-        return hash(self.results)
+    def __repr__(self) -> str:
+        return f"AffineMap({self.dims}, {self.results})"
 
     @staticmethod
     @cache

@@ -60,9 +60,9 @@ class Spelled(Record):
 
 def mnemonic_of(attribute: Attribute | None) -> Mnemonic:
     """Which attribute of which dialect it is, be it the host's or a spelled one."""
-    if isinstance(attribute, Spelled):
-        return read_mnemonic(attribute.text)
-    return attribute.mnemonic if isinstance(attribute, Opaque) else NO_MNEMONIC
+    if isinstance(attribute, Opaque):
+        return attribute.mnemonic
+    return read_mnemonic(attribute.text) if isinstance(attribute, Spelled) else NO_MNEMONIC
 
 
 class Elements(Record):

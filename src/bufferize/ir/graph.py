@@ -42,6 +42,9 @@ class Source(Protocol):
     def derived(self, attribute: A, derive: Callable[[A], T]) -> T:
         """`derive(attribute)`, worked out once for all ops that have this attribute."""
 
+    def decoded_types(self) -> Iterable[Type]:
+        """Those of all lifted values, each once, and perhaps others."""
+
     def name_of(self, origin: Any) -> str:
         """Of one of the host's ops in a sealed body."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from bufferize.ir import layouts
@@ -60,9 +61,13 @@ def rounds_alone(flags: Attribute | None, result: Type) -> bool:
 
     Fast-math flags, and the emulation of narrow floats, let neighbours share a rounding.
     """
-    number = form_of(result).innermost
-    is_exact = flags is None or mnemonic_of(flags).keyword == "none"
-    return is_exact and not (number.family is Family.FLOAT and number.bits < 32)
+    return (flags is None or mnemonic_of(flags).keyword == "none") and not _is_narrow(result)
+
+
+@cache
+def _is_narrow(type_: Type) -> bool:
+    number = form_of(type_).innermost
+    return number.family is Family.FLOAT and number.bits < 32
 
 
 def all_round_alone(body: SealedBody, source: Source) -> bool:

@@ -10,7 +10,7 @@ from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
 from bufferize.ir.attributes import Spelled
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op, Value
-from bufferize.ir.types import MemRef, Scalar, Tensor, Type, is_static
+from bufferize.ir.types import MemRef, Scalar, Shape, Tensor, Type, is_static
 from bufferize.ops import linalg_loops
 from bufferize.ops.builders import Body, TensorBuilder
 from bufferize.ops.kinds import DestinationStyle, Reader
@@ -112,6 +112,21 @@ def _covers(op: Op, output: Value, map_: AffineMap) -> bool:
     return len(dims) == map_.dims or all(is_static(shape) and 0 not in shape for shape in shapes)
 
 
+@lru_cache(maxsize=256)
+def _source_axes(
+    reading: AffineMap, writing: AffineMap, source: Shape, result: Shape
+) -> Sequence[int] | None:
+    """For each axis of the result of an op that only moves elements, that of its source."""
+    read = reading.results
+    if not writing.is_permutation or COMPUTED in read:
+        return None
+    if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
+        return None
+    axes = tuple([read.index(dim) if dim in read else REPEATED for dim in writing.results])
+    is_known = all(axis == REPEATED or size == source[axis] for axis, size in zip(axes, result))
+    return axes if is_known else None
+
+
 class Structured(DestinationStyle):
     """Its body has an argument per operand, and says which of them are read."""
 
@@ -130,17 +145,15 @@ class Structured(DestinationStyle):
             use = Use(op, index, used[index])
             if maps is not None and written is not None:
                 read = maps[index].results
-                use.elementwise = read == written or _is_aligned(value, read, operands[-1], written)
+                use.elementwise = read == written or (
+                    ZERO in read and _is_aligned(value, read, operands[-1], written)
+                )
             if index >= first_out:
                 use.writes, use.targets = True, (results[index - first_out],)
                 if not use.reads and not use.elementwise:
                     use.reads = maps is None or not _covers(op, value, maps[index])
             uses.append(use)
         return uses
-
-    @staticmethod
-    def is_input(op: Op, index: int) -> bool:
-        return index < len(op.operands) - len(op.results)
 
     def is_pure(self, op: Op) -> bool:
         return not takes_memrefs(op) and (op.sealed is None or op.sealed.pure)
@@ -164,20 +177,14 @@ class Structured(DestinationStyle):
         return super().recompute(op, builder)
 
     def rearranges(self, op: Op) -> Sequence[int] | None:
-        if len(op.operands) != 2 or self.is_copy(op) or forwarded_input(op) != 0:
+        if len(op.operands) != 2 or forwarded_input(op) != 0 or self.is_copy(op):
             return None
         if type(op.operands[0].type) is not Tensor or not op.results:
             return None
         maps = indexing_maps(op)
-        if maps is None or not maps[1].is_permutation or COMPUTED in maps[0].results:
+        if maps is None:
             return None
-        read = maps[0].results
-        if len(set(read) - {ZERO}) + read.count(ZERO) < len(read):
-            return None
-        axes = [read.index(dim) if dim in read else REPEATED for dim in maps[1].results]
-        source, shape = op.operands[0].shape, op.result.shape
-        is_known = all(axis == REPEATED or size == source[axis] for axis, size in zip(axes, shape))
-        return axes if is_known else None
+        return _source_axes(maps[0], maps[1], op.operands[0].shape, op.results[0].shape)
 
     def infer_on_entry(self, op: Op, block: Block, sizing: Sizing) -> None:
         """A loop runs along each dimension of the last operand that it alone indexes."""

@@ -66,6 +66,8 @@ def touches_tensors(op: Op) -> bool:
     for value in op.results:
         if type(value.type) is Tensor:
             return True
+    if not op.regions:
+        return False
     return any(type(arg.type) is Tensor for block in op.blocks() for arg in block.args)
 
 
@@ -142,6 +144,12 @@ class OpModel:
         """Whether computing its one result again costs no more than a copy of it."""
         return self.is_fill(op)
 
+    @cached_property
+    def may_be_cheap(self) -> bool:
+        return (
+            type(self).is_cheap is not OpModel.is_cheap or type(self).is_fill is not OpModel.is_fill
+        )
+
     def recompute(self, op: Op, builder: TensorBuilder) -> Value:
         """For a cheap op, its result once more, in a buffer of its own. Else the old result."""
         if op.regions:
@@ -159,6 +167,10 @@ class OpModel:
         -1 stands for a new axis, along which the operand is repeated.
         """
         return None
+
+    @cached_property
+    def may_rearrange(self) -> bool:
+        return type(self).rearranges is not OpModel.rearranges
 
     def view_type(self, op: Op, source: MemRef) -> MemRef | None:
         """For a view, the type that it gives of such a buffer. None if that would take a copy."""

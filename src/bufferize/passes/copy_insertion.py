@@ -14,6 +14,7 @@ from bufferize.ir.slices import dynamics
 from bufferize.ir.symbols import enclosing_table, is_table
 from bufferize.ir.types import Attribute
 from bufferize.ops.builders import TensorBuilder
+from bufferize.ops.op_index import OpIndex
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.use import PART
@@ -27,7 +28,7 @@ def analyse(root: Op, models: Models, options: Options) -> Analysis:
     """The analysis for a pass that stays on tensors, which any op can."""
     options = replace(options, allow_unknown_ops=True)
     models = restrict(models, options)
-    validate([root, *root.walk()], models, options)
+    validate(OpIndex([root, *root.walk()], models), models, options)
     return Analysis(root, models, options)
 
 

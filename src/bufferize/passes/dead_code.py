@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import chain
+from operator import attrgetter
 
 from bufferize.analysis.buffers.program import Program
 from bufferize.analysis.callgraph import CallGraph
@@ -12,24 +14,22 @@ from bufferize.ir.types import Tensor
 from bufferize.ops.registry import Models
 
 
-def remove_unreachable_blocks(ops: Iterable[Op]) -> None:
-    """In the regions of these ops."""
-    for owner in ops:
-        for region in owner.regions:
-            if len(region) > 1:
-                live = set(order.reachable(region))
-                for block in region:
-                    for op in block.ops if block not in live else ():
-                        op.erase()
-                region[:] = [block for block in region if block in live]
+def remove_unreachable_blocks(ops: Iterable[Op]) -> bool:
+    """In the regions of these ops. Returns whether there were any."""
+    found = False
+    for region in chain.from_iterable(map(attrgetter("regions"), ops)):
+        if len(region) > 1 and len(live := set(order.reachable(region))) < len(region):
+            for block in region:
+                for op in block.ops if block not in live else ():
+                    op.erase()
+            region[:], found = [block for block in region if block in live], True
+    return found
 
 
 def live_program(root: Op, models: Models) -> Program:
     """The functions under a root, less their dead blocks."""
     graph = CallGraph(root, models)
-    owners = [*graph.ops, *(op for ops in graph.ops.values() for op in ops if op.regions)]
-    if any(len(region) > 1 for op in owners for region in op.regions):
-        remove_unreachable_blocks(owners)
+    if remove_unreachable_blocks(chain(graph.ops, *graph.ops.values())):
         graph = CallGraph(root, models)
     return Program(graph, models)
 
@@ -38,9 +38,9 @@ def has_tensor_result(op: Op) -> bool:
     return any(type(result.type) is Tensor for result in op.results)
 
 
-def remove_unused(ops: list[Op], models: Models, may_go: Callable[[Op], bool]) -> None:
+def remove_unused(ops: Iterable[Op], models: Models, may_go: Callable[[Op], bool]) -> None:
     """Erase the pure ops with unused results among `ops`, and then what only they used."""
-    pending = list(ops)
+    pending = [op for op in ops if op.results and not op.results[0].uses]
     while pending:
         op = pending.pop()
         if not op.results:

@@ -14,7 +14,7 @@ from bufferize.passes.one_shot import prepare
 def expand(job: Job) -> None:
     models = job.models
     ops = prepare(job.root, models, job.options)
-    for op in reversed(ops):
+    for op in reversed(ops.where(lambda model: model.expands or isinstance(model, Function))):
         model = models.of(op)
         if isinstance(model, Function):
             results = Function.signature(op).results
@@ -23,4 +23,4 @@ def expand(job: Job) -> None:
                 job.argument_modes[op] = argument_modes(op, job.options)
         elif model.expands and touches_tensors(op):
             model.expand(op)
-    remove_unused(ops, models, has_tensor_result)
+    remove_unused(ops.all, models, has_tensor_result)

@@ -6,6 +6,7 @@ from bufferize.analysis.decisions import CopyRule
 from bufferize.analysis.program import Analysis
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function, Return
+from bufferize.ops.op_index import OpIndex
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.state import State
@@ -29,15 +30,14 @@ def restrict(models: Models, options: Options) -> Models:
     return models.restricted(allows)
 
 
-def prepare(root: Op, models: Models, options: Options) -> list[Op]:
+def prepare(root: Op, models: Models, options: Options) -> OpIndex:
     """Refuse what cannot be done, and drop dead blocks. Returns all ops, the root first."""
     ops = [root, *root.walk()]
-    nests = [op for op in ops if op.regions]
-    if any(len(region) > 1 for op in nests for region in op.regions):
-        remove_unreachable_blocks(nests)
+    if remove_unreachable_blocks(ops):
         ops = [root, *root.walk()]
-    validate(ops, models, options)
-    return ops
+    index = OpIndex(ops, models)
+    validate(index, models, options)
+    return index
 
 
 def one_shot_bufferize(

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from bufferize.ir.attributes import mnemonic_of
 from bufferize.ir.errors import Message
 from bufferize.ir.front_ends import has_own_tensors, how_to_lower
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import is_addressable
-from bufferize.ir.types import MemRef, Scalar, Tensor, Type
+from bufferize.ir.types import MemRef, Tensor, Type
 from bufferize.ops.model import UNKNOWN_OP, touches_tensors
+from bufferize.ops.op_index import OpIndex
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.registry import Models
@@ -18,25 +17,33 @@ from bufferize.ops.views import too_large
 
 
 def refuse_unsupported(op: Op, type_: Type) -> None:
-    if isinstance(type_, (Tensor, MemRef)) and not is_addressable(type_):
-        raise op.error(too_large(type_))
+    if problem := _why_unsupported(type_):
+        raise op.error(problem)
+
+
+def _why_unsupported(type_: Type) -> str | None:
+    if not isinstance(type_, (Tensor, MemRef)):
+        return None
+    if not is_addressable(type_):
+        return too_large(type_)
     if type(type_) is Tensor and mnemonic_of(type_.encoding).dialect == "sparse_tensor":
-        raise op.error(
+        return (
             "sparse tensors are not supported; lower them first with MLIR's sparsifier"
             " (mlir-opt --sparsifier, or --sparsification-and-bufferization)"
         )
+    return None
 
 
-def validate(ops: Iterable[Op], models: Models, options: Options) -> None:
-    unknown: dict[str, Op] = {}
-    accepted: set[Type] = set()
-    for op in ops:
-        for value in (*op.results, *_arguments(op)) if op.regions else op.results:
-            if type(value.type) is not Scalar and value.type not in accepted:
+def validate(ops: OpIndex, models: Models, options: Options) -> None:
+    """The first op is the root."""
+    if any(map(_why_unsupported, ops.all[0].source.decoded_types())):
+        for op in ops:
+            for value in (*op.results, *_arguments(op)):
                 refuse_unsupported(op, value.type)
-                accepted.add(value.type)
+    unknown: dict[str, Op] = {}
+    for op in () if options.allow_unknown_ops else ops.where(lambda model: model is UNKNOWN_OP):
         is_unknown = models.unrestricted(op) is UNKNOWN_OP and models.of(op) is UNKNOWN_OP
-        if is_unknown and not options.allow_unknown_ops and _needs_a_model(op, models, options):
+        if is_unknown and _needs_a_model(op, models, options):
             unknown.setdefault(op.name, op)
     if unknown:
         first, *others = unknown.values()

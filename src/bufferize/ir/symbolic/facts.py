@@ -156,6 +156,8 @@ class Facts:
 
     def canonical(self, number: Polynomial) -> Polynomial:
         """In terms of the earliest atoms that are known to be equal."""
+        if self._equated.isdisjoint(chain(*number.terms)):
+            return number
         for _ in range(MAX_SUBSTITUTIONS):
             equated = self._equated.intersection(chain(*number.terms))
             meanings = {atom: equals for atom in equated if (equals := self._of(atom).equals)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from math import prod
 from typing import TypeAlias
 
@@ -23,6 +24,7 @@ class Polynomial:
         self._hash = 0
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def of(number: int) -> Polynomial:
         return Polynomial({(): number} if number else {})
 
@@ -56,6 +58,8 @@ class Polynomial:
         return self * -1
 
     def _plus(self, other: Polynomial | int, sign: int) -> Polynomial:
+        if other is self and sign < 0:
+            return ZERO
         terms = dict(self.terms)
         for term, factor in [((), other)] if isinstance(other, int) else other.terms.items():
             if total := terms.get(term, 0) + sign * factor:
@@ -65,14 +69,20 @@ class Polynomial:
         return Polynomial(terms)
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
-        if isinstance(other, int):
-            return Polynomial({term: n * other for term, n in self.terms.items() if other})
+        if self is ONE and not isinstance(other, int):
+            return other
+        factor = other if isinstance(other, int) else other.constant
+        if factor == 1:
+            return self
+        if factor is not None:
+            return Polynomial({term: n * factor for term, n in self.terms.items() if factor})
+        assert not isinstance(other, int)
         terms: dict[Term, int] = {}
         for left, one in self.terms.items():
             for right, another in other.terms.items():
                 term = tuple(sorted(left + right))
                 terms[term] = terms.get(term, 0) + one * another
-        return Polynomial({term: factor for term, factor in terms.items() if factor})
+        return Polynomial({term: n for term, n in terms.items() if n})
 
     def divided_by(self, divisor: Polynomial) -> Polynomial | None:
         """None unless it leaves no remainder."""

@@ -15,11 +15,12 @@ from bufferize.cost.estimates import Estimates
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor, is_dynamic
 from bufferize.ops.control import Call, Function, Loop, RegionBranch, SharedOutputs
-from bufferize.ops.kinds import SubsetInsertion
-from bufferize.ops.linalg import Generic
+from bufferize.ops.kinds import SubsetInsertion, View
+from bufferize.ops.linalg import BatchMatmul, Generic, Structured
+from bufferize.ops.op_index import OpIndex
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
-from bufferize.ops.tensor import DynamicReshape
+from bufferize.ops.tensor import DynamicReshape, Empty, FromElements
 from bufferize.ops.use import Use
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
 from bufferize.passes.tensors.batch_stacking import stack_batches
@@ -34,7 +35,7 @@ from bufferize.passes.tensors.outputs import prune_outputs
 from bufferize.passes.tensors.padded_tiles import carry_padded_tiles
 from bufferize.passes.tensors.rematerialization import rematerialize
 from bufferize.passes.tensors.reuse import assign_destinations
-from bufferize.passes.tensors.scalars import is_tiny, replace_by_scalars
+from bufferize.passes.tensors.scalars import has_one_element, is_tiny, replace_by_scalars
 from bufferize.passes.tensors.schedule import schedule
 from bufferize.passes.tensors.strides import view_behind
 from bufferize.passes.tensors.updates import first_destination
@@ -82,7 +83,9 @@ class TensorFunction:
         """What the schedule has saved of the peak, and may be traded for fewer copies."""
         self._models = models
         self._ops = self._unplaced(ops)
-        self._is_dynamic = any(map(is_dynamic, {op.results[0].type for op in ops}))
+        types = {op.results[0].type for op in ops}
+        self._is_dynamic = any(map(is_dynamic, types))
+        self._has_single_elements = any(map(has_one_element, types))
         # Tiles alone are small, and are not worth a walk over the function.
         self._is_variable = self._is_dynamic and _has_variable_sizes(function)
         self._estimates = Estimates(function, models, by_analysis=self._is_variable)
@@ -101,44 +104,47 @@ class TensorFunction:
         if self._is_variable or any(_may_be_simpler(op, self._models) for op in self._ops):
             from bufferize.passes.tensors.shapes import simplify_shapes
 
-            simplify_shapes(self._ops, self._estimates.sizes)
-            self._ops = tensor_makers(self.function)
+            simplify_shapes(self._ops.all, self._estimates.sizes)
+            self._collect_ops()
 
     def scalarize(self) -> None:
-        if not self.residence.spaces and replace_by_scalars(self._ops, self._models):
-            self._ops = tensor_makers(self.function)
+        has_tiny = self._has_single_elements or self._ops.of_kind(FromElements)
+        if has_tiny and not self.residence.spaces and replace_by_scalars(self._ops, self._models):
+            self._collect_ops()
 
     def forward_slices(self) -> None:
-        forward_slices(self.function, self._ops, self._models, self.modes)
+        ops = self._ops.where(lambda model: not isinstance(model, (Structured, Empty, View)))
+        forward_slices(self.function, ops, self._models, self.modes)
 
     def delay_updates(self) -> None:
-        delay_updates(self._ops, self._models)
+        delay_updates(self._ops.of_kind(Loop), self._models)
 
     def prune_outputs(self) -> None:
-        prune_outputs(self._ops, self._models)
+        prune_outputs(self._ops.of_kind(Generic), self._models)
 
     def rematerialize(self) -> None:
-        rematerialize(self._ops, self._models)
+        rematerialize(self._ops.where(lambda model: model.may_be_cheap), self._models)
 
     def fuse(self) -> None:
-        fuse_elementwise(self._ops, self._models, self._estimates)
+        fuse_elementwise(self._ops.of_kind(Generic), self._models, self._estimates)
 
     def split_concats(self) -> None:
-        if split_concat_readers(self._ops, self._models):
-            self._ops = self._unplaced(tensor_makers(self.function))
+        if split_concat_readers(self._ops.of_kind(SubsetInsertion), self._models):
+            self._collect_ops()
 
     def carry_tiles(self) -> None:
-        carry_padded_tiles(self._ops, self._models)
+        carry_padded_tiles(self._ops.of_kind(Loop), self._models)
 
     def stack_batches(self) -> None:
-        if stack_batches(self._ops, self._models, self.residence):
-            self._ops = self._unplaced(tensor_makers(self.function))
+        if stack_batches(self._ops.of_kind(BatchMatmul), self._models, self.residence):
+            self._collect_ops()
 
     def fold_views(self) -> None:
-        read_through_views(self._ops, self._models)
+        read_through_views(self._ops.where(lambda model: model.may_rearrange), self._models)
 
     def reuse_in_loops(self) -> None:
-        if self._has_temporaries and reuse_in_loops(self._ops, self._estimated()):
+        loops = self._ops.of_kind(Loop, SharedOutputs)
+        if self._has_temporaries and loops and reuse_in_loops(loops, self._estimated()):
             self._liveness = None
 
     def schedule(self, may_trade: bool) -> None:
@@ -161,9 +167,13 @@ class TensorFunction:
         if self._liveness is not None:
             remove_unused(list(self._liveness.uses), self._models, has_tensor_result)
 
-    def _unplaced(self, ops: list[Op]) -> list[Op]:
-        residence = self.residence
-        return [op for op in ops if not residence.is_placed(op)] if residence.spaces else ops
+    def _collect_ops(self) -> None:
+        self._ops = self._unplaced(tensor_makers(self.function))
+
+    def _unplaced(self, ops: list[Op]) -> OpIndex:
+        if self.residence.spaces:
+            ops = [op for op in ops if not self.residence.is_placed(op)]
+        return OpIndex(ops, self._models)
 
     def _estimated(self) -> LivenessEstimate:
         if self._liveness is None:
@@ -179,10 +189,11 @@ def _has_a_choice(ops: list[Op], models: Models, counts_put_backs: bool = True) 
     """Mostly, whether a destination is unread, empty or constant, or a value is put into one."""
     for op in ops:
         model = models.of(op)
-        if is_tiny(op, models) or (len(op.results) > 1 and isinstance(model, Generic)):
+        if is_tiny(op, model) or (len(op.results) > 1 and isinstance(model, Generic)):
             return True
-        if op.regions and any(map(_is_given, op.operands)):
-            return True
+        for value in op.operands if op.regions else ():
+            if type(value.type) is Tensor and _is_given(value):
+                return True
         if op.regions and isinstance(model, Loop) and any(early_updates(op, model, models)):
             return True
         for use in () if isinstance(model, (RegionBranch, Call)) else models.uses(op):
@@ -220,4 +231,4 @@ def _may_be_simpler(op: Op, models: Models) -> bool:
 
 
 def _is_given(value: Value) -> bool:
-    return type(value.type) is Tensor and value.op is not None and not value.op.operands
+    return value.op is not None and not value.op.operands

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 from functools import lru_cache
+from typing import TypeAlias
 
 from bufferize.cost.estimates import Estimates
 from bufferize.ir.affine import COMPUTED, ZERO, AffineMap
@@ -26,9 +27,14 @@ from bufferize.ops.registry import Models
 from bufferize.passes.tensors import strides
 from bufferize.tuning import FUSED_BODY_OPS, FUSED_OPERANDS, FUSION_SLACK_DIVISOR, REPEATED_STEPS
 
+_Input: TypeAlias = tuple[bool, bool, int]
+"""Whether it is updated, whether it is a slice, and the bytes that it keeps alive."""
+
 
 def fuse_elementwise(ops: list[Op], models: Models, estimates: Estimates) -> None:
-    generics = dict.fromkeys([op for op in ops if isinstance(models.of(op), linalg.Generic)])
+    generics = dict.fromkeys(
+        [op for op in ops if op.sealed and isinstance(models.of(op), linalg.Generic)]
+    )
     fuser = _Fuser(models, generics, estimates)
     for op in generics:
         for value in dict.fromkeys(op.operands[: -len(op.results)]) if op.parent else ():
@@ -42,15 +48,14 @@ class _Fuser:
         self.models = models
         self._generics = generics
         self._sizes: dict[Op, int] = {}
+        self._inputs: dict[Value, _Input] = {}
 
     def attempt(self, producer: Op, reader: Op) -> None:
         if len(producer.results) != 1 or producer.parent is not reader.parent:
             return
-        if producer.sealed is None or reader.sealed is None:
-            return
         if len(uses := producer.results[0].uses) > 3:
             return
-        readers = list({user: None for user, _ in uses}) if len(uses) > 1 else [reader]
+        readers = list(dict(uses.keys())) if len(uses) > 1 else [reader]
         if len(readers) == 1:
             maps = self._maps_in_reader(producer, reader)
             if maps is not None and self._saves_memory(producer, reader):
@@ -75,10 +80,9 @@ class _Fuser:
     def _is_worth_repeating(self, producer: Op, readers: list[Op]) -> bool:
         """Whether it is a step or two from one tensor, which is kept for others anyway."""
         body, models = producer.sealed, self.models
-        if not all(
-            x in self._generics and x.sealed and x.parent is producer.parent for x in readers
-        ):
-            return False
+        for reader in readers:
+            if reader not in self._generics or reader.parent is not producer.parent:
+                return False
         large = {
             value
             for value in producer.operands[:-1]
@@ -97,21 +101,22 @@ class _Fuser:
 
     def _maps_in_reader(self, producer: Op, reader: Op) -> list[AffineMap] | None:
         """How the reader would index the producer's inputs, if it can."""
-        value, first_out = producer.result, len(reader.operands) - len(reader.results)
+        value, first_out = producer.results[0], len(reader.operands) - len(reader.results)
         if len(producer.operands) + len(reader.operands) > FUSED_OPERANDS + 2:
             return None
-        positions = [index for user, index in value.uses if user is reader]
-        for index in positions:
-            if index < 0:
-                return None
-            if index >= first_out and self.models.uses(reader)[index - len(reader.operands)].reads:
-                return None
         theirs: tuple[AffineMap, ...] = reader.attr("indexing_maps")
-        if min(positions) >= first_out:
-            return None
-        read, *again = [theirs[index] for index in positions if index < first_out]
-        composed = _compose(read, producer.attr("indexing_maps"))
-        if composed is None or again not in ([], [read]):
+        read = None
+        for user, index in value.uses:
+            if user is not reader:
+                continue
+            if index >= first_out:
+                if self.models.uses(reader)[index - len(reader.operands)].reads:
+                    return None
+            elif index < 0 or (read is not None and read is not theirs[index]):
+                return None
+            else:
+                read = theirs[index]
+        if read is None or (composed := _compose(read, producer.attr("indexing_maps"))) is None:
             return None
         (maps, keeps_loops), body = composed, producer.sealed
         if body is None or body.used[-1] or (body.indexed and not keeps_loops):
@@ -127,35 +132,38 @@ class _Fuser:
 
     def _saves_memory(self, producer: Op, reader: Op) -> bool:
         """The producer's inputs then live until the reader, in place of the temporary."""
-        inputs = {value for value in producer.operands[:-1] if type(value.type) is Tensor}
-        size, held = self._bytes(producer.results[0]), 0
+        inputs, held, has_slice = set(producer.operands[:-1]), 0, False
         for value in inputs:
-            if strides.is_updated(value, self.models):
+            is_updated, is_slice, size = self._inputs.get(value) or self._look_at(value)
+            if is_updated:
                 return False
-            origin, is_slice = self._origin(value)
-            if is_slice and self._has_a_target(reader):
-                return False  # A stencil could no longer be built where it goes.
-            if (maker := origin.op) and maker.operands:
-                held += self._bytes(origin)
+            held, has_slice = held + size, has_slice or is_slice
+        if has_slice and self._has_a_target(reader):
+            return False  # A stencil could no longer be built where it goes.
+        size = self._bytes(producer.results[0])
         if held <= size + size // FUSION_SLACK_DIVISOR:
             return True
         has_room = any(x.type == reader.results[0].type for x in inputs)
         is_no_larger = has_room or size >= self._bytes(reader.results[0])
         return is_no_larger and self._are_adjacent(producer, reader)
 
-    def _origin(self, value: Value) -> tuple[Value, bool]:
-        """What a value is a view of, and whether through a slice."""
-        is_slice = False
+    def _look_at(self, value: Value) -> _Input:
+        """A fused op has the inputs of its parts, so each comes up again and again."""
+        if type(value.type) is not Tensor:
+            return False, False, 0
+        origin, is_slice = value, False
         for _ in range(MAX_FUSION_DISTANCE):
-            use = strides.view_behind(value, self.models)
+            use = strides.view_behind(origin, self.models)
             if use is None:
                 break
-            value, is_slice = use.value, is_slice or use.part is not None
-        return value, is_slice
+            origin, is_slice = use.value, is_slice or use.part is not None
+        size = self._bytes(origin) if origin.op and origin.op.operands else 0
+        found = self._inputs[value] = strides.is_updated(value, self.models), is_slice, size
+        return found
 
     def _has_a_target(self, reader: Op) -> bool:
         """Whether a result is yielded or inserted, and so has a place to be computed in."""
-        users = [user for result in reader.results for user, _ in result.uses]
+        users = [user for result in reader.results for user, _ in result.uses if not user.sealed]
         return any(
             isinstance(self.models.of(user), Exit)
             or any(use.source is not None for use in self.models.uses(user))

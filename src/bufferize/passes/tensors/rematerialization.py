@@ -6,7 +6,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ops.control import Loop
 from bufferize.ops.registry import Models
 from bufferize.passes.tensors.builder import PassBuilder
-from bufferize.passes.tensors.strides import is_updated
+from bufferize.passes.tensors.strides import is_only_read, is_updated
 
 
 def rematerialize(ops: list[Op], models: Models) -> None:
@@ -22,6 +22,8 @@ def rematerialize(ops: list[Op], models: Models) -> None:
             continue
         heir = _puts_slices_back(value, models)
         for user, index in list(value.uses):
+            if is_only_read(user, index, models):
+                continue
             if user not in updated:
                 updated[user] = _updated_operands(models, user)
             if index in updated[user] and user is not heir:
@@ -36,7 +38,8 @@ def rematerialize(ops: list[Op], models: Models) -> None:
 
 def _puts_slices_back(value: Value, models: Models) -> Op | None:
     """An insertion into a value whose slices are updated. All of that can stay in one buffer."""
-    uses = [use for user, index in value.uses if (use := models.use_at(user, index)) and use.part]
+    others = [(user, index) for user, index in value.uses if user.sealed is None]
+    uses = [use for user, index in others if (use := models.use_at(user, index)) and use.part]
     is_sliced = any(is_updated(x, models) for use in uses if not use.writes for x in use.targets)
     insertions = (use.op for use in uses if use.writes and use.op.parent is value.block)
     return next(insertions, None) if is_sliced else None

@@ -12,10 +12,12 @@ from math import prod
 
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.types import Tensor
+from bufferize.ir.types import Tensor, Type
 from bufferize.ops import arith, linalg
 from bufferize.ops.builders import element_of, read_element
 from bufferize.ops.control import Branching, Loop
+from bufferize.ops.model import OpModel
+from bufferize.ops.op_index import OpIndex
 from bufferize.ops.registry import Models
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.tensor import Extract, FromElements, Insert
@@ -25,16 +27,16 @@ Operand = tuple[Op, int]
 _SINGLE_SHAPES = frozenset((1,) * rank for rank in range(5))
 
 
-def is_tiny(op: Op, models: Models) -> bool:
+def is_tiny(op: Op, model: OpModel) -> bool:
     """Whether it computes a tensor of one element, or makes one from a list of scalars."""
-    if _is_single(op.results[0]):
+    if has_one_element(op.results[0].type):
         return bool(op.operands)
-    return isinstance(models.of(op), FromElements)
+    return isinstance(model, FromElements)
 
 
-def replace_by_scalars(ops: list[Op], models: Models) -> bool:
+def replace_by_scalars(ops: OpIndex, models: Models) -> bool:
     """Among the ops that give tensors. Returns whether anything changed."""
-    tiny = [op for op in ops if is_tiny(op, models)]
+    tiny = [op for op in ops if is_tiny(op, models.of(op))]
     if not tiny:
         return False
     nests = [op for op in ops if op.regions]
@@ -45,13 +47,13 @@ def replace_by_scalars(ops: list[Op], models: Models) -> bool:
     return changed
 
 
-def _is_single(value: Value) -> bool:
-    return type(value.type) is Tensor and value.type.shape in _SINGLE_SHAPES
+def has_one_element(type_: Type) -> bool:
+    return type(type_) is Tensor and type_.shape in _SINGLE_SHAPES
 
 
 def _is_exact(value: Value) -> bool:
     """A narrow float is rounded when it is stored, and perhaps no sooner."""
-    return _is_single(value) and arith.rounds_alone(None, value.tensor.element)
+    return has_one_element(value.type) and arith.rounds_alone(None, value.tensor.element)
 
 
 class _Replacement:

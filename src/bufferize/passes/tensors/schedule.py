@@ -11,12 +11,14 @@ Whoever read a value before its update still does.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import filterfalse
 from operator import attrgetter
 
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.types import MemRef
 from bufferize.limits import MAX_DESTINATIONS_SEARCHED, MAX_SCHEDULED_NESTING, MAX_USES_CHECKED
-from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import FREE, Content, LivenessEstimate
 from bufferize.tuning import FEWEST_SCHEDULED_OPS, REDUCTION_FACTOR, WORTHWHILE_PEAK
 
 _SIZE, _DEPTH = attrgetter("size"), attrgetter("depth")
@@ -25,7 +27,7 @@ _SIZE, _DEPTH = attrgetter("size"), attrgetter("depth")
 class Task:
     """An op, with all that it holds."""
 
-    __slots__ = ("depth", "makes", "needs", "op", "reads", "users", "waiting")
+    __slots__ = ("depth", "makes", "needs", "op", "reads", "size", "users", "waiting")
 
     def __init__(self, op: Op) -> None:
         self.op = op
@@ -33,6 +35,8 @@ class Task:
         """The contents made in this block that it reads, each once."""
         self.makes: list[tuple[Content, list[Content]]] = []
         """Each content that it makes, with those whose buffer that can take if they die here."""
+        self.size = 0
+        """Of all that it makes."""
 
     needs: list[Task]
     users: list[Task]
@@ -58,23 +62,23 @@ def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> int:
     if len(ops) < FEWEST_SCHEDULED_OPS or len(liveness.uses.keys() & ops) < FEWEST_SCHEDULED_OPS:
         return 0
     tasks, readers = _tasks(ops, liveness)
-    original, summit, floor = _peak(tasks, readers)
-    best, lowest = tasks, original
+    best = original = _Order(readers)
+    for task in tasks:
+        original.append(task)
     for goals in (_results, _reductions):
-        wanted = lowest * WORTHWHILE_PEAK
-        if floor >= wanted or lowest - _avoidable(best, summit, readers) >= wanted:
+        wanted = best.peak * WORTHWHILE_PEAK
+        if original.floor >= wanted or best.peak - best.avoidable() >= wanted:
             break
         if goals is _results:
             _link(tasks, liveness)
-        order = _Lazy(readers).order(tasks, goals(tasks))
-        peak, top, _ = _peak(order, readers)
-        if peak < wanted:
-            best, lowest, summit = order, peak, top
+        order = _Lazy(readers)
+        if order.stays_below(wanted, tasks, goals(tasks)):
+            best = order
     for task in tasks:
         task.users = []  # Without cycles, the tasks are freed at once.
-    for task in best if best is not tasks else ():
+    for task in best.done if best is not original else ():
         block.insert(task.op, None)
-    return original - lowest
+    return original.peak - best.peak
 
 
 def _results(tasks: list[Task]) -> list[Task]:
@@ -86,20 +90,20 @@ def _reductions(tasks: list[Task]) -> list[Task]:
     return [
         task
         for task in tasks[:-1]
-        if not task.users or _bytes_made(task) * REDUCTION_FACTOR < sum(map(_SIZE, task.reads))
+        if not task.users or task.size * REDUCTION_FACTOR < sum(map(_SIZE, task.reads))
     ]
 
 
 def _tasks(
     ops: list[Op], liveness: LivenessEstimate
 ) -> tuple[list[Task], dict[Content, list[Task]]]:
-    contents = liveness.content
+    contents, uses_of = liveness.content, liveness.uses
     readers: dict[Content, list[Task]] = {}
-    tasks = [Task(op) for op in ops]
+    tasks = list(map(Task, ops))
     for task in tasks:
         op = task.op
         for inner in (op, *op.walk()) if op.regions else (op,):
-            for use in liveness.uses.get(inner, ()):
+            for use in uses_of.get(inner, ()):
                 if use.reads and (content := contents[use.value]) in readers:
                     known = readers[content]
                     if not known or known[-1] is not task:
@@ -107,95 +111,107 @@ def _tasks(
                         task.reads.append(content)
         for result in op.results:
             made = contents.get(result)
-            if made and made.value is result and made.kind is Kind.FREE:
+            if made and made.value is result and made.kind is FREE:
                 readers[made] = []
                 task.makes.append((made, _reuse_candidates(op, made, liveness)))
+                task.size += made.size
     return tasks, readers
 
 
 def _reuse_candidates(op: Op, made: Content, liveness: LivenessEstimate) -> list[Content]:
     for use in liveness.uses[op][-MAX_DESTINATIONS_SEARCHED:]:
         if use.writes and made.value in use.targets:
-            values = [use.value] if use.reads else liveness.candidates(use)
-            return [liveness.content[value] for value in values]
+            values = (use.value,) if use.reads else liveness.candidates(use)
+            return list(map(liveness.content.__getitem__, values))
     return []
 
 
-def _taken(task: Task, remaining: dict[Content, int]) -> tuple[int, int]:
-    """The bytes that a task would allocate now, and those that it would free, net of reuse."""
-    dying, allocated = [], 0
-    for content in task.reads:
-        if remaining[content] == 1:
-            dying.append(content)
-    for made, candidates in task.makes:
-        for content in candidates:
-            if content in dying:
-                dying.remove(content)
-                break
-        else:
-            allocated += made.size
-        if not remaining[made]:
-            dying.append(made)
-    return allocated, sum(map(_SIZE, dying))
+class _Order:
+    """Tasks in a row, with the bytes that are live among them."""
 
+    def __init__(self, readers: dict[Content, list[Task]]) -> None:
+        self.readers = readers
+        self.remaining = dict(zip(readers, map(len, readers.values())))
+        """For each content, how many of its readers are still to come."""
+        self.done: dict[Task, None] = {}
+        self.peak = 0
+        self.floor = 0
+        """What a single task needs in any order."""
+        self._live = 0
+        self._summit = 0
 
-def _peak(order: list[Task], readers: dict[Content, list[Task]]) -> tuple[int, int, int]:
-    """The peak of an order, its position, and what a single task needs in any order."""
-    remaining = {content: len(tasks) for content, tasks in readers.items()}
-    live = peak = summit = floor = 0
-    for position, task in enumerate(order):
+    def cost(self, task: Task) -> tuple[int, int]:
+        """The bytes that a task would allocate next, and those that it would free, net of reuse."""
+        dying, allocated, freed, remaining = [], 0, 0, self.remaining
+        for content in task.reads:
+            if remaining[content] == 1:
+                dying.append(content)
+                freed += content.size
+        for made, candidates in task.makes:
+            for content in candidates:
+                if content in dying:
+                    dying.remove(content)
+                    freed -= content.size
+                    break
+            else:
+                allocated += made.size
+            if not remaining[made]:
+                freed += made.size
+        return allocated, freed
+
+    def append(self, task: Task) -> None:
         if task.reads or task.makes:
-            allocated, freed = _taken(task, remaining)
+            allocated, freed = self.cost(task)
             needed = allocated
             for content in task.reads:
-                remaining[content] -= 1
+                self.remaining[content] -= 1
                 needed += content.size
-            if live + allocated > peak:
-                peak, summit = live + allocated, position
-            if needed > floor:
-                floor = needed
-            live += allocated - freed
-    return peak, summit, floor
+            if self._live + allocated > self.peak:
+                self.peak, self._summit = self._live + allocated, len(self.done)
+            if needed > self.floor:
+                self.floor = needed
+            self._live += allocated - freed
+        self.done[task] = None
 
+    def avoidable(self) -> int:
+        """Of the bytes that are live at the peak, those that another order might not hold there.
 
-def _avoidable(tasks: list[Task], summit: int, readers: dict[Content, list[Task]]) -> int:
-    """Of the bytes that are live at a task, those that another order might not hold there.
-
-    The rest is made by an op that the task depends on, and read by one that depends on the task.
-    """
-    later = set(tasks[summit:])
-    live = [
-        content
-        for task in tasks[:summit]
-        for content, _ in task.makes
-        if readers[content] and readers[content][-1] in later
-    ]
-    before: set[Op | None] = {tasks[summit].op}
-    makers = {content.value.op for content in live}
-    for task in reversed(tasks[: summit + 1]):
-        if not makers:
-            break
-        makers.discard(task.op)
-        if task.op in before:
-            before.update([value.op for value in task.op.operands])
-    behind: set[Op | None] = {tasks[summit].op}
-    waiting = {task for content in live for task in readers[content]} & later
-    for task in tasks[summit:]:
-        if not waiting:
-            break
-        waiting.discard(task)
-        if not behind.isdisjoint([value.op for value in task.op.operands]):
-            behind.add(task.op)
-    return sum(
-        content.size
-        for content in live
-        if content.value.op not in before or behind.isdisjoint(x.op for x in readers[content])
-    )
+        The rest is made by an op that the peak's task depends on, and read by one that needs it.
+        """
+        tasks, summit, readers = list(self.done), self._summit, self.readers
+        later = set(tasks[summit:])
+        live = [
+            content
+            for task in tasks[:summit]
+            for content, _ in task.makes
+            if readers[content] and readers[content][-1] in later
+        ]
+        before: set[Op | None] = {tasks[summit].op}
+        makers = {content.value.op for content in live}
+        for task in reversed(tasks[: summit + 1]):
+            if not makers:
+                break
+            makers.discard(task.op)
+            if task.op in before:
+                before.update([value.op for value in task.op.operands])
+        behind: set[Op | None] = {tasks[summit].op}
+        waiting = {task for content in live for task in readers[content]} & later
+        for task in tasks[summit:]:
+            if not waiting:
+                break
+            waiting.discard(task)
+            if not behind.isdisjoint([value.op for value in task.op.operands]):
+                behind.add(task.op)
+        return sum(
+            content.size
+            for content in live
+            if content.value.op not in before or behind.isdisjoint(x.op for x in readers[content])
+        )
 
 
 def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
     task_of: dict[Op | Block, Task] = {task.op: task for task in tasks}
-    looked: dict[Content, list[Task]] = {}
+    contents, looked = liveness.content, defaultdict[Content, list[Task]](list)
     effect: Task | None = None
     since_effect: list[Task] = []
     for task in tasks:
@@ -208,56 +224,48 @@ def _link(tasks: list[Task], liveness: LivenessEstimate) -> None:
                 if type(value.type) is MemRef:
                     has_effect = True
             for use in liveness.uses.get(inner, ()):
-                content = liveness.content[use.value]
                 if use.writes and use not in liveness.open:
-                    needs.update(dict.fromkeys(looked.pop(content, ())))
+                    for reader in looked.pop(contents[use.value], ()):
+                        needs[reader] = None
                 if use.reads:
-                    looked.setdefault(content, []).append(task)
+                    looked[contents[use.value]].append(task)
         if has_effect and liveness.has_loads:
             needs.update(dict.fromkeys(since_effect))
             since_effect.clear()
         since_effect.append(task)
-        task.needs = [need for need in needs if need is not None and need is not task]
-        task.users, depth = [], -1
-        for need in task.needs:
-            need.users.append(task)
-            depth = need.depth if need.depth > depth else depth
+        task.needs, task.users, depth = [], [], -1
+        for need in needs:
+            if need is not None and need is not task:
+                task.needs.append(need)
+                need.users.append(task)
+                depth = need.depth if need.depth > depth else depth
         task.depth = depth + bool(task.makes) if task.needs else 0
         effect = task if has_effect else effect
 
 
-def _bytes_made(task: Task) -> int:
-    return sum(made.size for made, _ in task.makes)
-
-
-class _Lazy:
-    def __init__(self, readers: dict[Content, list[Task]]) -> None:
-        self.readers = readers
-        self.remaining = {content: len(tasks) for content, tasks in readers.items()}
-        self.done: dict[Task, None] = {}
-
-    def order(self, tasks: list[Task], goals: list[Task]) -> list[Task]:
+class _Lazy(_Order):
+    def stays_below(self, limit: float, tasks: list[Task], goals: list[Task]) -> bool:
+        """Takes all tasks, unless it reaches the limit. In a network, the first layer tells."""
         *body, end = tasks
         for task in tasks:
-            task.waiting = len(task.needs) + (task is end)
-        self._run([task for task in reversed(body) if not task.waiting and not task.makes])
-        for task in (*goals, *body):
-            self._demand(task)
-        return [*self.done, end]
-
-    def _demand(self, goal: Task) -> None:
-        stack = [goal]
-        while stack:
+            task.waiting = len(task.needs)
+        end.waiting += 1
+        self._run([task for task in reversed(body) if not task.waiting and not task.makes], limit)
+        done, stack = self.done, [*goals, *body][::-1]
+        while stack and self.peak < limit:
             task = stack[-1]
-            if task in self.done:
+            if task in done:
                 stack.pop()
             elif task.waiting:
-                missing = [need for need in task.needs if need not in self.done]
-                stack += sorted(missing, key=_DEPTH)
+                missing = list(filterfalse(done.__contains__, task.needs))
+                stack += sorted(missing, key=_DEPTH) if len(missing) > 1 else missing
             elif rivals := self._smaller_rivals(task):
                 stack += rivals
             else:
-                self._run([stack.pop()])
+                self._run([stack.pop()], limit)
+        if self.peak < limit:
+            self.append(end)
+        return self.peak < limit
 
     def _smaller_rivals(self, task: Task) -> list[Task]:
         """Other readers of an input that it could overwrite, which are ready and make less."""
@@ -267,26 +275,25 @@ class _Lazy:
             for content in candidates
             if self.remaining.get(content, 0) > 1 and len(self.readers[content]) <= MAX_USES_CHECKED
             for rival in self.readers[content]
-            if not rival.waiting and rival not in self.done and _bytes_made(rival) < made.size
+            if not rival.waiting and rival not in self.done and rival.size < made.size
         ]
 
-    def _run(self, ready: list[Task]) -> None:
+    def _run(self, ready: list[Task], limit: float) -> None:
         done, remaining = self.done, self.remaining
-        while ready:
+        while ready and self.peak < limit:
             task = ready.pop()
             if task in done:
                 continue
-            done[task] = None
-            hopeful = []
+            self.append(task)
+            hopeful: list[Task] = []
             for content in task.reads:
-                remaining[content] -= 1
                 if remaining[content] == 1:
-                    hopeful += [x for x in self.readers[content] if x not in done]
+                    hopeful += filterfalse(done.__contains__, self.readers[content])
             for user in reversed(task.users):
                 user.waiting -= 1
                 hopeful.append(user)
             for other in hopeful:
                 if not other.waiting:
-                    allocated, freed = _taken(other, remaining)
+                    allocated, freed = self.cost(other)
                     if freed >= allocated:
                         ready.append(other)

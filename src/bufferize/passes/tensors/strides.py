@@ -19,14 +19,17 @@ def dense(value: Value) -> MemRef:
     return MemRef(value.tensor.shape, value.tensor.element)
 
 
+def is_only_read(user: Op, index: int, models: Models) -> bool:
+    """A quick test for most operands, which spares describing an op that may yet be fused."""
+    is_input = index < len(user.operands) - len(user.results)
+    return is_input and isinstance(models.of(user), Structured)
+
+
 def is_updated(value: Value, models: Models) -> bool:
     """Whether reading the value later than the program does may cost a copy."""
     for user, index in islice(value.uses, MAX_USES_CHECKED):
-        model = models.of(user)
-        if isinstance(model, Structured) and model.is_input(user, index):
-            continue
-        use = models.use_at(user, index)
-        if use is not None and use.reads and (use.writes or isinstance(model, Loop)):
+        use = None if is_only_read(user, index, models) else models.use_at(user, index)
+        if use is not None and use.reads and (use.writes or isinstance(models.of(user), Loop)):
             return True
     return False
 
