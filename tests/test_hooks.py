@@ -67,7 +67,8 @@ def test_the_state_builds_one_symbol_table_for_all_functions(monkeypatch):
     assert len(built) == 1
 
 
-def test_the_state_reaches_every_rewrite_and_its_table_follows_the_module():
+@pytest.mark.parametrize("is_on_function", [False, True])
+def test_the_state_reaches_every_rewrite_and_its_table_follows_the_module(is_on_function):
     def counted_call(op, rewriter):
         state = rewriter.state
         calls = state.extras["calls"] = state.extras.get("calls", 0) + 1
@@ -86,7 +87,12 @@ def test_the_state_reaches_every_rewrite_and_its_table_follows_the_module():
       %b = "my.step"(%a) : (tensor<4xf32>) -> tensor<4xf32>
       return %b : tensor<4xf32>
     }"""
-    module = after(program, WHOLE, models={"my.step": DestinationStyle(rewrite=counted_call)})
+    module, models = support.parse(program), {"my.step": DestinationStyle(rewrite=counted_call)}
+    if is_on_function:
+        run_pipeline(module.body.operations[2], "one-shot-bufferize", models=models)
+    else:
+        run_pipeline(module, WHOLE, models=models)
+    module.operation.verify()
     assert [op.attributes["sym_name"].value for op in module.body] == ["step1", "step2", "main"]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 from bufferize.ir.graph import Op
 
 TABLE_OPS = frozenset({"builtin.module", "gpu.module"})
@@ -19,13 +21,34 @@ def enclosing_table(op: Op) -> Op | None:
     return parent
 
 
+class Unlifted(ABC):
+    """The note of a module that stands for a larger one: the symbols that were left behind."""
+
+    next_suffix: dict[str, int]
+    """For each name that was found taken, where the search for a free one goes on."""
+
+    @abstractmethod
+    def __contains__(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def lookup(self, name: str) -> Op | None: ...
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Those that were looked up may have been renamed."""
+
+
 class SymbolTable:
     """The symbols of one module. It stays valid as long as they come and go through it."""
 
     def __init__(self, module: Op) -> None:
         self.module = module
         self._symbols: dict[str, Op] = {}
+        self._unlifted = module.note if isinstance(module.note, Unlifted) else None
         self._next_suffix: dict[str, int] = {}
+        if self._unlifted is not None:
+            self._unlifted.refresh()
+            self._next_suffix = self._unlifted.next_suffix
         self._last_inserted: Op | None = None
         for op in module.body.ops:
             name = op.attr("sym_name")
@@ -33,6 +56,9 @@ class SymbolTable:
                 self._symbols[name] = op
 
     def lookup(self, name: str) -> Op | None:
+        return self._own(name) or (self._unlifted.lookup(name) if self._unlifted else None)
+
+    def _own(self, name: str) -> Op | None:
         op = self._symbols.get(name)
         return op if op is not None and op.parent is not None else None
 
@@ -40,7 +66,7 @@ class SymbolTable:
         """Put `op` at the top of the module, renamed if its name is taken. Returns the name."""
         stem: str = op.attr("sym_name")
         name = stem
-        while self.lookup(name) is not None:
+        while self._own(name) or name in (self._unlifted or ()):
             suffix = self._next_suffix.get(stem, 0)
             self._next_suffix[stem] = suffix + 1
             name = f"{stem}_{suffix}"
@@ -52,7 +78,7 @@ class SymbolTable:
         return name
 
     def erase(self, op: Op) -> None:
-        del self._symbols[op.attr("sym_name")]
+        self._symbols.pop(op.attr("sym_name"), None)
         op.erase()
 
 

@@ -15,7 +15,9 @@ class Environment:
     def __init__(self, models: Models | None = None) -> None:
         self.models = models or Models()
         self.is_customised = self.models.is_extended or bool(self.models.hooks.given())
-        """Whether code of the user's takes part, which may look at any symbol."""
+        """Whether code of the user's takes part, which may make any op."""
+        self.next_suffix: dict[str, int] = {}
+        """For the names of new symbols, while functions are edited apart from their module."""
         self.options = Options(**self.models.hooks.given())
         """The user's hooks, to which each pass adds its settings."""
         self.messages: list[Message] = []

@@ -13,6 +13,7 @@ from bufferize.hosts.lifting import OUR_FAULT
 from bufferize.hosts.mlir import diagnostics, host, isolation, passes, tree
 from bufferize.ir.graph import Op
 from bufferize.ir.symbols import TABLE_OPS
+from bufferize.opt.apart import editing_apart
 from bufferize.opt.environment import Environment
 from bufferize.opt.pipeline import ANY, Path, Step
 
@@ -87,29 +88,24 @@ class PassRunner:
     def edit(self, targets: Sequence[Any], change: Callable[[Op], None], with_module: bool) -> None:
         """Apply `change` to each target's graph.
 
-        `with_module` lifts the module around the targets, for a change that may add globals.
+        `with_module` is for a change that reaches beyond a target, as one that adds globals does.
         """
         scopes: dict[Any, set[Any]] = {}
         for target in targets:
             scope = tree.table_around(target) if with_module else target
             scopes.setdefault(scope, set()).add(target)
         for scope, members in scopes.items():
-            only = next(iter(members))
-            is_apart = len(members) == 1 and only != scope and not self.environment.is_customised
-            if is_apart and isolation.can_stand_alone(only):
-                with isolation.alone(only) as module:
-                    self._edit(module, members, change)
-                self._verify(only)
+            function, *others = set(map(isolation.function_around, members))
+            if with_module and function is not None and not others:
+                scope, editing = function, editing_apart(function, self.environment.next_suffix)
             else:
-                self._edit(scope, members, change)
-                self._verify(scope)
-
-    def _edit(self, scope: Any, members: set[Any], change: Callable[[Op], None]) -> None:
-        self.environment.name_of = tree.value_names(scope)
-        with api.editing(scope, verified=True, verify_result=False) as root:
-            ops = [root] if members == {scope} else [root, *root.walk()]
-            for op in [op for op in ops if op.origin in members]:
-                change(op)
+                editing = api.editing(scope, verified=True, verify_result=False)
+            self.environment.name_of = tree.value_names(scope)
+            with editing as root:
+                ops = [root] if members == {scope} else [root, *root.walk()]
+                for op in [op for op in ops if op.origin in members]:
+                    change(op)
+            self._verify(scope)
 
     def _verify(self, scope: Any) -> None:
         if self.verify_each or scope.name not in TABLE_OPS:

@@ -1,4 +1,4 @@
-"""Gives one function a module of its own for a while, so that its siblings need not be lifted."""
+"""Gives one symbol a module of its own for a while, so that its siblings need not be lifted."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,41 +8,31 @@ from bufferize.hosts.mlir import tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.ir.symbols import TABLE_OPS
 
-_GET_GLOBAL = "memref.get_global"
 
-
-def can_stand_alone(op: Any) -> bool:
-    """Whether it is a function of a module, and uses none of the module's globals."""
-    if op.name != "func.func" or op.parent is None or op.parent.name not in TABLE_OPS:
-        return False
-    return not any(inner.name.startswith((_GET_GLOBAL, "ml_program.")) for inner in tree.walk(op))
+def function_around(op: Any) -> Any:
+    """The function of a module that is or holds the op. None if there is none."""
+    while op.name not in TABLE_OPS and op.parent is not None:
+        if op.name == "func.func" and op.parent.name in TABLE_OPS:
+            return op
+        op = op.parent
+    return None
 
 
 @contextmanager
-def alone(function: Any) -> Iterator[Any]:
-    """Yields that module. The globals that it gains go to the top of the function's own."""
-    ir, table = ir_of(function), function.parent
-    place = {"loc": function.location, "ip": ir.InsertionPoint(function)}
-    holder = ir.Operation.create("builtin.module", regions=1, **place).operation
-    ir.Block.create_at_start(holder.regions[0]).append(function)
+def alone(symbol: Any) -> Iterator[Any]:
+    """Yields that module. The symbols that it gains go to the top of the true one."""
+    ir, table, name = ir_of(symbol), symbol.parent, tree.name_of(symbol)
+    attributes = {key: value for key, value in table.attributes.items() if key != "sym_name"}
+    place = {"loc": symbol.location, "ip": ir.InsertionPoint(symbol)}
+    holder = ir.Operation.create(
+        "builtin.module", None, None, attributes, regions=1, **place
+    ).operation
+    ir.Block.create_at_start(holder.regions[0]).append(symbol)
     try:
         yield holder
     finally:
-        *made, function = tree.children(holder)
-        function.move_before(holder)
-        if made:
-            _adopt(made, function, table)
+        top = next(tree.children(table))
+        for op in list(tree.children(holder)):
+            is_new = "sym_name" in op.attributes and tree.name_of(op) != name
+            op.move_before(top if is_new else holder)
         holder.erase()
-
-
-def _adopt(globals_: list[Any], function: Any, table: Any) -> None:
-    ir = ir_of(table)
-    symbols, top, names = ir.SymbolTable(table), next(tree.children(table)), {}
-    for symbol in globals_:
-        wanted = symbol.attributes["sym_name"].value
-        symbol.move_before(top)
-        names[wanted] = symbols.insert(symbol).value  # It renames one whose name is taken.
-    for op in tree.walk(function):
-        if op.name == _GET_GLOBAL:
-            name = names[op.attributes["name"].value]
-            op.attributes["name"] = ir.FlatSymbolRefAttr.get(name, op.context)

@@ -9,9 +9,10 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from bufferize.hosts.mlir.transform.callbacks import HANDOVER, Effect, Request
+from bufferize.hosts.mlir.transform.callbacks import Effect, Request
 from bufferize.hosts.mlir.transform.scripts import holds_script
-from bufferize.ir.attributes import UNIT, segments
+from bufferize.hosts.mlir.tree import CAST
+from bufferize.ir.attributes import segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.errors import BufferizeError, Message
 from bufferize.ir.graph import Op, Value
@@ -88,8 +89,7 @@ def _whole_pass(name: str) -> Callable[[Request, PassRunner], None]:
 def _empty_to_alloc(request: Request, runner: PassRunner) -> None:
     def hand_over(empty: Op) -> None:
         pair = (empty.result, allocate_instead(empty))
-        link = "builtin.unrealized_conversion_cast"
-        Builder.behind(empty).op(link, pair, (empty.result.type,), {HANDOVER: UNIT})
+        Builder.behind(empty).op(CAST, pair, (empty.result.type,))
 
     runner.edit(request.targets, hand_over, with_module=True)
 

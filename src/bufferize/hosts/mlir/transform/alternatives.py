@@ -12,6 +12,7 @@ from typing import Any
 from bufferize.hosts.mlir import bindings, tree
 from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.transform import scripts
+from bufferize.hosts.mlir.transform.marks import MarkFinder
 from bufferize.hosts.mlir.transform.scripts import ADDED, ANY_OP
 from bufferize.ir.errors import BufferizeError
 
@@ -42,31 +43,26 @@ def _entering(op: Any, mark: str) -> str:
         op,
         [f"%scope: {handle} {{transform.consumed}}"],
         [handle],
-        f'transform.annotate %scope "{mark}_new" : {handle}',
+        scripts.passing("%scope", handle),
         scripts.remark(SAVE, f'"{mark}"'),
-        *_yield_marked(f"{mark}_new", handle),
+        f'%none = transform.select "no_such_op" in %scope : ({handle}) -> {handle}',
+        f"transform.yield %none : {handle}",
     )
 
 
 def _attempting(op: Any, handle: str, mark: str, restores: bool) -> str:
+    """Gives the scope. A `transform.sequence` without an operand starts from the payload's root."""
     return scripts.add_sequence(
         op,
         [f"%none: {handle} {{transform.readonly}}"],
         [handle],
         scripts.remark(RESTORE, f'"{mark}"') if restores else "",
-        *_yield_marked(mark, handle),
-    )
-
-
-def _yield_marked(mark: str, handle: str) -> list[str]:
-    """A `transform.sequence` without an operand starts from the root of the payload."""
-    return [
         f"%marked = transform.sequence -> {handle} failures(propagate) {{ ^bb0(%root: {ANY_OP}):",
         f"%found = transform.structured.match attributes {{{mark}}} in %root",
         f": ({ANY_OP}) -> {handle}",
         f"transform.yield %found : {handle} }}",
         f"transform.yield %marked : {handle}",
-    ]
+    )
 
 
 def _add_failing_region(op: Any) -> None:
@@ -97,33 +93,28 @@ class Snapshots:
     """The scopes of the alternatives that are being tried, as they were."""
 
     def __init__(self, root: Any) -> None:
-        self.root = root
+        self._ir = ir_of(root)
+        self._finder = MarkFinder(root)
         self._saved: dict[str, list[Any]] = {}
 
-    def save(self, mark: str) -> None:
-        ir = ir_of(self.root)
-        saved: list[Any] = []
-        for op in tree.walk(self.root):
-            if mark in op.attributes:
-                del op.attributes[mark]
-            if f"{mark}_new" in op.attributes:
-                del op.attributes[f"{mark}_new"]
-                op.attributes[mark] = ir.UnitAttr.get()
-                op.attributes[f"{mark}_index"] = ir.Attribute.parse(str(len(saved)))
-                saved.append(op)
-        for op in saved:
+    def save(self, mark: str, scopes: list[Any]) -> None:
+        for op in self._finder.find(mark, len(self._saved.get(mark, ()))):  # From the last turn.
+            del op.attributes[mark]
+        for index, op in enumerate(scopes):
             if op.name not in tree.ISOLATED or any(x.name == NAME for x in tree.walk(op)):
                 raise BufferizeError(
                     "the scope of alternatives must be a function or a module without the script",
                     bindings.place_of(op.location),
                 )
-        self._saved[mark] = [op.clone(False) for op in saved]
+            op.attributes[mark] = self._ir.UnitAttr.get()
+            op.attributes[f"{mark}_index"] = self._ir.Attribute.parse(str(index))
+        self._saved[mark] = [op.clone(False) for op in scopes]
 
     def restore(self, mark: str) -> None:
-        ir, saved = ir_of(self.root), self._saved[mark]
-        scopes = tree.marked(self.root, mark)
+        saved = self._saved[mark]
+        scopes = self._finder.find(mark, len(saved))
         if len(scopes) != len(saved):
             raise BufferizeError("an alternative replaced its own scope; give it a wider one")
         for op in reversed(scopes):
-            saved[op.attributes[f"{mark}_index"].value].clone(ir.InsertionPoint(op))
+            saved[op.attributes[f"{mark}_index"].value].clone(self._ir.InsertionPoint(op))
             op.erase()

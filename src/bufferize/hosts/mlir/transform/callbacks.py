@@ -17,17 +17,14 @@ from bufferize.hosts.mlir.bindings import ir_of
 from bufferize.hosts.mlir.codec import Codec
 from bufferize.hosts.mlir.transform import alternatives, scripts
 from bufferize.hosts.mlir.transform.marks import MarkFinder
-from bufferize.hosts.mlir.transform.scripts import ANY_OP, REMARK
+from bufferize.hosts.mlir.transform.scripts import ANY_OP, PARAMETER, REMARK
 from bufferize.ir.errors import BufferizeError
 
-HANDOVER = "bufferize.handover"
-"""On an op whose operands are the result of a target and that of its replacement."""
 FAILURE_TEXT = "operation is not empty"
 """What the interpreter says where a callback fails."""
 
-_TARGET, _FAILED = "bufferize.target", "bufferize.failed"
-_RUN, _PARAMETER, _FINISH = "bufferize-run", "bufferize-parameter", "bufferize-finish"
-_COUNT = "!transform.param<i64>"
+_FAILED = "bufferize.failed"
+_RUN, _FINISH = "bufferize-run", "bufferize-finish"
 _UNCONSUMED = "argument #0 is not consumed in the body"
 
 
@@ -38,7 +35,10 @@ class Effect(Enum):
     RENEWS = auto()
     """It consumes the handle, and returns one to the same ops."""
     REPLACES = auto()
-    """It consumes the handle, and returns one to the ops that `HANDOVER` ops point to."""
+    """It consumes the handle, and returns one to the replacements of the targets.
+
+    It leaves each target one user, whose second operand is the result of the replacement.
+    """
 
 
 class Request(NamedTuple):
@@ -89,10 +89,8 @@ def _sequence(op: Any, effect: Effect, note: Any) -> str:
         op,
         arguments,
         results,
-        f"%count = transform.num_associations %targets : ({handle}) -> {_COUNT}",
-        f'{REMARK} %count, "{_PARAMETER}" : {_COUNT}',
-        *(f'{REMARK} %p{k}, "{_PARAMETER}" : {type_}' for k, type_ in enumerate(parameters)),
-        f'transform.annotate %targets "{_TARGET}" : {handle}',
+        scripts.passing("%targets", handle),
+        *(f'{REMARK} %p{k}, "{PARAMETER}" : {type_}' for k, type_ in enumerate(parameters)),
         scripts.remark(_RUN, note),
         f"transform.foreach %targets : {handle} {{ ^bb0(%one: {handle}):",
         f"%f = transform.structured.match attributes {{{_FAILED}}} in %one",
@@ -119,18 +117,14 @@ def _returning(effect: Effect, handle: str, result: str) -> list[str]:
 def remove(root: Any) -> None:
     """Put the script back as it was, and take all marks off the payload."""
     for op in reversed(tree.walk(root)):
-        _unmark(op)
+        for mark in (scripts.TARGET, _FAILED):
+            if mark in op.attributes:
+                del op.attributes[mark]
         if len(op.regions):
             for name in [x for x in scripts.attributes(op) if x.startswith(alternatives.SCOPE)]:
                 del op.attributes[name]
         if scripts.ADDED in op.attributes:
             scripts.undo(op)
-
-
-def _unmark(op: Any) -> None:
-    for mark in (_TARGET, _FAILED):
-        if mark in op.attributes:
-            del op.attributes[mark]
 
 
 @contextmanager
@@ -155,15 +149,18 @@ class _Server:
         self.ir = ir_of(root)
         self.exception: BaseException | None = None
         self._parameters: list[Any] = []
-        self._finder = MarkFinder(root, _TARGET)
+        self._targets: list[Any] = []
+        """Those of the last request."""
+        self._finder = MarkFinder(root)
         self._has_failed = False
-        snapshots = alternatives.Snapshots(root)
+        self._snapshots = alternatives.Snapshots(root)
         self._actions: dict[str, Callable[..., None]] = {
-            _PARAMETER: lambda *values: self._parameters.append(values),
+            scripts.TARGETS: self._take_targets,
+            PARAMETER: lambda *values: self._parameters.append(values),
             _RUN: self._run,
             _FINISH: self._erase_replaced,
-            alternatives.SAVE: snapshots.save,
-            alternatives.RESTORE: snapshots.restore,
+            alternatives.SAVE: self._save,
+            alternatives.RESTORE: self._snapshots.restore,
         }
 
     def handle(self, diagnostic: Any) -> bool:
@@ -178,24 +175,28 @@ class _Server:
             self.exception = self.exception or exception
         return True
 
+    def _take_targets(self, count: Any) -> None:
+        self._targets = self._finder.find(scripts.TARGET, count.value)
+        for op in self._targets:
+            del op.attributes[scripts.TARGET]
+
+    def _save(self, mark: str) -> None:
+        self._snapshots.save(mark, self._targets)
+
     def _run(self, original: dict[str, Any]) -> None:
-        for op in tree.marked(self.root, _FAILED) if self._has_failed else ():
-            del op.attributes[_FAILED]
-        (count,), *parameters = self._parameters
-        targets = self._finder.find(count.value)
-        for op in targets:
-            _unmark(op)
-        request = Request(original["name"], original["attrs"], parameters, targets)
+        for target in self._targets if self._has_failed else ():
+            for op in tree.marked(target, _FAILED):
+                del op.attributes[_FAILED]
+        request = Request(original["name"], original["attrs"], self._parameters, self._targets)
         self._parameters, succeeded = [], False
         try:
             succeeded = self.exception is None and self.serve(request)
         finally:
-            self._has_failed = not succeeded
-            for op in () if succeeded else targets:
+            self._has_failed |= not succeeded
+            for op in () if succeeded else self._targets:
                 op.attributes[_FAILED] = self.ir.UnitAttr.get()
 
     def _erase_replaced(self, _: object) -> None:
-        for link in tree.marked(self.root, HANDOVER):
-            replaced = link.operands[0].owner
-            link.erase()
+        for replaced in self._targets:
+            next(iter(replaced.result.uses)).owner.erase()
             replaced.erase()

@@ -11,27 +11,27 @@ _GUESSES = 64  # Members of a module that are tried in turn, before the whole pa
 class MarkFinder:
     """A `transform.foreach` takes the functions in order, so the search goes on where it ended."""
 
-    def __init__(self, root: Any, mark: str) -> None:
+    def __init__(self, root: Any) -> None:
         self._root = root
-        self._mark = mark
         self._path: list[int] = []
         """Positions from the root down. An op itself may be erased before the next search."""
 
-    def find(self, count: int) -> list[Any]:
+    def find(self, mark: str, count: int) -> list[Any]:
         """`count` is how many there are at most."""
-        if count == 1 and self._path and (found := self._search_on()):
-            return found
-        found = tree.marked(self._root, self._mark) if count else []
-        self._path = self._path_to(found[0]) if count == 1 and found else []
+        found = self._search_on(mark) if count and self._path else []
+        if len(found) < count:
+            found = tree.marked(self._root, mark)
+            self._path = self._path_to(found[0]) if found else []
         return found
 
-    def _search_on(self) -> list[Any]:
+    def _search_on(self, mark: str) -> list[Any]:
+        """Those in the next member that has any."""
         table = self._root
         for position in self._path[:-1]:
             table = _member(table, position)
         for position in range(self._path[-1], self._path[-1] + _GUESSES):
             member = _member(table, position)
-            if member is not None and (found := tree.marked(member, self._mark)):
+            if member is not None and (found := tree.marked(member, mark)):
                 self._path[-1] = position
                 return found
         return []

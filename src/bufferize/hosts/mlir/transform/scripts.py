@@ -14,6 +14,11 @@ ANY_OP = "!transform.any_op"
 _PROPAGATE = "1 : i32"  # `failures(propagate)`.
 ADDED = "bufferize.added"
 """On each sequence and call of ours. On a call that stands for an op, it describes that op."""
+TARGET = "bufferize.target"
+"""On each op that is being passed to Python."""
+TARGETS, PARAMETER = "bufferize-targets", "bufferize-parameter"
+"""The remarks that pass ops and attributes."""
+_COUNT = "!transform.param<i64>"
 
 _numbers = count()
 
@@ -28,6 +33,15 @@ def remark(kind: str, attribute: object) -> str:
     return (
         f"%{name} = transform.param.constant {attribute} -> !transform.any_param\n"
         f'{REMARK} %{name}, "{kind}" : !transform.any_param'
+    )
+
+
+def passing(handle: str, type_: str) -> str:
+    """Text that passes the ops of a handle to Python: it marks them, and says how many they are."""
+    return (
+        f'transform.annotate {handle} "{TARGET}" : {type_}\n'
+        f"%count = transform.num_associations {handle} : ({type_}) -> {_COUNT}\n"
+        f'{REMARK} %count, "{TARGETS}" : {_COUNT}'
     )
 
 
