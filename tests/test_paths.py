@@ -8,7 +8,7 @@ import support
 from bufferize import hosts
 from bufferize.ir import order
 from bufferize.ir.dominance import Tree
-from bufferize.ir.paths import Paths
+from bufferize.ir.paths import Paths, joined
 
 
 def random_region(rng, count):
@@ -39,7 +39,7 @@ def test_paths_hold_the_blocks_that_a_walk_finds(seed):
         below = [block for block in tree.blocks if tree.dominates(home, block)]
         covered, found, expected = set(), set(), set()
         for block in rng.choices(below, k=3):
-            for start, stop in paths.down_to(home, block, covered):
+            for start, stop in joined(paths.down_to(home, block, covered)):
                 found.update(tree.blocks[start:stop])
             expected |= walked(home, block, predecessors)
             assert found == expected

@@ -54,12 +54,10 @@ MAX_CELL_DEPTH: Final = 8
 """An entry of the subset index is filed once for each cell around it."""
 MAX_EXACT_READERS: Final = 8
 """Per value, how many different reads are followed back through the blocks on their own."""
-MAX_CYCLE_CROSSINGS: Final = 16
-"""A row of blocks that goes in and out of cycles more often than this counts as one cycle."""
 MAX_READ_ONLY_ROUNDS: Final = 3
 """A value knows only one of the read-only values that reach it; another may show behind that."""
 MAX_FULLY_LINKED: Final = 8
-"""Operands of an op with no model that name all of its results. Further ones name only one."""
+"""Operands that each name all the results that they may be. With more, one stands for the rest."""
 
 # The analysis of sizes. Beyond a limit a size is an unknown, or its bound is looser.
 

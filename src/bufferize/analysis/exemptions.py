@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range
+from bufferize.analysis.records import CARRIED, HELD, READ, Access, Range, SparseRange
 from bufferize.ir.slices import Subset
 from bufferize.limits import MAX_INSERTIONS_COMPARED
 
@@ -12,6 +12,8 @@ from bufferize.limits import MAX_INSERTIONS_COMPARED
 def is_harmless(protected: Range, write: Access, precise: bool) -> bool:
     """Without `precise`, only upstream's exemptions apply, so that decisions match its."""
     _, _, read, kind = protected
+    if type(protected) is SparseRange and not protected.holds(write.point):
+        return True
     if read is write:
         return kind != CARRIED
     if kind == READ and (

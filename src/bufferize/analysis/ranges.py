@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.records import CARRIED, READ, Access, Node, Range
+from bufferize.analysis.records import CARRIED, READ, Access, Node, Range, SparseRange
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op
-from bufferize.ir.paths import Paths, joined
-from bufferize.limits import MAX_CYCLE_CROSSINGS, MAX_EXACT_READERS
+from bufferize.ir.paths import Intervals, Paths, holds, joined
+from bufferize.limits import MAX_EXACT_READERS
+from bufferize.tuning import RANGES_LISTED
 
 
 def propagate_reads(facts: Facts) -> None:
@@ -105,9 +107,7 @@ class Ranges:
         if home not in covered:
             covered.add(home)
             found.append((first, facts.points.spans[home][1], read, kind))
-        for start, end, is_cyclic in self._graphs[entry].between(home, block, covered):
-            found.append((start, end, read, CARRIED if is_cyclic else kind))
-        return found
+        return [*found, *self._graphs[entry].between(home, block, covered, read, kind)]
 
 
 class _Graph:
@@ -120,18 +120,30 @@ class _Graph:
         self._crossings = [k for k in range(1, len(blocks)) if is_cyclic[k] != is_cyclic[k - 1]]
 
     def between(
-        self, home: Block, block: Block, covered: set[Block]
-    ) -> Iterator[tuple[int, int, bool]]:
-        """Stretches of the blocks on the way, and whether any block of each is in a cycle."""
+        self, home: Block, block: Block, covered: set[Block], read: Access, kind: int
+    ) -> Iterator[Range]:
+        """The blocks on the way. Those in a cycle are `CARRIED`, and the others of this kind."""
         paths, spans, crossings = self._paths, self._spans, self._crossings
-        above = paths.down_to(home, paths.parents[block], covered)
-        for start, stop in joined(paths.approach[block] + above):
+        sets = [paths.approach[block], *paths.down_to(home, paths.parents[block], covered)]
+        scattered = [rows for rows in sets if len(rows) > RANGES_LISTED]
+        for start, stop in joined(rows for rows in sets if len(rows) <= RANGES_LISTED):
             low, high = bisect_right(crossings, start), bisect_left(crossings, stop)
-            if high - low > MAX_CYCLE_CROSSINGS:
-                yield spans[start][0], spans[stop - 1][1], True
-            else:
-                for first, past in pairwise([start, *crossings[low:high], stop]):
-                    yield spans[first][0], spans[past - 1][1], self._is_cyclic[first]
+            if high - low > RANGES_LISTED:
+                scattered.append([(start, stop)])
+                continue
+            for first, past in pairwise([start, *crossings[low:high], stop]):
+                own_kind = CARRIED if self._is_cyclic[first] else kind
+                yield spans[first][0], spans[past - 1][1], read, own_kind
+        for rows in scattered:
+            ends = spans[rows[0][0]][0], spans[rows[-1][1] - 1][1]
+            for is_cyclic in (False, True):
+                protected = SparseRange((*ends, read, CARRIED if is_cyclic else kind))
+                protected.holds = partial(self._holds, rows, is_cyclic)
+                yield protected
+
+    def _holds(self, rows: Intervals, is_cyclic: bool, point: int) -> bool:
+        position = bisect_left(self._spans, (point + 1,)) - 1
+        return self._is_cyclic[position] == is_cyclic and holds(rows, position)
 
 
 def _touched(read: Access) -> Hashable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from bufferize.analysis.time_index import TimeIndex
@@ -111,6 +111,13 @@ FOREVER: Final = 1 << 40
 
 Range: TypeAlias = tuple[int, int, Access, int]
 """The first and last point at which a write would harm an access, and one of the kinds above."""
+
+
+class SparseRange(Range):
+    """A range with too many gaps to be listed piece by piece."""
+
+    holds: Callable[[int], bool]
+    """Whether a point between its ends is protected."""
 
 
 class AliasClass(TimeIndex[Access]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from bufferize.analysis import loop_groups
 from bufferize.analysis.facts import Facts
@@ -11,7 +11,7 @@ from bufferize.analysis.records import FOREVER, HELD, OCCUPIED, Access, Node, Te
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Slice, Subset, Subsets
 from bufferize.ir.types import MemRef, Tensor, is_reference
-from bufferize.limits import MAX_INSERTIONS_COMPARED
+from bufferize.limits import MAX_FULLY_LINKED, MAX_INSERTIONS_COMPARED
 from bufferize.ops.bufferization import AllocTensor
 from bufferize.ops.control import Branching, Call, Jump, Loop, SharedOutputs
 from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel
@@ -246,6 +246,9 @@ class Scan(Facts):
                     sibling = self.nodes[op.results[position]]
                     node.aliases.root().merge(sibling.aliases.root())
                     loop_groups.join(node, sibling)
+        for positions in _entangled(summary) if len(op.results) > 1 else ():
+            first, *others = (self.nodes[op.results[position]] for position in positions)
+            self.link(Access(Use.implicit(op, first.value, False), first, 0, 0), others)
 
     def _visit_branching(self, op: Op, model: Branching) -> None:
         self.accesses[op] = []
@@ -296,10 +299,20 @@ def _shifted(summary: TensorSummary, leading: int) -> TensorSummary:
     )
 
 
+def _entangled(summary: TensorSummary) -> Collection[list[int]]:
+    """Groups of results that may be the same many arguments. Those are linked to the first only."""
+    groups: dict[frozenset[int], list[int]] = {}
+    for position, result in enumerate(summary.results):
+        if len(result.aliases) > MAX_FULLY_LINKED:
+            groups.setdefault(result.aliases, []).append(position)
+    return groups.values()
+
+
 def _call_uses(op: Op, summary: TensorSummary) -> list[Use]:
     shared: dict[int, list[int]] = {}
+    followers = {k for x in _entangled(summary) for k in x[1:]} if len(op.results) > 1 else ()
     for position, result in enumerate(summary.results):
-        for index in result.aliases:
+        for index in () if position in followers else result.aliases:
             shared.setdefault(index, []).append(position)
     uses = []
     for index, value in enumerate(op.operands):

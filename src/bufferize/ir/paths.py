@@ -1,13 +1,15 @@
 """The blocks between a definition and a use, found without a walk over them.
 
 Such a path passes each dominator of the use in turn. What lies between a block and its immediate
-dominator is found once, and so is what lies along 3, 7, 15... such steps. A set of blocks is a
-list of intervals, which is short unless many blocks in between lead elsewhere.
+dominator is found once, and so is what lies along 3, 7, 15... such steps. An answer is O(log n) of
+those sets. Each is a list of intervals, which is short unless many blocks between lead elsewhere.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import chain
 from typing import TypeAlias
 
 from bufferize.ir import order
@@ -18,15 +20,21 @@ Intervals: TypeAlias = list[tuple[int, int]]
 """Positions of blocks, each pair from a first one to just past a last one."""
 
 
-def joined(intervals: Iterable[tuple[int, int]]) -> Intervals:
-    """Sorted, and with no two that touch."""
+def joined(sets: Iterable[Intervals]) -> Intervals:
+    """Their union: sorted, and with no two intervals that touch."""
     found: Intervals = []
-    for start, stop in sorted(intervals):
+    for start, stop in sorted(chain.from_iterable(sets)):
         if not found or start > found[-1][1]:
             found.append((start, stop))
         elif stop > found[-1][1]:
             found[-1] = found[-1][0], stop
     return found
+
+
+def holds(intervals: Intervals, position: int) -> bool:
+    """Whether the position lies in one of them. They are joined."""
+    following = bisect_left(intervals, (position + 1,))
+    return following > 0 and position < intervals[following - 1][1]
 
 
 class Paths:
@@ -51,7 +59,7 @@ class Paths:
         for parent in filter(joins.__contains__, reversed(blocks)):
             self._find_approaches({block: predecessors[block] for block in joins[parent]})
 
-    def down_to(self, home: Block, block: Block, covered: set[Block]) -> Intervals:
+    def down_to(self, home: Block, block: Block, covered: set[Block]) -> list[Intervals]:
         """The blocks from which `block` is reached without passing `home`, which dominates it.
 
         That includes `block`, unless it is `home`. It may leave out what earlier calls with the
@@ -59,8 +67,10 @@ class Paths:
         """
         return self._climb(block, self._depth[home], covered)[1]
 
-    def _climb(self, block: Block, depth: int, covered: set[Block]) -> tuple[Block, Intervals]:
-        found: Intervals = []
+    def _climb(
+        self, block: Block, depth: int, covered: set[Block]
+    ) -> tuple[Block, list[Intervals]]:
+        found: list[Intervals] = []
         while self._depth[block] > depth and block not in covered:
             covered.add(block)
             parent, far = self.parents[block], self._leap[block]
@@ -68,33 +78,32 @@ class Paths:
                 found += self._step(block)
                 block = parent
             else:
-                found += self._leaps.get(block) or self._along_leap(block)
+                found.append(self._along_leap(block))
                 block = far
         return block, found
 
-    def _step(self, block: Block) -> Intervals:
+    def _step(self, block: Block) -> list[Intervals]:
         position = self.position[block]
-        return [*self.approach[block], (position, position + 1)]
+        return [self.approach[block], [(position, position + 1)]]
 
     def _along_leap(self, block: Block) -> Intervals:
-        parent = self.parents[block]
-        if self._leap[block] is parent:
-            return self._step(block)
         if block not in self._leaps:
-            halves = self._along_leap(parent) + self._along_leap(self._leap[parent])
-            self._leaps[block] = joined(self._step(block) + halves)
+            parent, sets = self.parents[block], self._step(block)
+            if self._leap[block] is not parent:
+                sets += self._along_leap(parent), self._along_leap(self._leap[parent])
+            self._leaps[block] = joined(sets)
         return self._leaps[block]
 
     def _find_approaches(self, predecessors: dict[Block, list[Block]]) -> None:
         """For blocks with one parent. Those of all that they dominate are known."""
-        below: dict[Block, Intervals] = {}
+        below: dict[Block, list[Intervals]] = {}
         siblings: dict[Block, list[Block]] = {}
         for block, sources in predecessors.items():
             below[block], siblings[block] = [], []
             for source in sources:
                 if source is not self.parents[block]:
-                    sibling, intervals = self._climb(source, self._depth[block], set())
-                    below[block] += intervals
+                    sibling, sets = self._climb(source, self._depth[block], set())
+                    below[block] += sets
                     siblings[block].append(sibling)
         # Blocks that reach each other, as in an irreducible graph, have one approach.
         groups = [list(siblings)]
@@ -102,7 +111,7 @@ class Paths:
             among = {x: [y for y in found if y in siblings] for x, found in siblings.items()}
             groups = order.components(list(among), among.__getitem__)
         for group in groups:
-            found = [interval for block in group for interval in below[block]]
+            found = [intervals for block in group for intervals in below[block]]
             for sibling in {sibling for block in group for sibling in siblings[block]}:
                 found += self._step(sibling)
             self.approach.update(dict.fromkeys(group, joined(found)))

@@ -79,6 +79,10 @@ class Aliases:
         """The bases, and all whose buffer they may be."""
         return order.post_order(bases, lambda base: self.sources.get(base, ()))
 
+    def reached_from(self, bases: Iterable[Value]) -> set[Value]:
+        """The bases, and all that may be their buffer."""
+        return set(order.post_order(bases, lambda base: self.targets.get(base, ())))
+
     def returned_bases(self) -> list[Value]:
         return self.bases(value for end in self.returns for value in end.operands)
 
@@ -121,6 +125,12 @@ class Aliases:
     def targets(self) -> dict[Value, list[Value]]:
         """The reverse of `sources`."""
         return order.reverse(self.sources)
+
+    @cached_property
+    def of_new_buffers(self) -> set[Value]:
+        """The bases that may point into a buffer on the heap that begins its life here."""
+        made = filter(self.may_be_new, (result for op in self.makers for result in op.results))
+        return self.reached_from(made)
 
     @cached_property
     def tree(self) -> BlockTree:

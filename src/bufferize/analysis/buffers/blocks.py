@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -10,11 +9,11 @@ from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.ir import order
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Value
-from bufferize.ir.paths import Paths, joined
+from bufferize.ir.paths import Paths, holds, joined
 
 
 class BlockLiveness:
-    def __init__(self, tree: Tree, liveness: Liveness, is_local: Callable[[Value], bool]) -> None:
+    def __init__(self, tree: Tree, liveness: Liveness, matters: Callable[[Value], bool]) -> None:
         self.outliving: dict[Block, set[Value]] = defaultdict(set)
         """Of the bases that a block makes or uses, those that later blocks use."""
         self.ended: dict[Block, list[Value]] = defaultdict(list)
@@ -23,7 +22,7 @@ class BlockLiveness:
         users: dict[Value, list[Block]] = defaultdict(list)
         for block in tree.blocks:
             for base in liveness.last_use[block]:
-                if base.block is not block and is_local(base) and base not in liveness.pinned:
+                if base.block is not block and matters(base) and base not in liveness.pinned:
                     users[base].append(block)
         for base, blocks in users.items():
             home = base.block if base.block in tree.number else tree.blocks[0]
@@ -33,12 +32,12 @@ class BlockLiveness:
     def _follow(self, base: Value, home: Block, users: list[Block]) -> None:
         tree, covered = self._tree, set[Block]()
         live = joined(x for user in users for x in self._paths.down_to(home, user, covered))
-        bounds = [bound for interval in live for bound in interval]
         self.outliving[home].add(base)
         for user in users:
-            if any(bisect_right(bounds, tree.number[x]) % 2 for x in order.successors(user)):
+            if any(holds(live, tree.number[x]) for x in order.successors(user)):
                 self.outliving[user].add(base)
         # What is live at a block is live at its dominators, so each gap is a row of subtrees.
+        bounds = [bound for interval in live for bound in interval]
         gaps = [tree.number[home] + 1, *bounds, tree.last_number[home] + 1]
         for position, stop in zip(gaps[::2], gaps[1::2]):
             while position < stop:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
@@ -207,15 +206,9 @@ class HeldEscapes(Escapes):
 
     def _sharing_its_fate(self, base: Value) -> list[Value]:
         """Any of its aliases may be the one that owns the buffer, if that can have an owner."""
-        if base in self._may_be_owned:
+        if base in self.aliases.of_new_buffers:
             return self.aliases.neighbours(base)
         return self.aliases.sources.get(base, [])
-
-    @cached_property
-    def _may_be_owned(self) -> set[Value]:
-        aliases = self.aliases
-        new = filter(aliases.may_be_new, (*aliases.targets, *aliases.sources))
-        return set(order.post_order(new, lambda base: aliases.targets.get(base, ())))
 
     def _is_given(self, base: Value) -> bool:
         return (

@@ -82,14 +82,17 @@ class FunctionPlanner:
         is_bounded = self._reservations.is_asked_for
         ours = {k: None for k, x in shapes.items() if is_static(x) or (x and is_bounded)}
         self._job.tensor_results[function] = [k for k in positions if k not in ours]
+        origins = analysis.origins(analysis.returned_bases())
+        borrowed = analysis.reached_from(
+            x for x in origins if x in preserved or analysis.is_foreign(x)
+        )
         changed = False
         for end in analysis.returns:
             seen: set[Value] = set()
             for position in ours:
                 result = end.operands[position]
                 base = analysis.base(result)
-                origins = analysis.origins([base])
-                if base in seen or any(x in preserved or analysis.is_foreign(x) for x in origins):
+                if base in seen or base in borrowed:
                     at, changed = self._job.state.ahead_of(end), True
                     twin = at.duplicate(result, _OWN_RESULT)
                     self._reservations.add_copy(twin, result)

@@ -91,7 +91,7 @@ class _Deallocation:
         buffers = self._analyse(function)
         if buffers and self._needs_summaries and self.graph.callers[function]:
             self.program.learn(buffers)
-        self._finish(function, self._walk(buffers), convention)
+        self._finish(function, self._walk(buffers, convention), convention)
 
     def foreign_function(self, function: Op) -> None:
         """What it returns, and to whom, is not known."""
@@ -125,7 +125,7 @@ class _Deallocation:
                 earlier.flow.undo((0, 0))
             buffers, results = analyses[function], self._returned[function]
             assumed = {} if any(result.owned for result in results.values()) else results
-            walk = walks[function] = self._walk(buffers)
+            walk = walks[function] = self._walk(buffers, conventions[function])
             if walk is None or rounds[function] == WIDENING_LIMIT or not walk.widen(assumed):
                 return False
             rounds[function] += 1
@@ -183,7 +183,7 @@ class _Deallocation:
                 self.state.warnings.append(Message("warning", buffer.op.location, text))
         return buffers
 
-    def _walk(self, buffers: Buffers | None) -> Exits | None:
+    def _walk(self, buffers: Buffers | None, convention: Convention) -> Exits | None:
         if buffers is None:
             return None
         function, args = buffers.function, buffers.function.body.args
@@ -194,10 +194,12 @@ class _Deallocation:
         for arg in filter(is_tracked, args):
             flow.ownership.enter(arg, False)
         exits: dict[Op, list[Handed]] = {}
+        # A copy keeps nothing alive for its siblings.
+        may_relay = not self.graph.callers[function] or not convention.may_mix(positions)
 
         def leave(end: Op, leaving: Collection[Value]) -> None:
             passed = flow.passed(end.operands)
-            exits[end] = flow.ownership.hand_over(leaving, passed, flow.before(end))
+            exits[end] = flow.ownership.hand_over(leaving, passed, flow.before(end), may_relay)
             for (_, base), handed in zip(passed, exits[end]):
                 model = buffers.allocations.get(base)
                 if model and model.on_heap and buffers.escapes.is_unmanaged(base):

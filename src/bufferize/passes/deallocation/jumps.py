@@ -27,7 +27,7 @@ class GraphWalk:
         self.buffers, self.ownership, self.joins = flow.buffers, flow.ownership, flow.joins
         self._region, self._owned = region, dict.fromkeys(owned)
         self._tree = Tree.of(region)
-        self._liveness = BlockLiveness(self._tree, flow.liveness, self._is_local)
+        self._liveness = BlockLiveness(self._tree, flow.liveness, self._is_followed)
         self._marks: dict[Block, int] = {}
         """The state of the scope at the end of each block."""
         self._ended: dict[Block, list[Value]] = {}
@@ -35,9 +35,12 @@ class GraphWalk:
         self._lost: dict[Block, list[Value]] = {}
         """Those that leave the scope on that way."""
 
-    def _is_local(self, base: Value) -> bool:
-        is_entry_arg = base.owner is self._region[0]
-        return base in self._owned or (base.block.region is self._region and not is_entry_arg)
+    def _is_followed(self, base: Value) -> bool:
+        """Whether a free in this region may wait for it. Else it costs nothing on side roads."""
+        if base in self._owned:
+            return True
+        is_local = base.block.region is self._region and base.owner is not self._region[0]
+        return is_local and base in self.buffers.of_new_buffers
 
     def walk(self, leave: Leave) -> None:
         mark = self.flow.mark()
@@ -75,7 +78,7 @@ class GraphWalk:
             scope.shed(ended)
         args = list(filter(is_tracked, block.args))
         for join in map(self.joins.of, args):
-            kept = (x for x in join.borrows if x in scope.members or not self._is_local(x))
+            kept = (x for x in join.borrows if x in scope.members or not self._is_followed(x))
             join.borrows = dict.fromkeys(kept)
         if args:
             self.flow.enter_args(block, block.args)

@@ -36,6 +36,12 @@ class Convention(NamedTuple):
     """Whether the program is to need no further pass: results that have no flag then say
     `bufferize.owned`, and a copy is spelled out instead of being a `bufferization.clone`."""
 
+    def may_mix(self, positions: list[int]) -> bool:
+        """Whether one of these results may be copied while another borrows."""
+        if self.flags is None or (self.fresh is None and not self.flags):
+            return False
+        return any(position not in self.flags for position in positions)
+
 
 class Returned(NamedTuple):
     """What a caller knows of one result."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from bufferize.analysis.buffers.escapes import Escapes
 from bufferize.ir import order
 from bufferize.ir.graph import Value
-from bufferize.ir.types import MemRef
+from bufferize.ir.types import MemRef, Tensor
 from bufferize.ops.flags import Flag, FlagBuilder
 from bufferize.ops.memref import HEAP, Allocation, same_kind
 from bufferize.passes.deallocation.deferral import Deferred
+from bufferize.tuning import SHORT_LIST
 
 
 @dataclass(repr=False)
@@ -67,14 +68,25 @@ class Ownership:
         return found
 
     def hand_over(
-        self, leaving: Collection[Value], passed: Sequence[tuple[Value, Value]], at: FlagBuilder
+        self,
+        leaving: Collection[Value],
+        passed: Sequence[tuple[Value, Value]],
+        at: FlagBuilder,
+        may_relay: bool = True,
     ) -> list[Handed]:
-        """End the `leaving` bases: each goes to one of the passed (value, base), or is freed."""
+        """End the `leaving` bases: each goes to one of the passed (value, base), or is freed.
+
+        With `may_relay`, a value need not list what its siblings keep alive for it.
+        """
+        relays = self._relays(leaving, passed) if may_relay and len(passed) > SHORT_LIST else ()
         handed = [Handed() for _ in passed]
         certain: dict[Value, list[int]] = {}
         possible: dict[Value, list[int]] = {}
         for position, (_, base) in enumerate(passed):
-            self._trace(base, position, handed[position], leaving, certain, possible)
+            self._trace(base, position, handed[position], leaving, relays, certain, possible)
+        if relays:
+            compared = [x for x in possible if x not in certain and self.flags[x] is not False]
+            possible.update(self._claimants(compared, leaving, passed))
         for base in leaving:
             flag: Flag = self.flags[base]
             if flag is False:
@@ -98,12 +110,34 @@ class Ownership:
             self.free(base, flag, at)
         return handed
 
+    def _relays(
+        self, leaving: Collection[Value], passed: Sequence[tuple[Value, Value]]
+    ) -> set[Value]:
+        """The passed bases that become siblings of their borrowers, and go on borrowing."""
+        if any(type(value.type) is Tensor for value, _ in passed):
+            return set()
+        bases = (x for _, x in passed if x in leaving and x not in self.escapes.shifted)
+        return {x for x in bases if isinstance(self.flags[x], Value) and self.borrows[x]}
+
+    def _claimants(
+        self, owners: list[Value], leaving: Collection[Value], passed: Sequence[tuple[Value, Value]]
+    ) -> Iterator[tuple[Value, list[int]]]:
+        """For each owner, the positions of all values that may point into it, relayed or not."""
+        borrowers = order.reverse({base: self.borrows[base] for base in leaving})
+        positions: dict[Value, list[int]] = {}
+        for position, (_, base) in enumerate(passed):
+            positions.setdefault(base, []).append(position)
+        for owner in owners:
+            reaching = order.post_order([owner], lambda base: borrowers.get(base, ()))
+            yield owner, sorted(k for base in reaching for k in positions.get(base, ()))
+
     def _trace(
         self,
         start: Value,
         position: int,
         handed: Handed,
         leaving: Collection[Value],
+        relays: Collection[Value],
         certain: dict[Value, list[int]],
         possible: dict[Value, list[int]],
     ) -> None:
@@ -120,8 +154,9 @@ class Ownership:
                 handed.exactly = base if is_certain else handed.exactly
                 continue
             (certain if is_certain else possible).setdefault(base, []).append(position)
-            exactly = self.exactly[base]
-            pending += [(other, is_certain and other is exactly) for other in self.borrows[base]]
+            if is_certain or base not in relays:
+                exactly = self.exactly[base]
+                pending += [(x, is_certain and x is exactly) for x in self.borrows[base]]
 
 
 class Scope:
