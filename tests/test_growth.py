@@ -114,7 +114,7 @@ def side_roads(n, on_the_way=""):
 
 
 def test_side_roads_cost_nothing_for_the_values_that_pass_them():
-    assert_linear(side_roads, 30, bufferize.run, args="update")
+    assert_linear(side_roads, 40, bufferize.run, args="update")
 
 
 def test_among_many_side_roads_only_a_write_on_the_way_takes_a_copy():

@@ -74,7 +74,7 @@ MAX_NESTS_PER_BLOCK: Final = 32
 """With more loop nests, each goes to LLVM as a function. So few are worth optimising together."""
 SHORT_LIST: Final = 8
 """Up to this many entries, a search takes less time than an index."""
-RANGES_LISTED: Final = 16
+RANGES_LISTED: Final = 8
 """Blocks on the way to a read that lie in more rows than this get one range, with gaps."""
 PAIRS_BEFORE_INDEXING: Final = 16
 """Once a merge meets this many harmless pairs more than it earns, the subset index is built."""
