@@ -84,6 +84,10 @@ def test_one_shot_bufferize_is_linear(program):
     assert_linear(program, 50, run_pipeline, "one-shot-bufferize{bufferize-function-boundaries}")
 
 
+def test_a_chain_of_joins_that_only_borrow_is_linear():
+    assert_linear(partial(SHAPES["program"], "blocks"), 50, bufferize.run, args="update")
+
+
 V = "tensor<2xi32>"
 
 

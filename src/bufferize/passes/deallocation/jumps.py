@@ -35,12 +35,23 @@ class GraphWalk:
         self._lost: dict[Block, list[Value]] = {}
         """Those that leave the scope on that way."""
 
+    def _is_local(self, base: Value) -> bool:
+        is_entry_arg = base.owner is self._region[0]
+        return base in self._owned or (base.block.region is self._region and not is_entry_arg)
+
     def _is_followed(self, base: Value) -> bool:
-        """Whether a free in this region may wait for it. Else it costs nothing on side roads."""
-        if base in self._owned:
-            return True
-        is_local = base.block.region is self._region and base.owner is not self._region[0]
-        return is_local and base in self.buffers.of_new_buffers
+        """Whether a free may wait for it. Any other base ends at once, and on each edge again."""
+        return base in self._owned or (base in self.buffers.of_new_buffers and self._is_local(base))
+
+    def _leaving(self, target: Block, values: list[Value], scope: UndoableScope) -> list[Value]:
+        """The bases that end on an edge which passes these values."""
+        older = [base for base in self._lost[target] if base in scope.members]
+        ending = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
+
+        def ends(base: Value) -> bool:
+            return base in ending or (self._is_local(base) and not self._is_followed(base))
+
+        return [*ending, *self.ownership.closure(self.buffers.bases(values), ends)]
 
     def walk(self, leave: Leave) -> None:
         mark = self.flow.mark()
@@ -78,7 +89,7 @@ class GraphWalk:
             scope.shed(ended)
         args = list(filter(is_tracked, block.args))
         for join in map(self.joins.of, args):
-            kept = (x for x in join.borrows if x in scope.members or not self._is_followed(x))
+            kept = (x for x in join.borrows if x in scope.members or not self._is_local(x))
             join.borrows = dict.fromkeys(kept)
         if args:
             self.flow.enter_args(block, block.args)
@@ -93,14 +104,13 @@ class GraphWalk:
             return []
         changed, routes, edges = [], {}, model.edges(end)
         for position, (target, first) in enumerate(edges):
-            older = [base for base in self._lost[target] if base in scope.members]
-            leaving = dict.fromkeys(older + scope.since(self._marks[self._tree.parent[target]]))
+            values = end.operands[first : first + len(target.args)]
+            leaving = dict.fromkeys(self._leaving(target, values, scope))
             if not leaving and not any(map(is_tracked, target.args)):
                 continue
             at = self.flow.before(end)
             if leaving and len(edges) > 1:
                 at = FlagBuilder(Block(), None, end, self.flow.state, self.flow.journal)
-            values = end.operands[first : first + len(target.args)]
             handed = self.ownership.hand_over(leaving, self.flow.passed(values), at)
             if self.joins.absorb(target.args, handed, end):
                 changed.append(target)
