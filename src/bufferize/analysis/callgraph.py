@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
@@ -54,32 +55,37 @@ class CallGraph:
         owners = [scope]
         for owner in owners:
             for block in owner.blocks():
-                for op in block.ops:
-                    if op.regions and (is_table(op) or self.is_function(op)):
+                op = block.first
+                while op is not None:
+                    if not op.regions:
+                        ops.append(op)
+                    elif is_table(op) or self.is_function(op):
                         pending.append(op)
-                        continue
-                    ops.append(op)
-                    if op.regions:
+                    else:
+                        ops.append(op)
                         owners.append(op)
+                    op = op.next
 
     def _resolve(self) -> None:
         named: dict[tuple[Block | None, str], Op] = {}
         for function in self.functions:
             named[function.parent, function.attr("sym_name")] = function
             self.callers[function] = []
-        samples = {op.name: op for ops in self.ops.values() for op in ops}
+        samples = {op.name: op for op in chain.from_iterable(self.ops.values())}
         self.names.update(samples)
-        kinds = {name for name, op in samples.items() if self._is_call(op)}
+        kinds = {name: self.call_model(op) for name, op in samples.items() if self._is_call(op)}
         takers = {x for x in samples if isinstance(self._models.named(x), FunctionAddress)}
-        foreign = {name for name in samples if not self._models.is_built_in(name)} - kinds - takers
+        foreign = {name for name in samples if not self._models.is_built_in(name)}
+        foreign -= {*kinds, *takers}
         for scope, ops in self.ops.items():
             table = scope.parent if scope in self.callers else next(iter(scope.blocks()), None)
-            self.calls[scope] = [op for op in ops if op.name in kinds] if kinds else []
-            for call in self.calls[scope]:
-                callee = named.get((table, self.callee_name(call) or ""))
-                if callee is not None:
-                    self.callee[call] = callee
-                    self.callers[callee].append(call)
+            calls = self.calls[scope] = []
+            for op in ops if kinds else ():
+                if op.name in kinds:
+                    calls.append(op)
+                    if callee := named.get((table, kinds[op.name].callee(op) or "")):
+                        self.callee[op] = callee
+                        self.callers[callee].append(op)
             for op in ops if foreign else ():
                 names = self._models.unrestricted(op).references(op) if op.name in foreign else ()
                 self.mentioned.update(named[table, x] for x in names if (table, x) in named)
@@ -135,8 +141,7 @@ class CallGraph:
         return not Function.is_public(function) and not Function.is_declaration(function)
 
     def callees(self, function: Op) -> list[Op]:
-        calls = self.calls[function]
-        return [self.callee[call] for call in calls if call in self.callee] if calls else []
+        return list(filter(None, map(self.callee.get, self.calls[function])))
 
     def bottom_up(self) -> list[list[Op]]:
         """Groups of functions that call each other, each after the groups that it calls."""
@@ -145,8 +150,7 @@ class CallGraph:
         return self._groups
 
     def is_recursive(self, group: list[Op]) -> bool:
-        function = group[0]
-        return len(group) > 1 or (bool(self.calls[function]) and function in self.callees(function))
+        return len(group) > 1 or group[0] in map(self.callee.get, self.calls[group[0]])
 
     def settle(self, group: list[Op], update: Callable[[Op], bool]) -> None:
         """Update each function of a recursive group, and its callers again if that returns true."""
@@ -154,7 +158,7 @@ class CallGraph:
         for function in group:
             for callee in filter(callers.__contains__, self.callees(function)):
                 callers[callee][function] = None
-        pending = dict.fromkeys(group)
+        pending = dict.fromkeys(reversed(group))  # In a group, callers follow their callees.
         while pending:
             function, _ = pending.popitem()
             if update(function):

@@ -11,7 +11,6 @@ from itertools import chain
 from bufferize.analysis import loop_groups
 from bufferize.analysis.records import (
     Access,
-    AliasClass,
     LoopSlot,
     Node,
     TensorSummary,
@@ -86,13 +85,15 @@ class Facts:
     def node(self, value: Value) -> Node:
         node = self.nodes.get(value)
         if node is None:  # It comes from outside the scope.
-            node = self.new_node(value, 0)
+            node = self.new_node(value, self.scope.body, 0)
             node.read_only, node.external, node.loop = node, True, None
         return node
 
-    def new_node(self, value: Value, point: int, subset: Subset | None = None) -> Node:
-        node = self.nodes[value] = Node(value, point, subset or Subsets.root(value), self.loop)
-        node.aliases = AliasClass(node)
+    def new_node(
+        self, value: Value, block: Block, point: int, subset: Subset | None = None
+    ) -> Node:
+        node = Node(value, block, point, subset or Subsets.root(value), self.loop)
+        self.nodes[value] = node
         return node
 
     def access(self, use: Use) -> Access:

@@ -83,16 +83,18 @@ class Decider:
 
     def _protect_reads(self) -> None:
         facts, writers = self.facts, self.memory.writers
-        ranges = Ranges(facts)
+        # Upstream's annotations and the loads ask about writes that are no access of a tensor.
+        ranges = Ranges(facts, only_contested=facts.policy.precise_conflicts and not writers)
         for op, accesses in facts.accesses.items():
-            writes = [x for x in accesses if x.writes][-2:] if len(accesses) > 1 else ()
+            writes = 0
+            for access in accesses:
+                writes += access.writes
             for access in accesses:
                 if access.reads:
-                    found = ranges.of(access, writes, op in writers)
                     aliases = access.node.aliases.root()
-                    for entry in found:
-                        aliases.add_range(entry)
                     aliases.is_read = True
+                    for entry in ranges.of(access, writes > access.writes or op in writers):
+                        aliases.add_range(entry)
         if not facts.policy.precise_conflicts:
             for node in facts.nodes.values():
                 maker = node.value.op or node.value.block.owner
@@ -101,13 +103,13 @@ class Decider:
                     node.aliases.root().read_only = node
 
     def _objection(self, access: Access, first: AliasClass, second: AliasClass) -> Reason | None:
-        write = access if access.writes else None
-        if write is None and not first.writes and not second.writes:
+        if not (access.writes or first.writes or second.writes):
             return None
         reason = None
         if first.read_only or second.read_only or access.node.read_only:
             reason = self._read_only(access, first, second)
         if access.fence or first.fenced or second.fenced:
+            write = access if access.writes else None
             reason = reason or self._shared_by_iterations(write, first, second)
         if reason is None and _may_overlap(access, first, second):
             return self._conflict(access, first, second)
@@ -184,6 +186,8 @@ class Decider:
 
 def _may_overlap(access: Access, first: AliasClass, second: AliasClass) -> bool:
     """False for a step of a plain chain: all of one class is over before the other begins."""
+    if access.span is None and not first.ranges and not second.ranges:
+        return False
     until = access.point if access.span is None else access.span[1]
     return not first.until < access.point <= until < second.since
 

@@ -78,7 +78,7 @@ def _link_group(facts: Facts, op: Op, model: Loop, group: _Group, first: int) ->
     for edge, position, _ in group.moves:
         if edge.results:
             value = edge.results[position]
-            node = results[value] = facts.new_node(value, end, subset)
+            node = results[value] = facts.new_node(value, op.block, end, subset)
             if staying is not None:
                 node.follows, node.slot, node.allocated = True, staying, staying.init.node.allocated
     if facts.policy.precise_conflicts and slots and not loop_groups.group(slots[0].arg).clobbered:

@@ -116,8 +116,8 @@ class Memory:
 
     def _stand_in(self, location: Hashable, loaded: Node) -> Node:
         if location not in self._stand_ins:
-            node = Node(loaded.value, loaded.point, Subset(location, 0), None)
-            self._stand_ins[location], node.aliases = node, AliasClass(node)
+            subset = Subset(location, 0)
+            self._stand_ins[location] = Node(loaded.value, loaded.block, loaded.point, subset, None)
         return self._stand_ins[location]
 
     def _add_writes(self, op: Op) -> None:

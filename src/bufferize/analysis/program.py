@@ -28,6 +28,8 @@ class Analysis:
         self.decisions: dict[Op, Decisions] = {}
         """For each scope that has a body."""
         self.summaries: dict[Op, TensorSummary] = {}
+        self._unproved: set[Op] = set()
+        """The functions of a recursion whose summaries are only hoped for."""
         self._copy_rule = copy_rule
         self._overlaps = Overlaps(self.graph, models)
         self._has_loads = any(
@@ -108,15 +110,23 @@ class Analysis:
         self.graph.settle(group, self._widen)
         if not self.options.policy.chooses_signatures:
             return
-        # That a result is an argument can only be proved by assuming it of the inner calls.
         hopes = {function: _threaded(function, self.summaries[function]) for function in group}
-        if any(hope != self.summaries[function] for function, hope in hopes.items()):
+        if self._unproved or any(hope != self.summaries[x] for x, hope in hopes.items()):
             self.summaries.update(hopes)
             self.graph.settle(group, self._widen)
 
     def _widen(self, function: Op) -> bool:
-        old = self.summaries[function]
-        self.summaries[function] = new = _join(old, self._summarise(function))
+        old, is_first = self.summaries[function], function not in self.decisions
+        found = self._summarise(function)
+        self._unproved.discard(function)
+        if is_first and self.options.policy.chooses_signatures:
+            # That a result is an argument can only be proved by assuming it of the inner calls.
+            new = _threaded(function, found)
+            if new != found:
+                self._unproved.add(function)
+        else:
+            new = _join(old, found)
+        self.summaries[function] = new
         return new != old
 
 

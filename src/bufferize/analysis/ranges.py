@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -20,8 +20,7 @@ def propagate_reads(facts: Facts) -> None:
     """A view, or the start of a loop, reads its operand if what comes of it is read."""
     pending = [x.node for x in facts.all_accesses() if x.reads]
     feeds = facts.feeds
-    while pending:
-        node = pending.pop()
+    for node in pending:
         if node.is_read:
             continue
         node.is_read = True
@@ -36,35 +35,45 @@ def propagate_reads(facts: Facts) -> None:
 
 
 class Ranges:
-    """Reads that touch the same elements of one value protect each stretch on the way only once."""
+    """Reads that touch the same elements of one value protect each stretch on the way only once.
 
-    def __init__(self, facts: Facts) -> None:
+    only_contested: leave out the ranges in which nothing is written. In a chain, that is all.
+    """
+
+    def __init__(self, facts: Facts, only_contested: bool) -> None:
         self.facts = facts
+        self._writes: list[int] | None = None
+        """The points of all writes, in order."""
+        if only_contested:
+            self._writes = sorted([x.point for x in facts.all_accesses() if x.writes])
         self._entered: set[tuple[Node, Hashable, Op]] = set()
         """The ops with regions to whose start such a read has been protected."""
         self._covered: dict[Node, dict[Hashable, set[Block]]] = {}
         self._graphs: dict[Block, _Graph] = {}
 
-    def of(self, read: Access, writes: Sequence[Access], op_writes: bool) -> list[Range]:
-        """`writes`: the op's last two. `op_writes`: it also writes memory in some other way."""
+    def of(self, read: Access, op_writes: bool) -> Iterable[Range]:
+        """`op_writes`: its op writes another operand, or memory in some other way."""
         definition = read.node.definition
         if definition is None:
-            return []
-        op, start = read.op, read.point - 1
+            return ()
+        op, last = read.op, read.point - (not op_writes)
         # A loop reads its initial value as it starts; from then on, its `span` protects that.
-        last = self.facts.points.end[op] if op.regions and read.span is None else start + op_writes
-        if last == start:
-            for write in writes:
-                if write is not read:
-                    last = write.point
-        block = op.parent
-        home = definition.value.block if definition.point else self.facts.scope.body
-        if block is home:
-            return [(definition.point, last, read, READ)]
-        return self._across_blocks(read, definition, home, last)
+        if op.regions and read.span is None:
+            last = self.facts.points.end[op]
+        if op.parent is definition.block:
+            entry = definition.point, last, read, READ
+            return (entry,) if op_writes or self._is_contested(entry) else ()
+        return filter(self._is_contested, self._across_blocks(read, definition, last))
 
-    def _across_blocks(self, read: Access, definition: Node, home: Block, last: int) -> list[Range]:
-        """Out through the regions around the read, then back to `home`, the definition's block."""
+    def _is_contested(self, entry: Range) -> bool:
+        if (writes := self._writes) is None:
+            return True
+        following = bisect_left(writes, entry[0])
+        return following < len(writes) and writes[following] <= entry[1]
+
+    def _across_blocks(self, read: Access, definition: Node, last: int) -> list[Range]:
+        """Out through the regions around the read, then back to the definition's block."""
+        home = definition.block
         facts, block, start = self.facts, read.op.block, self.facts.points.start
         found: list[Range] = []
         nest, is_known = [], False

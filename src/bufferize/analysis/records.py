@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from bufferize.analysis.time_index import TimeIndex
-from bufferize.ir.graph import Op, Value
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Subset
 from bufferize.ops.control import RegionEdge
 from bufferize.ops.reasons import Reason, Site
@@ -21,12 +21,15 @@ class Node:
     __slots__ = (
         *("value", "point", "subset", "definition", "content", "inputs", "follows", "slot"),
         *("is_read", "read_only", "external", "loop", "aliases", "home"),
-        *("views", "group_parent", "clobbered", "allocated"),
+        *("views", "group_parent", "clobbered", "allocated", "block"),
     )
-    aliases: AliasClass
 
-    def __init__(self, value: Value, point: int, subset: Subset, loop: Op | None) -> None:
+    def __init__(
+        self, value: Value, block: Block, point: int, subset: Subset, loop: Op | None
+    ) -> None:
         self.value = value
+        self.block = block
+        """Where it is defined, or else the entry of the scope."""
         self.point = point
         self.subset = subset
         """Where it is if nothing is copied. A copy can only move it to a buffer of its own."""
@@ -55,6 +58,7 @@ class Node:
         self.loop = loop
         self.home: object = self
         """After the decisions: equal for two values only if they are in one buffer."""
+        self.aliases = AliasClass(self)
 
 
 class Access:
@@ -174,19 +178,20 @@ class AliasClass(TimeIndex[Access]):
         large, small = (self, other) if self.size >= other.size else (other, self)
         small.parent = large
         large.size += small.size
-        large.ranges += small.ranges
-        large.writes += small.writes
-        if small.fenced and (large.fenced is None or small.fenced.fence > large.fenced.fence):
-            large.fenced = small.fenced
-        if small.since < large.since:
-            large.since = small.since
-        if small.until > large.until:
-            large.until = small.until
         if small.oldest.point < large.oldest.point:
             large.oldest = small.oldest
         large.read_only = large.read_only or small.read_only
         large.is_read = large.is_read or small.is_read
-        small.index = small.order = small.starts = None
+        if small.ranges or small.writes:
+            large.ranges += small.ranges
+            large.writes += small.writes
+            if small.fenced and (large.fenced is None or small.fenced.fence > large.fenced.fence):
+                large.fenced = small.fenced
+            if small.since < large.since:
+                large.since = small.since
+            if small.until > large.until:
+                large.until = small.until
+            small.index = small.order = None
         return large
 
 

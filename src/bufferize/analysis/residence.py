@@ -23,7 +23,7 @@ from bufferize.ops.registry import Models
 T = TypeVar("T")
 
 
-def _may_state(model: OpModel) -> bool:
+def may_state_residence(model: OpModel) -> bool:
     kind = type(model)
     return kind.memory_space is not OpModel.memory_space or kind.loads is not OpModel.loads
 
@@ -35,7 +35,9 @@ class Residence:
         spaces: dict[Value, Attribute] = {}
         visible: dict[Value, None] = {}
         ops = root.walk()
-        stating = {name for name in {op.name for op in ops} if _may_state(models.named(name))}
+        stating = {
+            name for name in {op.name for op in ops} if may_state_residence(models.named(name))
+        }
         for op in ops if stating else ():
             if op.name in stating and op.results and type(op.results[0].type) is Tensor:
                 model = models.unrestricted(op)

@@ -14,7 +14,7 @@ from bufferize.ir.types import MemRef, Tensor, is_reference
 from bufferize.limits import MAX_FULLY_LINKED, MAX_INSERTIONS_COMPARED
 from bufferize.ops.bufferization import AllocTensor
 from bufferize.ops.control import Branching, Call, Jump, Loop, SharedOutputs
-from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel
+from bufferize.ops.model import ASYNCHRONOUS, UNKNOWN_OP, OpModel, tensor_positions
 from bufferize.ops.tensor import Empty, is_size_of
 from bufferize.ops.use import PART, RESHAPED, SAME, UNKNOWN, Use
 
@@ -26,13 +26,13 @@ class Scan(Facts):
 
     def _walk_regions(self, op: Op, read_only_args: bool) -> None:
         for region in op.regions:
-            blocks, outer = self._arrange(region), self.repetition
+            blocks, outer = self._arrange(region) if len(region) > 1 else region, self.repetition
             for block in blocks:
                 start = self.points.spans[block][0]
                 self.repetition = start if block in self.cyclic else outer
                 for arg in block.args:
                     if type(arg.type) is Tensor:
-                        node = self.new_node(arg, start)
+                        node = self.new_node(arg, block, start)
                         if read_only_args and block is region[0]:
                             node.read_only, node.external = node, True
                 self._walk_block(block)
@@ -98,12 +98,14 @@ class Scan(Facts):
 
     def _visit(self, op: Op, model: OpModel) -> None:
         self.model[op] = model
-        summary = self.summary_of(op) if isinstance(model, Call) else None
-        if summary is not None and isinstance(model, Call) and model.leading:
+        summary = None
+        if isinstance(model, Call) and (summary := self.summary_of(op)) and model.leading:
             summary = _shifted(summary, model.leading)
-        uses = self.models.uses(op) if summary is None else _call_uses(op, summary)
-        accesses = self.accesses[op] = list(map(self.access, uses))
-        if isinstance(model, Jump):
+        accesses = self.accesses[op] = []
+        if op.operands:
+            for use in self.models.uses(op) if summary is None else _call_uses(op, summary):
+                accesses.append(self.access(use))
+        if op.successors and isinstance(model, Jump):
             return  # Its targets may come later.
         may_go_on = not model.pure and self._may_go_on(op, model)
         if may_go_on:
@@ -131,7 +133,7 @@ class Scan(Facts):
             if type(result.type) is Tensor:
                 node = nodes.get(result)
                 if node is None:
-                    node = self.new_node(result, end)
+                    node = self.new_node(result, op.block, end)
                     if model.is_undefined(op):
                         node.definition = None
                         node.allocated = end if isinstance(model, (Empty, AllocTensor)) else 0
@@ -148,7 +150,10 @@ class Scan(Facts):
         for value in use.targets:
             target = self.nodes.get(value)
             if target is None:
-                target = self.new_node(value, end, self._subset_of(value, access))
+                subset = source.subset if use.relation is SAME else self._subset_of(value, access)
+                target = self.new_node(
+                    value, value.op.block if value.op else value.block, end, subset
+                )
                 if use.relation is not UNKNOWN:
                     target.follows, target.allocated = True, source.allocated
                 if not use.writes:
@@ -171,8 +176,6 @@ class Scan(Facts):
 
     def _subset_of(self, result: Value, access: Access) -> Subset | None:
         use, source = access.use, access.node.subset
-        if use.relation is SAME:
-            return source
         if use.relation is RESHAPED:
             return Subsets.reshaped(source, result)
         if use.relation is PART and use.part is not None:
@@ -253,19 +256,21 @@ class Scan(Facts):
     def _visit_branching(self, op: Op, model: Branching) -> None:
         self.accesses[op] = []
         start, end = self.points.start[op], self.points.end[op]
-        exits = [self.accesses.get(leave, ()) for leave in model.exits(op)]
-        results = [result for result in op.results if type(result.type) is Tensor]
-        for position, result in enumerate(results):
-            incoming = [accesses[position] for accesses in exits if accesses]
-            sources = [access.node for access in incoming]
-            follows = bool(sources) and all(x.subset.same(sources[0].subset) for x in sources)
-            node = self.new_node(result, end, sources[0].subset if follows else None)
-            node.follows = follows
-            definitions = [source.definition for source in sources if source.definition]
-            if all(definition.point < start for definition in definitions):
-                node.definition = min(definitions, key=lambda x: x.point, default=None)
-            for access in incoming:
-                self.link(access, [node])
+        exits = list(filter(None, map(self.accesses.get, model.exits(op))))
+        for position, index in enumerate(tensor_positions(op.results)):
+            subset = exits[0][position].node.subset if exits else None
+            oldest, is_made_inside = None, False
+            for accesses in exits:
+                source = accesses[position].node
+                subset = subset if subset and source.subset.same(subset) else None
+                if source.definition is not None:
+                    oldest = _older(oldest, source.definition)
+                    is_made_inside |= source.definition.point >= start
+            node = self.new_node(op.results[index], op.block, end, subset)
+            node.follows = subset is not None
+            node.definition = node if is_made_inside else oldest
+            for accesses in exits:
+                self.link(accesses[position], (node,))
 
 
 def _has_token(op: Op) -> bool:
@@ -318,10 +323,11 @@ def _call_uses(op: Op, summary: TensorSummary) -> list[Use]:
     for index, value in enumerate(op.operands):
         if type(value.type) is Tensor:
             use = Use(op, index, index in summary.reads, index in summary.writes)
-            positions = shared.get(index, ())
-            use.targets = [op.results[position] for position in positions]
-            results = [summary.results[position] for position in positions]
-            if any(result.equals != index or len(result.aliases) > 1 for result in results):
-                use.relation = UNKNOWN
+            targets = use.targets = []
+            for position in shared.get(index, ()):
+                targets.append(op.results[position])
+                result = summary.results[position]
+                if result.equals != index or len(result.aliases) > 1:
+                    use.relation = UNKNOWN
             uses.append(use)
     return uses

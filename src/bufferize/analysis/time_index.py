@@ -61,7 +61,7 @@ class RangeIndex:
 class TimeIndex(Generic[A]):
     """Both lists only grow, at their ends."""
 
-    __slots__ = ("index", "order", "ranges", "starts", "writes")
+    __slots__ = ("index", "order", "ranges", "writes")
 
     def __init__(self) -> None:
         self.ranges: list[Range[A]] = []
@@ -69,8 +69,6 @@ class TimeIndex(Generic[A]):
         self.index: RangeIndex | None = None
         self.order: list[int] | None = None
         """The negated points of the writes, sorted: decisions mostly go upwards, and so append."""
-        self.starts: list[int] | None = None
-        """The same for the first points of the ranges, until there is an `index`."""
 
     def writes_within(self, first: int, last: int) -> Iterator[A]:
         """The latest comes first."""
@@ -87,23 +85,6 @@ class TimeIndex(Generic[A]):
         if len(self.ranges) <= SHORT_LIST:
             return [entry for entry in self.ranges if entry[0] <= point <= entry[1]]
         if self.index is None:
-            if (few := self._few_begun_by(point)) is not None:
-                return [entry for entry in few if point <= entry[1]]
             self.index = RangeIndex()
         self.index.extend(self.ranges)
         return self.index.holding(point, self.ranges)
-
-    def _few_begun_by(self, point: int) -> list[Range[A]] | None:
-        """In a chain that is decided upwards, nearly all ranges begin behind the point."""
-        ranges, starts = self.ranges, self.starts
-        if starts is None:
-            starts = self.starts = []
-        for position in range(len(starts), len(ranges)):
-            key = -ranges[position][0] << _BITS | position
-            if len(starts) > SHORT_LIST * SHORT_LIST and key < starts[-SHORT_LIST * SHORT_LIST]:
-                return None  # It is no such chain.
-            insort(starts, key)
-        first = bisect_left(starts, -point << _BITS)
-        if len(starts) - first > SHORT_LIST:
-            return None
-        return [ranges[key & _POSITION] for key in starts[first:]]

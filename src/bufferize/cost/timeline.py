@@ -24,8 +24,11 @@ from bufferize.ir.partition import Partition
 from bufferize.ir.types import MemRef
 from bufferize.ops.control import OWNED, Call, Function, Loop, Return
 from bufferize.ops.memref import Allocation, Free
+from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.registry import Models
+
+_NO_RESULTS = BufferSummary()
 
 
 class Buffer:
@@ -71,7 +74,7 @@ class Timeline:
         self._ends: list[tuple[int, Value]] = []
         self._cycles: list[tuple[int, int, list[Value]]] = []
         self._runs: dict[Block, int | None] = {}
-        self._enter(function, 1)
+        self._enter(function, self._models.unrestricted(function), 1)
         self._scan(timelines)
         self.copies = [(x, self._runs[x.block]) for x in self.aliases.ops if type(x.note) is Reason]
         """Each copy that carries a reason, with how often it runs."""
@@ -80,17 +83,21 @@ class Timeline:
         self.result_bytes = self._measure_results() if self.buffers else {}
         """By position, the most that a result keeps allocated: it may be a view of more."""
         start = self.numbering.start
-        spans = [(x.first, x.last, x.size * x.instances) for x in self.buffers.values()]
-        spans += [(start[op], start[op], callee.peak) for op, callee, _ in self.calls]
+        spans = []
+        for buffer in self.buffers.values():
+            spans.append((buffer.first, buffer.last, buffer.size * buffer.instances))
+        for op, callee, _ in self.calls:
+            spans.append((start[op], start[op], callee.peak))
         self.live = live_bytes(self.steps + 1, spans)
         """Bytes at each step, those inside callees included."""
         self.peak: int = max(self.live)
 
-    def _enter(self, op: Op, runs: int | None) -> None:
+    def _enter(self, op: Op, model: OpModel, runs: int | None) -> None:
         """Note how often each of its blocks runs, and the values that come round again."""
-        spans, model = self.numbering.spans, self._models.unrestricted(op)
+        spans = self.numbering.spans
         for region in op.regions:
-            self._runs.update(dict.fromkeys(region, runs))
+            for block in region:
+                self._runs[block] = runs
             for cycle in order.cycles(order.reachable(region)) if len(region) > 1 else ():
                 self._runs.update(dict.fromkeys(cycle))
                 first, last = min(spans[x][0] for x in cycle), max(spans[x][1] for x in cycle)
@@ -113,7 +120,7 @@ class Timeline:
                     self._ends.append((self.steps, value))
             elif op.regions:
                 inner = self.estimates.runs(op, model)
-                self._enter(op, None if runs is None or inner is None else runs * inner)
+                self._enter(op, model, None if runs is None or inner is None else runs * inner)
             elif isinstance(model, Call):
                 self._scan_call(op, runs, timelines)
             else:
@@ -134,7 +141,7 @@ class Timeline:
         if callee in timelines.of:
             self.calls.append((op, timelines.of[callee], runs))
             sizes = timelines.of[callee].result_bytes
-        for position, owned in _ownership(timelines.graph, op).items():
+        for position, owned in _ownership(timelines.graph, op).items() if op.results else ():
             step += 1
             if owned is not False:
                 result = op.results[position]
@@ -238,9 +245,12 @@ class Timelines:
         """For the ops that take any."""
         steps, timed, model_of = {}, self._timed, self.models.unrestricted
         for op in ops:
-            if op.name not in timed:
-                timed[op.name] = isinstance(model_of(op), (Allocation, Free, Return, Call))
-            if timed[op.name] or op.regions:
+            is_timed = timed.get(op.name)
+            if is_timed is None:
+                is_timed = timed[op.name] = isinstance(
+                    model_of(op), (Allocation, Free, Return, Call)
+                )
+            if is_timed or op.regions:
                 steps[op] = 1
                 if op.results and isinstance(model_of(op), Call):
                     steps[op] += sum([type(result.type) is MemRef for result in op.results])
@@ -257,6 +267,8 @@ def _ownership(graph: CallGraph, call: Op) -> dict[int, object]:
 
 def _summary(graph: CallGraph, call: Op) -> BufferSummary:
     """Deallocation has left its findings in the signatures."""
+    if not call.results:
+        return _NO_RESULTS
     return BufferSummary(
         origins={k: Origins() for k, x in _ownership(graph, call).items() if x is True}
     )

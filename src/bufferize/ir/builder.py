@@ -40,7 +40,7 @@ class Builder:
         types: Sequence[Type] = (),
         attrs: Mapping[str, Attribute | None] | None = None,
     ) -> Op:
-        op = Op(name, list(operands), self.anchor.source, self.anchor.origin)
+        op = Op(name, [*operands], self.anchor.source, self.anchor.origin)
         if attrs:
             op.attrs = attrs
         for type_ in types:

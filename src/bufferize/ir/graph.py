@@ -278,10 +278,10 @@ class Op:
         """The decoded attribute, or None."""
         if name in self.attrs:
             return self.attrs[name]
-        if not self.inherits:
-            return None
         decoded = self.decoded
         if decoded is None:
+            if not self.inherits:
+                return None
             decoded = self.decoded = {}
         elif name in decoded:
             return decoded[name]
@@ -332,10 +332,12 @@ class Op:
         self.memo = None
 
     def set_operand(self, position: int, value: Value) -> None:
-        key, operands = (self, position), self.operands
-        del operands[position].uses[key]
-        operands[position] = value
-        value.uses[key] = None
+        old = self.operands[position]
+        if old is not value:
+            key = self, position
+            del old.uses[key]
+            self.operands[position] = value
+            value.uses[key] = None
         self.changed = True
         self.memo = None
 

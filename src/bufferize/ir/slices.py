@@ -191,10 +191,6 @@ def _folded(extent: Extent) -> Extent:
     return extent if constant is None else constant
 
 
-def _shape_token(shape: Shape | None, otherwise: Hashable) -> Hashable:
-    return otherwise if shape is None or None in shape else shape
-
-
 class Subsets:
     """Makes subsets, so that equal ones get equal keys however they were reached."""
 
@@ -205,12 +201,13 @@ class Subsets:
 
     @staticmethod
     def root(value: Value) -> Subset:
-        return Subset(value, _shape_token(getattr(value.type, "shape", None), value))
+        shape = getattr(value.type, "shape", None)
+        return Subset(value, value if shape is None or None in shape else shape)
 
     @staticmethod
     def reshaped(source: Subset, result: Value) -> Subset:
-        shape = getattr(result.type, "shape", None)
-        subset = Subset(source.key, _shape_token(shape, result), source.within)
+        subset = Subsets.root(result)
+        subset.key, subset.within = source.key, source.within
         subset.frame, subset.box = source.frame, source.box
         return subset
 
@@ -235,7 +232,7 @@ class Subsets:
             known = self._boxes[part] = _box_of(part)
         spans, sizes = known
         if sizes == source.shaped and all(span.step == 1 for span in spans):
-            whole = Subset(source.key, _shape_token(shape, (sizes, shape)), source.within)
+            whole = Subset(source.key, (sizes, shape) if None in shape else shape, source.within)
             whole.frame, whole.box = source.frame, source.box
             return whole
         axes = kept_dims(part.sizes, shape)
@@ -256,8 +253,9 @@ def _box_of(part: Slice) -> tuple[Box, tuple[Extent, ...]]:
     """Its spans, and their sizes."""
     spans = []
     for offset, size, step in zip(*part):
-        start, size = _folded(offset), _folded(size)
-        step = 1 if size == 1 else _folded(step)
+        start = offset if type(offset) is int else _folded(offset)
+        size = size if type(size) is int else _folded(size)
+        step = 1 if size == 1 or step == 1 else _folded(step)
         if isinstance(start, int):
             spans.append(Span(start, (), size, step))
         else:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import NoReturn, Protocol
 
 from bufferize.ir import layouts
@@ -18,6 +19,12 @@ from bufferize.ops.views import ViewBuilder
 
 ALIGNMENT = 64
 """In bytes, unless a hook says otherwise: a cache line, as in MLIR's own bufferization."""
+
+
+@cache
+def _alloc_attrs(sizes: int, alignment: int) -> Mapping[str, Attribute]:
+    attrs = {"operandSegmentSizes": segments(sizes, 0)}
+    return {**attrs, "alignment": integer(alignment)} if alignment else attrs
 
 
 class Allocator(Protocol):
@@ -77,14 +84,11 @@ class BufferBuilder(ViewBuilder):
 
     def allocate(self, type_: MemRef, sizes: Sequence[Extent] = ()) -> Value:
         """A new buffer, given its dynamic sizes."""
-        return self.state.allocate(self, type_, [self.index(size) for size in sizes])
+        return self.state.allocate(self, type_, list(map(self.index, sizes)) if sizes else [])
 
     def plain_allocation(self, type_: MemRef, sizes: Sequence[Value]) -> Value:
         """What `allocate` makes if no hook says otherwise."""
-        attrs: dict[str, Attribute] = {"operandSegmentSizes": segments(len(sizes), 0)}
-        if self.alignment:
-            attrs["alignment"] = integer(self.alignment)
-        return self.value("memref.alloc", sizes, type_, attrs)
+        return self.value("memref.alloc", sizes, type_, _alloc_attrs(len(sizes), self.alignment))
 
     def allocate_like(self, buffer: Value, like: MemRef | None = None) -> Value:
         """A dense buffer of the same sizes, in the memory space of `like` or else the same one."""

@@ -16,6 +16,7 @@ from bufferize.ir.types import INDEX, Attribute, Shape, Tensor, Type, element_ty
 
 _PARALLEL_LOOP = Spelled("#linalg.iterator_type<parallel>")
 _REDUCTION_LOOP = Spelled("#linalg.iterator_type<reduction>")
+_ONE_IN_ONE_OUT = {"operandSegmentSizes": segments(1, 1)}
 PAD_INTO = "bufferize.pad_into"
 """Our own op: `tensor.pad` with a destination. It never outlives the rewrite."""
 
@@ -91,13 +92,14 @@ class ShapedBuilder(Builder):
         return self.value(name, (shaped, self.integer(axis)), INDEX)
 
     def sizes(self, shaped: Value) -> list[Extent]:
-        return [self.dim(shaped, axis) for axis in range(len(shaped.shape))]
+        shape = enumerate(shaped.shape)
+        return [self.dim(shaped, axis) if size is None else size for axis, size in shape]
 
     def _linalg(
         self, name: str, ins: Sequence[Value], out: Value | None, attrs: dict[str, Attribute]
     ) -> Op:
-        outs = [] if out is None else [out]
-        results = [value.type for value in outs if isinstance(value.type, Tensor)]
+        outs = () if out is None else (out,)
+        results = (out.type,) if out is not None and type(out.type) is Tensor else ()
         if name != "linalg.transpose":
             attrs = {**attrs, "operandSegmentSizes": segments(len(ins), len(outs))}
         return self.op(name, (*ins, *outs), results, attrs)
@@ -114,7 +116,8 @@ class ShapedBuilder(Builder):
         return op.results[0] if op.results else op.operands[-1]
 
     def fill(self, scalar: Value, out: Value) -> Value:
-        return self._forward(self._linalg("linalg.fill", [scalar], out, {}))
+        results = (out.type,) if type(out.type) is Tensor else ()
+        return self._forward(self.op("linalg.fill", (scalar, out), results, _ONE_IN_ONE_OUT))
 
     def rearrange(self, source: Value, out: Value, maps: Sequence[AffineMap]) -> Value:
         """A `linalg.generic` that only moves or repeats elements."""
@@ -157,7 +160,7 @@ class TensorBuilder(ShapedBuilder):
     __slots__ = ()
 
     def empty(self, type_: Tensor, sizes: Sequence[Extent] = ()) -> Value:
-        return self.value("tensor.empty", [self.index(size) for size in sizes], type_)
+        return self.op("tensor.empty", map(self.index, sizes), (type_,)).results[0]
 
     def dim(self, shaped: Value, axis: int) -> Extent:
         """Ask a linalg op's destination instead of its result, which comes later."""

@@ -42,10 +42,11 @@ class Exit(OpModel):
     pure = True
 
     def describe(self, op: Op) -> Sequence[Use]:
-        return [
-            Use(op, index, reads=True, must_be_in_place=True)
-            for index in tensor_positions(op.operands)
-        ]
+        uses = []
+        for index in tensor_positions(op.operands):
+            uses.append(use := Use(op, index, True))
+            use.must_be_in_place = True
+        return uses
 
     def changes(self, op: Op) -> Sequence[Hashable]:
         return ()
@@ -71,8 +72,12 @@ class Branching(RegionBranch):
 
     def exits(self, op: Op) -> list[Op]:
         """The terminators that leave the op."""
-        ends = [block.terminator for block in op.blocks()]
-        return [end for end in ends if not end.successors and len(end.operands) == len(op.results)]
+        exits = []
+        for block in op.blocks():
+            end = block.terminator
+            if not end.successors and len(end.operands) == len(op.results):
+                exits.append(end)
+        return exits
 
     def flows(self, op: Op) -> list[Passing]:
         return [(end.operands, op.results) for end in self.exits(op)]
@@ -121,7 +126,7 @@ class Loop(RegionBranch):
 
     def carried(self, op: Op) -> list[Value]:
         """The block arguments that start as the op's last operands."""
-        return op.body.args[self.leading :]
+        return op.regions[0][0].args[self.leading :]
 
     def first_init(self, op: Op) -> int:
         return len(op.operands) - len(self.carried(op))

@@ -76,11 +76,13 @@ class _Computing(_Renamed):
 
     def is_pure(self, op: Op) -> bool:
         # It may keep its name on memrefs, where its writes are all that it does.
-        return self.pure and bool(tensor_positions(op.results))
+        return self.pure and bool(op.results) and bool(tensor_positions(op.results))
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         """Subclasses bind the tensor results first."""
-        if op.results:
+        if len(op.results) == 1 and type(op.results[0].type) is Tensor:
+            drop_results(op, (0,))
+        elif op.results:
             drop_results(op, set(tensor_positions(op.results)))
         if self.becomes or self._rewrite:
             super().rewrite(op, rewriter)
@@ -157,7 +159,9 @@ class DestinationStyle(_Computing):
             tensors = tensor_positions(op.operands)
             outs = tensors[max(len(tensors) - len(results), 0) :]
         else:
-            outs = [_tensor_at(op, position, kind) for position in self.outs]
+            outs = []
+            for position in self.outs:
+                outs.append(_tensor_at(op, position, kind))
         if len(outs) != len(results):
             raise misfit(op, kind, f"{len(outs)} destinations for {len(results)} tensor results")
         for position, result in zip(outs, results):

@@ -115,7 +115,17 @@ class Reshape(View):
         return builder.expand(result, groups, shape, sizes)
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
-        groups, shape = self.groups(op), op.result.shape
+        source, groups = op.operands[0], self.groups(op)
+        key = tuple(map(tuple, groups)), op.results[0].type
+        view = rewriter.repeat_view(source, key)
+        if view is None:
+            view, source = self._build(op, groups, rewriter)
+            rewriter.remember_view(op.operands[0], key, view)
+        rewriter.replace(op, rewriter.reshaped(view, source))
+
+    def _build(self, op: Op, groups: Groups, rewriter: Rewriter) -> tuple[Value, Value]:
+        """The view, and the buffer that it is one of."""
+        shape = op.result.shape
         # MLIR's verifier does not look at the other side of a reshape from or to rank 0.
         if not groups and any(size not in (1, None) for size in (*shape, *op.operands[0].shape)):
             raise op.error(
@@ -130,4 +140,4 @@ class Reshape(View):
             if layouts.collapsed(source.memref, groups, shape) is None:
                 source = rewriter.duplicate(source, _APART)
             view = rewriter.collapse(source, groups, shape)
-        rewriter.replace(op, rewriter.reshaped(view, source))
+        return view, source

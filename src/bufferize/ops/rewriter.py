@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from bufferize.ir import layouts
@@ -29,7 +29,7 @@ class Rewriter(BufferBuilder):
     __slots__ = (
         *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
         *("folded", "yielded", "_plain_types", "_globals", "_subsets", "_subset_of_value"),
-        "_subviews",
+        "_views",
     )
     leaves_frees_to_deallocation = True
 
@@ -55,7 +55,7 @@ class Rewriter(BufferBuilder):
         self._plain_types: dict[Tensor, MemRef] = {}
         self._subset_of_value: dict[Value, Subset] = {}
         self._subsets = Subsets()
-        self._subviews: dict[object, tuple[str, Type, Mapping[str, Attribute | None]]] = {}
+        self._views: dict[object, tuple[str, Type, Mapping[str, Attribute | None]]] = {}
         self._globals: dict[object, str] = {}
 
     def move_before(self, op: Op) -> None:
@@ -251,14 +251,21 @@ class Rewriter(BufferBuilder):
         return view
 
     def _subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        """Layers take the same static slices, whose types and attributes are worked out once."""
-        key = buffer.type, part, shape
-        if (known := self._subviews.get(key)) is not None:
-            return self.value(known[0], (buffer,), known[1], known[2])
-        view = super().subview(buffer, part, shape)
-        if view.op is not None and view.op.operands == [buffer]:
-            self._subviews[key] = view.op.name, view.type, view.op.attrs
+        view = self.repeat_view(buffer, (part, shape))
+        if view is None:
+            view = super().subview(buffer, part, shape)
+            self.remember_view(buffer, (part, shape), view)
         return view
+
+    def remember_view(self, buffer: Value, key: Hashable, view: Value) -> None:
+        """Layers take the same static views, whose types and attributes are worked out once."""
+        if view.op is not None and view.op.operands == [buffer]:
+            self._views[buffer.type, key] = view.op.name, view.type, view.op.attrs
+
+    def repeat_view(self, buffer: Value, key: Hashable) -> Value | None:
+        """One like that which is remembered under the key, for a buffer of this type."""
+        known = self._views.get((buffer.type, key))
+        return known and self.value(known[0], (buffer,), known[1], known[2])
 
     def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
         return self.subview(self.viewable(source), part, type_.shape or ())

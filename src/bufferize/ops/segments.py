@@ -13,17 +13,21 @@ OPERANDS, RESULTS = "operandSegmentSizes", "resultSegmentSizes"
 
 
 def drop_operands(op: Op, positions: Collection[int]) -> None:
-    _shrink(op, OPERANDS, positions)
-    op.set_operands([value for k, value in enumerate(op.operands) if k not in positions])
+    if _sizes(op, OPERANDS):
+        _shrink(op, OPERANDS, positions)
+    op.set_operands(without(op.operands, positions))
 
 
 def drop_results(op: Op, positions: Collection[int]) -> None:
-    if (op.name, RESULTS) not in op.source.unsegmented or RESULTS in op.attrs:
+    if _sizes(op, RESULTS):
         _shrink(op, RESULTS, positions)
-    if len(positions) == len(op.results):
-        op.set_results([])
-    else:
-        op.set_results([value for k, value in enumerate(op.results) if k not in positions])
+    op.set_results(without(op.results, positions))
+
+
+def without(values: list[Value], positions: Collection[int]) -> list[Value]:
+    if len(positions) == len(values):
+        return []
+    return [value for position, value in enumerate(values) if position not in positions]
 
 
 def replace_operands(op: Op, first: int, values: Sequence[Value]) -> None:
@@ -83,8 +87,8 @@ def _sizes(op: Op, attribute: str) -> tuple[int, ...]:
 
 
 def _shrink(op: Op, attribute: str, positions: Collection[int]) -> None:
-    if sizes := list(_sizes(op, attribute)):
-        ends = list(accumulate(sizes))
-        for position in positions:
-            sizes[min(bisect_right(ends, position), len(sizes) - 1)] -= 1
-        op.set_attr(attribute, segments(*sizes))
+    sizes = list(op.ints(attribute))
+    ends = list(accumulate(sizes))
+    for position in positions:
+        sizes[min(bisect_right(ends, position), len(sizes) - 1)] -= 1
+    op.set_attr(attribute, segments(*sizes))

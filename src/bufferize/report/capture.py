@@ -32,8 +32,8 @@ class _Capture:
         for plan in job.plans:
             self._plans.setdefault(plan.function, []).append(plan)
         self._job = job
-        self._graph = job.graph
         self._figures = Figures(self._timelines, sizes)
+        self._entries = {x for x in self._timelines.of if not job.graph.is_internal(x)}
         self._explainer = Explainer()
         self._positions = {function: k for k, function in enumerate(self._timelines.of)}
         self._spell = cache(str)
@@ -41,7 +41,8 @@ class _Capture:
 
     def report(self) -> Report:
         timelines = self._timelines.of
-        calls = self._figures.calls(x for x in timelines if not self._graph.is_internal(x))
+        has_copies = any(timeline.copies for timeline in timelines.values())
+        calls = self._figures.calls(self._entries) if has_copies else {}
         copies = {
             op: self._copy(op, function, self._figures.runs(op, runs).times(calls[function]))
             for function, timeline in timelines.items()
@@ -72,23 +73,18 @@ class _Capture:
 
     def _function(self, timeline: Timeline) -> Function:
         function, figures = timeline.function, self._figures
-        name, is_entry = function.attr("sym_name"), not self._graph.is_internal(function)
-        buffers = [
-            self._buffers.describe(x.op, x.value, figures.held(x), x.first, x.last)
-            for x in timeline.buffers.values()
-        ]
-        calls = [
-            Call(
-                self._positions[callee.function],
-                timeline.numbering.start[op],
-                self._explainer.locations(op),
-            )
-            for op, callee, _ in timeline.calls
-        ]
-        arenas = tuple([self._arena(plan) for plan in self._plans.get(name, ()) if is_entry])
+        name, is_entry = function.attr("sym_name"), function in self._entries
+        buffers, calls = [], []
+        for x in timeline.buffers.values():
+            buffers.append(self._buffers.describe(x.op, x.value, figures.held(x), x.first, x.last))
+        for op, callee, _ in timeline.calls:
+            step, locations = timeline.numbering.start[op], self._explainer.locations(op)
+            calls.append(Call(self._positions[callee.function], step, locations))
+        arenas = tuple(map(self._arena, self._plans.get(name, ()))) if is_entry else ()
         stats = figures.stats[function]
-        peak = total([stats.peak_bytes, *[Figure(arena.bytes) for arena in arenas]])
-        stats = stats._replace(peak_bytes=peak)
+        if arenas:
+            peak = total([stats.peak_bytes, *[Figure(arena.bytes) for arena in arenas]])
+            stats = stats._replace(peak_bytes=peak)
         live = tuple(timeline.live)
         aliased = self._aliased_results(function) if function in self._job.argument_modes else ()
         return Function(name, is_entry, stats, tuple(buffers), tuple(calls), live, arenas, aliased)

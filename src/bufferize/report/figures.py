@@ -21,8 +21,8 @@ _TRIPS = frozenset([Caveat.TRIPS])
 _CALLS = frozenset([Caveat.CALLS])
 _THREADS = frozenset([Caveat.THREADS])
 _ZERO, _ONCE = Figure(), Figure(1)
-_IDLE = (_ZERO,) * 4
-"""The counts of a function that neither allocates nor copies."""
+_IDLE = Stats()
+"""Of a function that neither allocates nor copies."""
 
 
 def total(figures: Iterable[Figure]) -> Figure:
@@ -65,20 +65,22 @@ class Figures:
 
     def runs(self, op: Op, runs: int | None) -> Figure:
         """How often one call of its function runs the op."""
-        caveats = self._around(op.block) - _THREADS
+        caveats = self._around(op.block)
         if runs == 1 and not caveats:
             return _ONCE
+        caveats -= _THREADS
         return Figure(runs, caveats) if runs is not None else Figure(1, caveats | _TRIPS)
 
     def calls(self, entries: Iterable[Op]) -> dict[Op, Figure]:
         """How often each function runs, if each of the entries is called once."""
-        counts = dict.fromkeys(self._timelines.of, Figure()) | dict.fromkeys(entries, Figure(1))
+        counts = dict.fromkeys(self._timelines.of, _ZERO) | dict.fromkeys(entries, _ONCE)
         for function, timeline in reversed(self._timelines.of.items()):
             if not counts[function].value or self._has_unseen_calls(timeline, recursive=True):
                 counts[function] = Figure(max(counts[function].value, 1), _CALLS)
             for call, callee, runs in timeline.calls:
                 more = counts[function].times(self.runs(call, runs))
-                counts[callee.function] = total((counts[callee.function], more))
+                earlier = counts[callee.function]
+                counts[callee.function] = more if earlier is _ZERO else total((earlier, more))
         return counts
 
     def _around(self, block: Block) -> Caveats:
@@ -105,6 +107,12 @@ class Figures:
         return any(not recursive or graph.callee.get(x) in self._timelines.of for x in unseen)
 
     def _add_up(self, timeline: Timeline) -> Stats:
+        is_idle = not timeline.buffers and not timeline.copies
+        if is_idle and not self._has_unseen_calls(timeline):
+            for _, callee, _ in timeline.calls:
+                is_idle &= self.stats[callee.function] is _IDLE
+            if is_idle:
+                return _IDLE
         terms: tuple[list[Figure], ...] = [], [], [], [], []
         peak, allocations, allocated, copies, copied = terms
         peak.append(Figure(timeline.peak, self._peak_caveats(timeline)))
@@ -115,10 +123,10 @@ class Figures:
             copies.append(self.runs(op, runs))
             copied.append(self.copied(op).times(copies[-1]))
         for call, callee, runs in timeline.calls:
-            inner = self.stats[callee.function][1:]
-            if inner != _IDLE:
+            inner = self.stats[callee.function]
+            if inner is not _IDLE:
                 count = self.runs(call, runs)
-                for figures, theirs in zip(terms[1:], inner):
+                for figures, theirs in zip(terms[1:], inner[1:]):
                     figures.append(theirs.times(count))
         for figures in terms if self._has_unseen_calls(timeline) else ():
             figures.append(Figure(0, _CALLS))

@@ -44,6 +44,8 @@ class Figure(NamedTuple):
         return "" if self.exact else "at most " if self.caveats <= _UPPER_BOUNDS else "about "
 
     def times(self, other: Figure) -> Figure:
+        if other == _ONE:
+            return self
         if _NOTHING in (self, other):
             return _NOTHING
         value, caveats = self.value * other.value, self.caveats | other.caveats
@@ -54,7 +56,7 @@ class Figure(NamedTuple):
         return f"{self.hedge}{self.value:,}"
 
 
-_NOTHING = Figure()
+_NOTHING, _ONE = Figure(), Figure(1)
 
 
 class Stats(NamedTuple):

@@ -88,7 +88,7 @@ def register_own_dialects(context: Any) -> None:
         load(package, "passmanager").PassManager.parse(pipeline, context).run(empty.operation)
 
 
-def source_locations(location: Any) -> list[Location]:
+def source_locations(location: Any, likely_file: str | None = None) -> list[Location]:
     """The file positions in an MLIR location, the most specific first."""
     found = []
     pending = [location]
@@ -97,7 +97,7 @@ def source_locations(location: Any) -> list[Location]:
             break
         current = pending.pop()
         if _is_a(current, "file", "FileLineColLoc"):
-            found.append(Location(_file_name(current), current.start_line, current.start_col))
+            found.append(_position(current, likely_file))
         elif _is_a(current, "name", "NameLoc"):
             pending.append(current.child_loc)
         elif _is_a(current, "callsite", "CallSiteLoc"):
@@ -109,6 +109,16 @@ def source_locations(location: Any) -> list[Location]:
 
 def place_of(location: Any) -> Location | None:
     return next(iter(source_locations(location)), None)
+
+
+def _position(location: Any, likely_file: str | None) -> Location:
+    """To confirm a guess at the file takes a fifth of the time that reading its name does."""
+    line, column = location.start_line, location.start_col
+    if likely_file and location == load(package_of(location)).Location.file(
+        likely_file, line, column, location.context
+    ):
+        return Location(likely_file, line, column)
+    return Location(_file_name(location), line, column)
 
 
 def _file_name(location: Any) -> str:
@@ -126,5 +136,5 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 
 def _is_a(location: Any, kind: str, class_name: str) -> bool:
     # LLVM 22 has a predicate per kind of location; later builds have a class per kind.
-    predicate = getattr(location, f"is_a_{kind}", None)
+    predicate = getattr(location, "is_a_" + kind, None)
     return bool(predicate()) if predicate else type(location).__name__ == class_name

@@ -59,6 +59,7 @@ class Codec(Reader):
         self.walk = tree.walk
         self._host_types: dict[Type, Any] = {}
         self._storable: dict[Type, bool] = {}
+        self._last_file: str | None = None
         self._last_names: dict[str, Sequence[str]] = {}
         self._attributes: dict[Any, Attribute] = {}
         self._expressions: dict[Any, Expression] = {}
@@ -123,7 +124,9 @@ class Codec(Reader):
         return True
 
     def locations(self, origin: Any) -> list[Location]:
-        return source_locations(origin.location)
+        found = source_locations(origin.location, self._last_file)
+        self._last_file = found[0].file if found else None
+        return found
 
     def decode_type(self, host: Any) -> Type:
         type_ = self.types.get(host)

@@ -6,7 +6,7 @@ iteration of a sequential loop allocates and frees is made once, around the loop
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from bufferize.cost.profile import Profile
 from bufferize.cost.timeline import Buffer, Timeline, Timelines
 from bufferize.ir.graph import Block, Op
 from bufferize.ir.record import Record
-from bufferize.ir.types import is_dynamic, is_static
+from bufferize.ir.types import Attribute, is_dynamic, is_static
 from bufferize.ops.control import Branching
 from bufferize.ops.memref import HEAP, Allocation, Hoisting
 from bufferize.ops.registry import Models
@@ -42,8 +42,13 @@ def recycle_buffers(graph: CallGraph, models: Models, state: State) -> None:
 
 
 def _has_a_chance(function: Op, graph: CallGraph, allocating: set[str]) -> bool:
-    allocations = [op for op in graph.ops[function] if op.name in allocating]
-    return len(allocations) > 1 or any(op.parent_op is not function for op in allocations)
+    count = 0
+    for op in graph.ops[function]:
+        if op.name in allocating:
+            count += 1
+            if count > 1 or op.parent_op is not function:
+                return True
+    return False
 
 
 class _Recycler:
@@ -66,13 +71,16 @@ class _Recycler:
             self._block(block)
 
     def _block(self, block: Block) -> None:
-        for op in block.ops:
-            for inner in op.blocks() if op.regions else ():
-                self._block(inner)
-                if self.timeline.aliases.is_loop_body(inner):
-                    self._hoist(inner, op)
+        ops = block.ops
+        if nests := [op for op in ops if op.regions]:
+            for op in nests:
+                for inner in op.blocks():
+                    self._block(inner)
+                    if self.timeline.aliases.is_loop_body(inner):
+                        self._hoist(inner, op)
+            ops = block.ops
         idle: dict[Hashable, list[Buffer]] = {}
-        for op in block.ops:
+        for op in filter(self.start.__contains__, ops):
             if op in self.freed:
                 idle.setdefault(self._kind(self.freed[op]), []).append(self.freed[op])
             elif op in self.made and (spare := idle.get(self._kind(self.made[op]))):
@@ -164,10 +172,16 @@ class _Recycler:
 
     def _kind(self, buffer: Buffer) -> Hashable:
         """Equal for allocations that can stand in for each other."""
-        op, made = buffer.op, companions(buffer.op, self.models)
-        operands = [_spelling(made[x]) if x in made else x for x in op.operands]
-        return _spelling(op), buffer.value.type, *operands
+        op = buffer.op
+        if not op.operands:
+            return self._spelling(op), buffer.value.type
+        made = companions(op, self.models)
+        operands = [self._spelling(made[x]) if x in made else x for x in op.operands]
+        return self._spelling(op), buffer.value.type, *operands
+
+    def _spelling(self, op: Op) -> Hashable:
+        return op.name, op.source.derived(op.attrs, _spell)
 
 
-def _spelling(op: Op) -> Hashable:
-    return op.name, *[x if isinstance(x, Record) else str(x) for x in op.attrs.values()]
+def _spell(attrs: Mapping[str, Attribute | None]) -> str:
+    return " ".join([repr(x) if isinstance(x, Record) else str(x) for x in attrs.values()])

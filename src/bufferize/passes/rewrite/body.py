@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.records import Access
 from bufferize.ir import order
@@ -20,7 +22,10 @@ from bufferize.passes.rewrite.control import ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
 from bufferize.passes.validate import broken_promise
 
-_CONTROL = (Exit, Loop, Branching, SharedOutputs, Jump, Call)
+
+@cache
+def _is_control(kind: type) -> bool:
+    return issubclass(kind, (Exit, Loop, Branching, SharedOutputs, Jump, Call))
 
 
 class BodyRewrite:
@@ -30,6 +35,7 @@ class BodyRewrite:
         self.rewriter = rewriter
         self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
         self._closed: set[Block] = set()
+        self._loads = decisions.memory.loads
 
     def run(self) -> None:
         scope = self.decisions.facts.scope
@@ -37,7 +43,7 @@ class BodyRewrite:
         for arg in scope.body.args if self.decisions.copied_at_definition else ():
             self.rewriter.move_before(first)
             self._copy_at_definition(arg)
-        if self.decisions.facts.policy.tolerates_broken_promises:
+        if self.decisions.promises.broken and self.decisions.facts.policy.tolerates_broken_promises:
             for op, reason in self.decisions.promises.broken.items():
                 self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
@@ -51,18 +57,15 @@ class BodyRewrite:
 
     def _regions(self, op: Op) -> None:
         for region in op.regions:
-            for block in order.reachable(region):
+            for block in order.reachable(region) if len(region) > 1 else region:
                 self._block(block)
 
     def _block(self, block: Block) -> None:
         accesses_of, models = self.decisions.facts.accesses, self.decisions.models
         if self.decisions.facts.models.unrestricted(block.owner).closed:
             self._closed.add(block)
-        for op in block.ops:
-            accesses = accesses_of.get(op)
-            if accesses is None:
-                continue
-            model = models[op]
+        for op in filter(accesses_of.__contains__, block.ops):
+            accesses, model = accesses_of[op], models[op]
             if op.regions and not touches_tensors(op):
                 self._regions(op)
             elif model is UNKNOWN_OP:
@@ -86,16 +89,18 @@ class BodyRewrite:
                     buffer = self._detach(access, buffer)
             op.set_operand(use.index, buffer)
         rewriter.uses = uses
-        if isinstance(model, _CONTROL):
+        kind: type = type(model)
+        if _is_control(kind):
             self._control(op, model)
             return
-        if isinstance(model, Launch):
-            model.enter(op, rewriter)
         if op.regions:
+            if isinstance(model, Launch):
+                model.enter(op, rewriter)
             self._regions(op)
             self._move_before(op)
-        late = late or self.decisions.memory.loads.get(op)
-        rewriter.uses = uses
+            rewriter.uses = uses
+        if self._loads:
+            late = late or self._loads.get(op)
         following = op.next
         model.rewrite(op, rewriter)
         if not accesses and op.results and self.decisions.copied_at_definition:
@@ -108,7 +113,14 @@ class BodyRewrite:
             rewriter.bind(value, self._detach(late, rewriter.buffers[value]))
 
     def _control(self, op: Op, model: OpModel) -> None:
-        if isinstance(model, Loop):
+        if isinstance(model, Return):
+            self.signatures.note_return(op)
+        elif isinstance(model, Exit):
+            if isinstance(self.decisions.models.get(op.block.owner), Launch):
+                self.rewriter.yielded[op] = [use.index for use in self.rewriter.uses]
+        elif isinstance(model, Call):
+            self.signatures.call(op, model)
+        elif isinstance(model, Loop):
             self.control.loop(op, model)
         elif isinstance(model, Branching):
             self._regions(op)
@@ -117,12 +129,6 @@ class BodyRewrite:
             self.control.shared_outputs(op, model)
         elif isinstance(model, Jump):
             self.control.jump(op, model)
-        elif isinstance(model, Call):
-            self.signatures.call(op, model)
-        elif isinstance(model, Return):
-            self.signatures.note_return(op)
-        elif isinstance(self.decisions.models.get(op.block.owner), Launch):
-            self.rewriter.yielded[op] = [use.index for use in self.rewriter.uses]
 
     def _move_before(self, op: Op) -> None:
         rewriter, outer, block = self.rewriter, op, op.block

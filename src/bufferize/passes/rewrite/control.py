@@ -13,7 +13,7 @@ from bufferize.ops.control import Branching, Jump, Loop, RegionEdge, SharedOutpu
 from bufferize.ops.model import tensor_positions
 from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.rewriter import Rewriter
-from bufferize.ops.segments import drop_operands, drop_results
+from bufferize.ops.segments import drop_operands, drop_results, without
 from bufferize.passes.rewrite.signatures import Signatures
 
 _MEETS = Reason.layout("it meets a buffer with another layout or memory space")
@@ -40,10 +40,8 @@ class ControlRewrite:
         for position in tensor_positions(op.results):
             result = op.results[position]
             buffers = [end.operands[position] for end in exits]
-            is_one = len({rewriter.subset(buffer).key for buffer in buffers}) == 1
-            outer = [buffer for buffer in buffers if is_one and not buffer.is_inside(op)]
-            if outer and len({rewriter.subset(buffer).shaped for buffer in buffers}) == 1:
-                rewriter.bind(result, outer[0])
+            if outer := self._only_buffer(op, buffers):
+                rewriter.bind(result, outer)
                 dropped.add(position)
                 continue
             types = [buffer.memref for buffer in buffers] or [rewriter.dense_type(result.tensor)]
@@ -55,6 +53,17 @@ class ControlRewrite:
                 drop_operands(end, dropped)
             drop_results(op, dropped)
             _erase_if_idle(op)
+
+    def _only_buffer(self, op: Op, buffers: list[Value]) -> Value | None:
+        """If all are the same elements in one shape, the first that exists outside the op."""
+        subset = self.rewriter.subset
+        for buffer in buffers[1:]:
+            if buffer is not buffers[0] and not subset(buffer).same(subset(buffers[0])):
+                return None
+        for buffer in buffers:
+            if not buffer.is_inside(op):
+                return buffer
+        return None
 
     def shared_outputs(self, op: Op, model: SharedOutputs) -> None:
         buffers = op.operands[len(op.operands) - len(op.results) :]
@@ -92,7 +101,7 @@ class ControlRewrite:
         if rewriter.options.policy.drops_values_in_place:
             self._drop(op, model, edges, leaving, {slot.init.use.index for slot in kept})
         spare = [slot for slot in slots if is_sequential and slot.exclusive and slot not in kept]
-        op.note = {slot.arg.value for slot in spare}
+        op.note = {slot.arg.value for slot in spare} if spare else None
         if len(edges) == 1:
             _erase_if_idle(op)
 
@@ -131,6 +140,8 @@ class ControlRewrite:
             buffer, arg = end.operands[access.use.index], edge.args[position]
             if position in leaving:
                 carried = op.operands[leaving[position].init.use.index]
+                if buffer is carried:
+                    continue
                 if leaving[position].exclusive:
                     rewriter.move_before(end)
                     rewriter.copy(buffer, carried, access.reason or Reason(Cause.CARRIED))
@@ -161,7 +172,7 @@ class ControlRewrite:
             edge.args[0].block.drop_args({edge.args[k] for k in positions})
             if edge.results:
                 drop_results(op, positions)
-        model.set_inits(op, _without(op.operands, inits)[first:], first)
+        model.set_inits(op, without(op.operands, inits)[first:], first)
 
     def _meeting_type(self, arg: Value, first: Value) -> MemRef:
         """The type of a block argument, of whose incoming buffers only the first is known."""
@@ -181,11 +192,8 @@ class ControlRewrite:
 
 def _erase_if_idle(op: Op) -> None:
     """All that it did was to pass tensors along."""
-    if not op.results and all(len(x) == 1 and x[0].first is x[0].last for x in op.regions):
+    for region in op.regions:
+        if len(region) != 1 or region[0].first is not region[0].last:
+            return
+    if not op.results:
         op.erase()
-
-
-def _without(values: list[Value], positions: set[int]) -> list[Value]:
-    if len(positions) == len(values):
-        return []
-    return [value for position, value in enumerate(values) if position not in positions]

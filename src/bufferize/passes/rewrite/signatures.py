@@ -5,9 +5,9 @@ from __future__ import annotations
 from bufferize.analysis.arguments import WRITABLE
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Node
-from bufferize.analysis.residence import Residence
+from bufferize.analysis.residence import Residence, may_state_residence
 from bufferize.ir import layouts
-from bufferize.ir.graph import Op
+from bufferize.ir.graph import Op, Value
 from bufferize.ir.layouts import stated_layout
 from bufferize.ir.types import Attribute, FunctionType, MemRef, Tensor, Type
 from bufferize.ops.control import Call, Function
@@ -34,14 +34,20 @@ class Signatures:
         self.options = rewriter.options
         self.types: dict[Op, FunctionType] = {}
         self._converted: dict[FunctionType, FunctionType] = {}
+        self._buffer_types: dict[Tensor, MemRef] = {}
         self._inferred: set[Op] = set()
         """Functions whose results take the types of what they return."""
         self._dropped: dict[Op, set[int]] = {}
+        """The results that leave a signature, because each is certainly an argument."""
         self._returns: list[Op] = []
         self._strided: dict[Op, set[Node]] = {}
         self._caller = {call: scope for scope, calls in self.graph.calls.items() for call in calls}
         has_calls = self.options.policy.chooses_signatures and bool(self.graph.callee)
-        self._spaces = Residence(analysis.root, analysis.models).spaces if has_calls else {}
+        self._spaces: dict[Value, Attribute] = {}
+        if has_calls and any(
+            map(may_state_residence, map(analysis.models.named, self.graph.names))
+        ):
+            self._spaces = Residence(analysis.root, analysis.models).spaces
         for group in reversed(analysis.groups):
             for function in group:
                 if analysis.crosses_boundary(function):
@@ -59,6 +65,11 @@ class Signatures:
             return self._convert(type_, function)
         if not isinstance(type_, Tensor):
             return type_
+        if type_ not in self._buffer_types or self.options.argument_type:
+            self._buffer_types[type_] = self._buffer_type(type_, function)
+        return self._buffer_types[type_]
+
+    def _buffer_type(self, type_: Tensor, function: Op) -> MemRef:
         self.rewriter.anchor = function
         refuse_unsupported(function, type_)
         dense = self.rewriter.dense_type(type_)
@@ -87,6 +98,10 @@ class Signatures:
             infers = is_ours or self.options.boundary_layout is Layout.INFER
             if infers and not is_recursive and function not in self.graph.address_taken:
                 self._inferred.add(function)
+            if self.options.policy.chooses_signatures and (is_ours or function in self._inferred):
+                results = enumerate(self.analysis.summaries[function].results)
+                if dropped := {k for k, result in results if result.equals is not None}:
+                    self._dropped[function] = dropped
             strided = self._strided_arguments(function) if is_ours and not is_recursive else {}
             for position, (arg, type_) in enumerate(zip(function.body.args, inputs)):
                 if type(arg.type) is Tensor and isinstance(type_, MemRef):
@@ -152,7 +167,7 @@ class Signatures:
             if isinstance(old, Tensor) and isinstance(new, MemRef) and self._returns:
                 results[position] = self._settle(function, position, new)
         self.types[function] = signature = FunctionType(inputs, tuple(results))
-        if self.options.policy.chooses_signatures and function in self._inferred:
+        if function in self._dropped:
             signature = self._drop_arguments_returned(function, signature)
         if signature != original:
             function.set_attr("function_type", signature)
@@ -166,15 +181,15 @@ class Signatures:
             # Callers count on this, though a change of layout may have moved the value.
             arg = function.body.args[equals]
             for end, buffer in zip(self._returns, buffers):
-                rewriter.move_before(end)
-                if equals in summary.writes:
+                if equals in summary.writes and buffer is not arg:
+                    rewriter.move_before(end)
                     rewriter.copy(buffer, arg, _AT_BOUNDARY)
+            if function in self._dropped:
+                return type_
             if arg.memref.shape == type_.shape:
                 key = rewriter.subset(arg).key
                 buffers = [x if rewriter.subset(x).key == key else arg for x in buffers]
         if function in self._inferred:
-            if self.options.policy.chooses_signatures and equals is not None:
-                return type_  # It is about to be dropped.
             if self.options.policy.chooses_signatures:
                 type_ = layouts.joined([buffer.memref for buffer in buffers], type_.shape)
             elif len(exact := {rewriter.state.uncast(buffer).memref for buffer in buffers}) == 1:
@@ -185,12 +200,8 @@ class Signatures:
         return type_
 
     def _drop_arguments_returned(self, function: Op, signature: FunctionType) -> FunctionType:
-        results = self.analysis.summaries[function].results
-        dropped = {k for k, result in enumerate(results) if result.equals is not None}
-        if not dropped:
-            return signature
-        self._dropped[function] = dropped
-        kept = [k for k in range(len(results)) if k not in dropped]
+        dropped = self._dropped[function]
+        kept = [k for k in range(len(signature.results)) if k not in dropped]
         for end in self._returns:
             drop_operands(end, dropped)
         if annotations := function.attr("res_attrs"):
