@@ -10,7 +10,9 @@ The analysis of tensors, in the order in which it runs:
     ranges       the program points that each read protects
     inplace      the decisions, in the order of `visiting`; `exemptions` excuses a conflict, and
                  `time_index` and `subset_index` find the pairs to compare
+    snapshots    the loads that would be read too late
     promises     ops that had to work in the buffer that they name
+    summaries    what callers learn of a function
 
 `explanations` puts a decision into words. `effects`, `sizes` and `residence` serve the passes that
 move ops, and `buffers` is the analysis of programs on memrefs.

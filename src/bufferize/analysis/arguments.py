@@ -35,6 +35,13 @@ def argument_modes(function: Op, options: Options) -> dict[int, Args]:
     return modes
 
 
+def preserved_arguments(function: Op, options: Options) -> list[int]:
+    """The positions of those that are never written."""
+    if not function.attr("arg_attrs") and not Function.is_public(function):
+        return []
+    return [k for k, mode in argument_modes(function, options).items() if mode is Args.PRESERVE]
+
+
 def paired_results(function: Op) -> dict[int, int]:
     """For the position of a result, that of the first argument which is donated for it."""
     paired: dict[int, int] = {}

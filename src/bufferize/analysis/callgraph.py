@@ -118,10 +118,9 @@ class CallGraph:
         calls = (call for calls in self.calls.values() for call in calls if call not in self.callee)
         if any(isinstance(self._models.named(name), FunctionAddress) for name in self.names):
             return True
+        signatures = set(map(Function.signature, self.functions))
         return any(self.callee_name(call) is None for call in calls) or any(
-            isinstance(type_, FunctionType)
-            for function in self.functions
-            for type_ in Function.signature(function).inputs
+            isinstance(type_, FunctionType) for x in signatures for type_ in x.inputs
         )
 
     @property

@@ -15,6 +15,7 @@ n uses cost O(n log^2 n).
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from bufferize.analysis.disjointness import Disjointness
 from bufferize.analysis.exemptions import is_harmless
@@ -42,14 +43,17 @@ _GAVE_UP = "assumed, since too many parts of the buffer are in use to compare th
 class Decider:
     """Sets `reason` on every access that cannot work in place."""
 
-    def __init__(self, facts: Facts, memory: Memory, options: Options) -> None:
+    def __init__(self, facts: Facts, memory: Memory | None, options: Options) -> None:
         self.facts = facts
         self.memory = memory
         self.options = options
         self._refused: dict[tuple[AliasClass, AliasClass], Reason] = {}
         self._budget = HARMLESS_PAIRS_PER_FUNCTION
         self._near: Near = _all_of
-        self._disjointness = Disjointness(facts.models, facts.subsets)
+
+    @cached_property
+    def _disjointness(self) -> Disjointness:
+        return Disjointness(self.facts.models, self.facts.subsets)
 
     def run(self) -> None:
         self._protect_reads()
@@ -60,10 +64,14 @@ class Decider:
                 access.reason = self._objection(access, first, second)
             if access.reason is None:
                 accept(access, first, second)
-        for op, load in self.memory.loads.items():
+        if self.memory is not None:
+            self._decide_loads(self.memory)
+
+    def _decide_loads(self, memory: Memory) -> None:
+        for op, load in memory.loads.items():
             first, second = load.node.aliases.root(), load.targets[0].aliases.root()
             load.reason = self._written_too_late(op, second)
-            for writer in (first, *(x for x in self.memory.rivals[op] if x.writes)):
+            for writer in (first, *(x for x in memory.rivals[op] if x.writes)):
                 load.reason = load.reason or self._conflict(load, writer, second)
             if load.reason is None:
                 accept(load, first, second)
@@ -82,7 +90,7 @@ class Decider:
         return None
 
     def _protect_reads(self) -> None:
-        facts, writers = self.facts, self.memory.writers
+        facts, writers = self.facts, self.memory.writers if self.memory else ()
         # Upstream's annotations and the loads ask about writes that are no access of a tensor.
         ranges = Ranges(facts, only_contested=facts.policy.precise_conflicts and not writers)
         for op, accesses in facts.accesses.items():

@@ -42,7 +42,7 @@ def writes_unseen(op: Op, model: OpModel) -> bool:
 
 
 class Memory:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, overlaps: Overlaps) -> None:
         self.facts = facts
         self.loads: dict[Op, Access] = {}
         self.rivals: dict[Op, list[AliasClass]] = {}
@@ -53,8 +53,9 @@ class Memory:
         """For the entry of a region, the loaded values whose memory may change or end after it."""
         self._stand_ins: dict[Hashable, Node] = {}
         self._overlap: Overlap | None = None
+        self._collect(overlaps)
 
-    def collect(self, overlaps: Overlaps) -> None:
+    def _collect(self, overlaps: Overlaps) -> None:
         facts, sources = self.facts, {}
         for op in facts.accesses:
             source = facts.models.of(op).loads(op)

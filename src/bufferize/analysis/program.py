@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from bufferize.analysis.arguments import argument_modes
+from bufferize.analysis import summaries
+from bufferize.analysis.arguments import preserved_arguments
 from bufferize.analysis.callgraph import CallGraph
-from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write, join_results
+from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write
 from bufferize.analysis.memory import writes_unseen
 from bufferize.analysis.overlap import Overlaps
-from bufferize.analysis.records import Result, TensorSummary
+from bufferize.analysis.records import TensorSummary
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function
 from bufferize.ops.model import OpModel, tensor_positions
-from bufferize.ops.options import Args, Options
+from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
-
-ACCESS = "bufferization.access"
 
 
 class Analysis:
@@ -62,8 +61,7 @@ class Analysis:
         options, copy_rule = self.options, self._copy_rule
         is_mentioned = options.policy.guards_unknown_ops and scope in self.graph.mentioned
         if self.crosses_boundary(scope) and not is_mentioned:
-            modes = argument_modes(scope, options)
-            read_only = [k for k, mode in modes.items() if mode is Args.PRESERVE]
+            read_only = preserved_arguments(scope, options)
         else:
             read_only = tensor_positions(scope.body.args)
         is_skipped = options.unanalysed_functions and (
@@ -87,11 +85,11 @@ class Analysis:
 
     def _summarise(self, function: Op) -> TensorSummary:
         if Function.is_declaration(function):
-            return _declared(function)
+            return summaries.of_declaration(function)
         decisions = self._decide(function)
         if not self.graph.callers[function] and self.options.policy.chooses_signatures:
-            return _nothing(function)
-        return decisions.summary(self._has_loads and self._changes_memory(function))
+            return summaries.of_nothing(function)
+        return summaries.summarise(decisions, self._has_loads and self._changes_memory(function))
 
     def _changes_memory(self, function: Op) -> bool:
         for op in self.graph.ops[function]:
@@ -106,11 +104,13 @@ class Analysis:
 
     def _solve(self, group: list[Op]) -> None:
         """Start from functions that do nothing, and add to that until nothing more turns up."""
-        self.summaries.update({function: _nothing(function) for function in group})
+        self.summaries.update({function: summaries.of_nothing(function) for function in group})
         self.graph.settle(group, self._widen)
         if not self.options.policy.chooses_signatures:
             return
-        hopes = {function: _threaded(function, self.summaries[function]) for function in group}
+        hopes = {
+            function: summaries.threaded(function, self.summaries[function]) for function in group
+        }
         if self._unproved or any(hope != self.summaries[x] for x, hope in hopes.items()):
             self.summaries.update(hopes)
             self.graph.settle(group, self._widen)
@@ -121,46 +121,10 @@ class Analysis:
         self._unproved.discard(function)
         if is_first and self.options.policy.chooses_signatures:
             # That a result is an argument can only be proved by assuming it of the inner calls.
-            new = _threaded(function, found)
+            new = summaries.threaded(function, found)
             if new != found:
                 self._unproved.add(function)
         else:
-            new = _join(old, found)
+            new = summaries.join(old, found)
         self.summaries[function] = new
         return new != old
-
-
-def _nothing(function: Op) -> TensorSummary:
-    results = (Result(),) * len(Function.signature(function).results)
-    return TensorSummary(frozenset(), frozenset(), results, False)
-
-
-def _threaded(function: Op, summary: TensorSummary) -> TensorSummary:
-    """Guess that each result which may share the buffer of just one argument is that argument."""
-    inputs, outputs = Function.signature(function)
-    results = []
-    for result, type_ in zip(summary.results, outputs):
-        is_like = [inputs[position] for position in result.aliases] == [type_]
-        results.append(result._replace(equals=min(result.aliases)) if is_like else result)
-    return summary._replace(results=tuple(results))
-
-
-def _declared(function: Op) -> TensorSummary:
-    count = len(Function.signature(function).inputs)
-    given = Function.annotations(function, "arg_attrs", count)
-    access = [str(attrs.get(ACCESS, "read-write")) for attrs in given]
-    reads, writes = (
-        frozenset([k for k in range(count) if kind in access[k]]) for kind in ("read", "write")
-    )
-    return _nothing(function)._replace(reads=reads, writes=writes, changes_memory=True)
-
-
-def _join(one: TensorSummary, other: TensorSummary) -> TensorSummary:
-    return TensorSummary(
-        one.reads | other.reads,
-        one.writes | other.writes,
-        tuple(map(join_results, one.results, other.results)),
-        one.changes_memory or other.changes_memory,
-        one.escapes | other.escapes,
-        (*one.promises, *(x for x in other.promises if x[0] not in dict(one.promises))),
-    )

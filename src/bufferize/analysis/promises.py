@@ -22,8 +22,6 @@ class Promises:
         self.broken: dict[Op, Reason] = {}
         self.made_to: dict[Node, Op] = {}
         """For each value whose buffer is promised to, one op that does so."""
-        if not facts.promises:
-            return
         handed = _handed_to_regions(facts)
         pending = list(facts.promises)
         for access, op in pending:

@@ -18,7 +18,7 @@ def settle_read_only(facts: Facts) -> dict[Value, Reason]:
     """Mark all views of read-only values. Returns the values to copy where they are defined."""
     roots = [node for node in facts.nodes.values() if node.read_only]
     copied_at_definition: dict[Value, Reason] = {}
-    for remaining in reversed(range(MAX_READ_ONLY_ROUNDS)):
+    for remaining in reversed(range(MAX_READ_ONLY_ROUNDS)) if roots else ():
         marked = _mark_views(roots)
         may_copy = remaining and marked and facts.policy.precise_conflicts
         costly = _copied_repeatedly(facts) if may_copy else {}

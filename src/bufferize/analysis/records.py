@@ -56,7 +56,7 @@ class Node:
         self.external = False
         """Whether its buffer can be reached other than through the tensors of this function."""
         self.loop = loop
-        self.home: object = self
+        self.home = self
         """After the decisions: equal for two values only if they are in one buffer."""
         self.aliases = AliasClass(self)
 

@@ -7,6 +7,8 @@ from bufferize.analysis.records import Access
 from bufferize.ir.graph import Op
 from bufferize.ops.options import Heuristic, Options
 
+_BOTTOM_UP = Heuristic.BOTTOM_UP
+
 
 def visiting_order(facts: Facts, options: Options) -> list[Access]:
     """The accesses that there is something to decide about."""
@@ -30,14 +32,14 @@ def visiting_order(facts: Facts, options: Options) -> list[Access]:
 
 def _ops(facts: Facts, options: Options) -> list[Op]:
     ops = list(facts.accesses)
-    if options.heuristic is Heuristic.FUZZER or options.fuzzer_seed:
+    if options.heuristic is _BOTTOM_UP and not options.fuzzer_seed:
+        ops.reverse()
+    elif options.heuristic is Heuristic.FUZZER or options.fuzzer_seed:
         from random import Random
 
         Random(options.fuzzer_seed).shuffle(ops)
     elif options.heuristic is Heuristic.FROM_TERMINATORS:
         ops = list(dict.fromkeys([*_from_terminators(facts), *reversed(ops)]))
-    elif options.heuristic is Heuristic.BOTTOM_UP:
-        ops.reverse()
     return ops
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 from operator import itemgetter
 
 from bufferize.analysis.buffers.aliases import Aliases
@@ -27,8 +27,6 @@ from bufferize.ops.memref import Allocation, Free
 from bufferize.ops.model import OpModel
 from bufferize.ops.reasons import Reason
 from bufferize.ops.registry import Models
-
-_NO_RESULTS = BufferSummary()
 
 
 class Buffer:
@@ -61,27 +59,29 @@ class Timeline:
 
     def __init__(self, function: Op, timelines: Timelines) -> None:
         self.function = function
-        self.aliases = Aliases(function, timelines.models, partial(_summary, timelines.graph))
         self.estimates = timelines.estimator(function, timelines.models)
-        self._models = timelines.models
-        self._steps = timelines.steps_of(self.aliases.ops)
-        self.numbering = Numbering(function, self._steps.get)
+        self._models, self._graph = timelines.models, timelines.graph
+        ops = function.walk()
+        self.numbering = Numbering(function, timelines.steps_of(ops).get)
         self.steps = self.numbering.end[function]
         self.buffers: dict[Value, Buffer] = {}
         self.calls: list[tuple[Op, Timeline, int | None]] = []
         """Each call whose callee has been timed, with how often it runs."""
-        self._sources = self.aliases.sources
         self._ends: list[tuple[int, Value]] = []
         self._cycles: list[tuple[int, int, list[Value]]] = []
         self._runs: dict[Block, int | None] = {}
         self._enter(function, self._models.unrestricted(function), 1)
-        self._scan(timelines)
-        self.copies = [(x, self._runs[x.block]) for x in self.aliases.ops if type(x.note) is Reason]
+        endings = self._scan(timelines)
+        self.copies = [(x, self._runs[x.block]) for x in ops if type(x.note) is Reason]
         """Each copy that carries a reason, with how often it runs."""
-        if self.buffers:
-            self._extend_forwarded()
-        self.result_bytes = self._measure_results() if self.buffers else {}
+        self.result_bytes: dict[int, int] = {}
         """By position, the most that a result keeps allocated: it may be a view of more."""
+        if self.buffers:
+            self._sources = self.aliases.sources
+            for op, is_freed in endings:
+                self._end(op, is_freed)
+            self._extend_forwarded()
+            self.result_bytes = self._measure_results()
         start = self.numbering.start
         spans = []
         for buffer in self.buffers.values():
@@ -91,6 +91,10 @@ class Timeline:
         self.live = live_bytes(self.steps + 1, spans)
         """Bytes at each step, those inside callees included."""
         self.peak: int = max(self.live)
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self.function, self._models, partial(_summary, self._graph))
 
     def _enter(self, op: Op, model: OpModel, runs: int | None) -> None:
         """Note how often each of its blocks runs, and the values that come round again."""
@@ -107,9 +111,10 @@ class Timeline:
                 (self.numbering.start[op], self.numbering.end[op], model.carried(op))
             )
 
-    def _scan(self, timelines: Timelines) -> None:
-        start, base = self.numbering.start, self.aliases.base
-        for op in self._steps:
+    def _scan(self, timelines: Timelines) -> list[tuple[Op, bool]]:
+        """Returns the frees and the returns, each with whether it is a free."""
+        start, endings = self.numbering.start, []
+        for op in islice(start, 1, None):
             model, runs = self._models.unrestricted(op), self._runs[op.block]
             if isinstance(model, Allocation):
                 value = op.results[0]
@@ -124,16 +129,16 @@ class Timeline:
             elif isinstance(model, Call):
                 self._scan_call(op, runs, timelines)
             else:
-                for ending in map(base, op.operands):
-                    self._end(ending, op, isinstance(model, Free))
+                endings.append((op, isinstance(model, Free)))
+        return endings
 
-    def _end(self, base: Value, op: Op, is_freed: bool) -> None:
-        """A free, or a return."""
-        self._ends.append((self.numbering.start[op] if is_freed else self.steps, base))
-        if base in self.buffers and is_freed:
-            self.buffers[base].frees.append(op)
-        elif base in self.buffers:
-            self.buffers[base].is_forwarded = True
+    def _end(self, op: Op, is_freed: bool) -> None:
+        for base in map(self.aliases.base, op.operands):
+            self._ends.append((self.numbering.start[op] if is_freed else self.steps, base))
+            if base in self.buffers and is_freed:
+                self.buffers[base].frees.append(op)
+            elif base in self.buffers:
+                self.buffers[base].is_forwarded = True
 
     def _scan_call(self, op: Op, runs: int | None, timelines: Timelines) -> None:
         step, callee = self.numbering.start[op], timelines.graph.callee.get(op)
@@ -267,8 +272,6 @@ def _ownership(graph: CallGraph, call: Op) -> dict[int, object]:
 
 def _summary(graph: CallGraph, call: Op) -> BufferSummary:
     """Deallocation has left its findings in the signatures."""
-    if not call.results:
-        return _NO_RESULTS
     return BufferSummary(
         origins={k: Origins() for k, x in _ownership(graph, call).items() if x is True}
     )

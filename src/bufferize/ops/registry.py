@@ -143,8 +143,11 @@ class Models:
         return buffer
 
     def returns(self, function: Op) -> list[Op]:
-        ends = [block.terminator for block in function.regions[0]]
-        return [end for end in ends if isinstance(self.unrestricted(end), Return)]
+        ends = []
+        for block in function.regions[0]:
+            if isinstance(self.unrestricted(end := block.terminator), Return):
+                ends.append(end)
+        return ends
 
     def outside_closed(self, op: Op) -> Op:
         """The op, or the nearest one around it, before which new ops may be put."""

@@ -7,8 +7,9 @@ from itertools import count
 
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.inplace import could_write
-from bufferize.analysis.program import ACCESS, Analysis
+from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access, AliasClass
+from bufferize.analysis.summaries import ACCESS
 from bufferize.ir.attributes import UNIT, Integer
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute, Tensor

@@ -64,7 +64,7 @@ def insert_copies(analysis: Analysis) -> dict[str, int]:
     counts = statistics(analysis)
     spaces = Residence(analysis.root, analysis.models).spaces
     for decisions in _own_scopes(analysis):
-        of_results = list(decisions.memory.loads.values())
+        of_results = list(decisions.loads.values())
         for access in decisions.facts.all_accesses():
             if access.use.relation is PART and not access.writes:
                 of_results.append(access)  # Of a slice, only the slice is copied.

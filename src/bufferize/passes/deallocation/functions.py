@@ -49,6 +49,8 @@ def deallocate(
         settle_holders(program, state)
     graph, run = program.graph, _Deallocation(program, state)
     for group in graph.bottom_up():
+        if not any(map(run.has_work, group)):
+            continue
         conventions = {function: convention_of(function, graph) for function in group}
         if graph.is_recursive(group):
             run.recursion(conventions)
@@ -86,6 +88,15 @@ class _Deallocation:
         self._makers = self.graph.names_of((Allocation, Call))
         # Ownership follows its own summaries. Those of the analysis tell what is not ours to free.
         self._needs_summaries = program.has_holders or bool(self.graph.names_of(Free))
+
+    def has_work(self, function: Op) -> bool:
+        """False if it neither gets nor returns a buffer, and its callers need to learn nothing."""
+        if self._needs_summaries or MemRef in map(type, Function.signature(function).results):
+            return True
+        for op in self.graph.ops[function]:
+            if op.name in self._makers and any(map(is_tracked, op.results)):
+                return True
+        return False
 
     def function(self, function: Op, convention: Convention) -> None:
         buffers = self._analyse(function)
@@ -158,12 +169,9 @@ class _Deallocation:
 
     def _analyse(self, function: Op) -> Buffers | None:
         """None if there is nothing to do in its body, and nothing to learn of it."""
-        if Function.is_declaration(function):
+        if Function.is_declaration(function) or not self.has_work(function):
             return None
-        may_make = not self._makers.isdisjoint([op.name for op in self.graph.ops[function]])
-        if may_make or self._needs_summaries or _memref_results(function):
-            return self._note(Buffers(function, self.program))
-        return None
+        return self._note(Buffers(function, self.program))
 
     def _note(self, buffers: Buffers) -> Buffers:
         """Remember its deferred frees, and report the buffers that cannot be freed."""

@@ -35,7 +35,6 @@ class BodyRewrite:
         self.rewriter = rewriter
         self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
         self._closed: set[Block] = set()
-        self._loads = decisions.memory.loads
 
     def run(self) -> None:
         scope = self.decisions.facts.scope
@@ -43,7 +42,7 @@ class BodyRewrite:
         for arg in scope.body.args if self.decisions.copied_at_definition else ():
             self.rewriter.move_before(first)
             self._copy_at_definition(arg)
-        if self.decisions.promises.broken and self.decisions.facts.policy.tolerates_broken_promises:
+        if self.decisions.promises and self.decisions.facts.policy.tolerates_broken_promises:
             for op, reason in self.decisions.promises.broken.items():
                 self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
@@ -99,8 +98,8 @@ class BodyRewrite:
             self._regions(op)
             self._move_before(op)
             rewriter.uses = uses
-        if self._loads:
-            late = late or self._loads.get(op)
+        if self.decisions.loads:
+            late = late or self.decisions.loads.get(op)
         following = op.next
         model.rewrite(op, rewriter)
         if not accesses and op.results and self.decisions.copied_at_definition:

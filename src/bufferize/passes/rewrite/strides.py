@@ -20,13 +20,18 @@ from bufferize.ops.use import PART, UNKNOWN
 
 def strided_nodes(decisions: Decisions, rewriter: Rewriter) -> set[Node]:
     facts = decisions.facts
-    pending = [x for x in facts.nodes.values() if _starts_strided(x, decisions, rewriter)]
-    in_place = [x for x in facts.all_accesses() if x.targets and x.reason is None]
-    for access in in_place:
-        relation = access.use.relation
-        is_view = relation is UNKNOWN and isinstance(decisions.models[access.op], View)
-        if relation is PART or is_view:
-            pending += access.targets
+    pending, in_place = [], []
+    for node in facts.nodes.values():
+        is_derived = node.inputs and node.follows and not decisions.loads
+        if not is_derived and _starts_strided(node, decisions, rewriter):
+            pending.append(node)
+    for access in facts.all_accesses():
+        if access.targets and access.reason is None:
+            in_place.append(access)
+            relation = access.use.relation
+            is_view = relation is UNKNOWN and isinstance(decisions.models[access.op], View)
+            if relation is PART or is_view:
+                pending += access.targets
     if not pending:
         return set()
     flows: dict[Node, list[Node]] = {}
@@ -78,6 +83,6 @@ def _starts_strided(node: Node, decisions: Decisions, rewriter: Rewriter) -> boo
     model = decisions.models.get(owner, UNKNOWN_OP)
     if model is UNKNOWN_OP:
         return not node.inputs and rewriter.options.unknown_layout is not Layout.IDENTITY
-    load = decisions.memory.loads.get(owner)
+    load = decisions.loads.get(owner)
     source = owner.operands[0] if load and load.reason is None and owner.operands else None
     return isinstance(source, Value) and source.memref.layout is not None

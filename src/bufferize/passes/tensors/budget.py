@@ -8,7 +8,7 @@ from bufferize.cost.profile import Profile, live_bytes
 from bufferize.ir.graph import Op
 from bufferize.limits import MAX_PIECES
 from bufferize.ops.use import Use
-from bufferize.passes.tensors.liveness import STEP, Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import FREE, NAMED, STEP, Content, LivenessEstimate
 from bufferize.tuning import COPIED_PER_PEAK_BYTE
 
 
@@ -46,7 +46,7 @@ class Budget:
                     insertions += [self._step(op)] * (use.source is not None)
             for result in op.results:
                 content = liveness.content.get(result)
-                if content and content.kind is Kind.FREE and content not in storages:
+                if content and content.kind is FREE and content not in storages:
                     storages[content] = _Storage(self._step(op), content.size)
         for content, storage in storages.items():
             storage.last = max(storage.last, content.last // STEP)
@@ -63,7 +63,7 @@ class Budget:
         result, start = liveness.content[use.targets[0]], liveness.content[use.value]
         if use in liveness.open:
             start = next((liveness.content[value] for value in liveness.choices(use)), result)
-        elif start.kind is Kind.NAMED:
+        elif start.kind is NAMED:
             self._storage[result] = _Storage(0, 0)
             return
         storage = self._storage.get(start)
@@ -74,7 +74,7 @@ class Budget:
 
     def allows(self, moving: Sequence[Content], anchor: Op, is_root: bool, insertion: Use) -> bool:
         """If so, the move is taken into account from now on."""
-        if not insertion.targets or self.liveness.content[insertion.value].kind is Kind.NAMED:
+        if not insertion.targets or self.liveness.content[insertion.value].kind is NAMED:
             return True
         profile = self._profile = self._profile or self._measure()
         old = self._storage.get(moving[0])

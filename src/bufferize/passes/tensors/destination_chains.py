@@ -19,7 +19,7 @@ from bufferize.ops.control import Branching, Exit, Loop, SharedOutputs
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.use import SAME, Use, use_at
 from bufferize.passes.tensors import strides
-from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import EMPTY, NAMED, READ_ONLY, Content, LivenessEstimate
 
 
 class Cut(NamedTuple):
@@ -52,7 +52,7 @@ class Chains:
         """The op before which the place has to exist."""
         start = cut.use.value
         content = self.liveness.content[start]
-        is_shared_out = content.kind is Kind.EMPTY and content in self.liveness.confined
+        is_shared_out = content.kind is EMPTY and content in self.liveness.confined
         return start.op if is_shared_out and start.op is not None else cut.use.op
 
     def cuts(
@@ -103,10 +103,10 @@ class Chains:
                 if not choices:
                     return
                 value, links = choices[0], (*links, (use, choices[0]))
-            elif start.kind is Kind.EMPTY and start.value is use.value:
+            elif start.kind is EMPTY and start.value is use.value:
                 yield Cut(use, reshapes, links, contents, True)
                 return
-            elif use.reads and start.kind is Kind.READ_ONLY:
+            elif use.reads and start.kind is READ_ONLY:
                 if may_copy:
                     yield Cut(use, reshapes, links, contents, True, copies=True)
                 return
@@ -213,5 +213,5 @@ class Chains:
 
     def _note_place(self, place: Value) -> None:
         if place not in self.liveness.content:
-            self.liveness.content[place] = Content(place, Kind.NAMED, 0)
+            self.liveness.content[place] = Content(place, NAMED, 0)
             self.liveness.partial.add(place)

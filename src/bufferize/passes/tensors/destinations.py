@@ -26,7 +26,7 @@ from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.budget import Budget
 from bufferize.passes.tensors.builder import PassBuilder
 from bufferize.passes.tensors.destination_chains import Chains, Cut
-from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import EMPTY, READ_ONLY, Content, LivenessEstimate
 from bufferize.passes.tensors.motion import Motion
 
 
@@ -67,10 +67,7 @@ class _Targets:
         assert use.source is not None
         op, liveness = use.op, self.liveness
         source = op.operands[use.source]
-        if (
-            liveness.content[use.value].kind is Kind.READ_ONLY
-            or use.value in liveness.residence.spaces
-        ):
+        if liveness.content[use.value].kind is READ_ONLY or use.value in liveness.residence.spaces:
             return
         type_ = strides.dense(use.value)
         if use.part is not None:
@@ -165,7 +162,7 @@ class _Targets:
         if not self.motion.may_write_early(use.value, use.part, cut.use.value, anchor, use.op):
             return False
         content, needed = liveness.content[base], use.part.operands() if use.part else []
-        is_fresh = content.kind is Kind.EMPTY and content not in liveness.confined
+        is_fresh = content.kind is EMPTY and content not in liveness.confined
         if is_fresh and base is not content.value:
             return False
         needed += base.op.operands if is_fresh and base.op else [base]
@@ -227,7 +224,7 @@ class _Targets:
             use = earlier
         use.redirect(builder.empty_like(empty))
         self.liveness.open.pop(use, None)
-        content = self.liveness.content[use.value] = Content(use.value, Kind.EMPTY, 0)
+        content = self.liveness.content[use.value] = Content(use.value, EMPTY, 0)
         self.liveness.confined.add(content)
         return use.value
 

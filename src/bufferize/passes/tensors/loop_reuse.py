@@ -24,7 +24,7 @@ from bufferize.ops.kinds import SubsetInsertion
 from bufferize.ops.tensor import Empty
 from bufferize.ops.use import PART, Use, use_at
 from bufferize.passes.dead_code import has_tensor_result, remove_unused
-from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import EMPTY, FREE, NAMED, Content, LivenessEstimate
 
 if TYPE_CHECKING:
     from bufferize.analysis.sizes.function import Sizes
@@ -167,9 +167,9 @@ class _Reuser:
             return False
         first, writes = self._first_write(nest.put), nest.overwrites
         if first in reads:  # The program itself names the old tile as the destination.
-            return content.kind in (Kind.FREE, Kind.NAMED) and not writes
+            return content.kind in (FREE, NAMED) and not writes
         result = loop.results[index - len(loop.operands)]
-        is_ours = content.kind is Kind.FREE and not self._has_named
+        is_ours = content.kind is FREE and not self._has_named
         if first is None or not (is_ours or liveness.is_scratch(content, result)):
             return False
         start = liveness.points.start
@@ -239,12 +239,12 @@ class _Reuser:
         liveness, loop = self.liveness, nest.loops[0]
         content, init = liveness.content[source], use_at(liveness.uses[loop], index)
         assert init is not None
-        if liveness.content[init.value].kind is not Kind.EMPTY:
+        if liveness.content[init.value].kind is not EMPTY:
             self.replaced += filter(None, [init.value.op])
-        self.is_outdated |= bool(self.replaced) or content.kind is not Kind.FREE
+        self.is_outdated |= bool(self.replaced) or content.kind is not FREE
         self._hand_over(content, nest)
         init.redirect(source)
         for use in reads:
             use.redirect(nest.carried)
         self.taken.add(content)
-        self._has_named |= content.kind is Kind.NAMED and content not in self.liveness.donated
+        self._has_named |= content.kind is NAMED and content not in self.liveness.donated

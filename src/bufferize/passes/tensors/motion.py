@@ -9,7 +9,7 @@ from bufferize.ir.types import MemRef
 from bufferize.limits import MAX_OPS_MOVED
 from bufferize.ops.use import Use
 from bufferize.passes.code_motion import CodeMotion
-from bufferize.passes.tensors.liveness import Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import EMPTY, LivenessEstimate
 
 _ROOM = 1024
 """The free points that a move wants above its anchor, for the ops that come with it."""
@@ -35,7 +35,7 @@ class Motion(CodeMotion):
         if any(type(x.type) is MemRef for x in op.operands) or not super().may_move(op, anchor):
             return False
         return not any(
-            use.reads or (use.writes and self.liveness.content[use.value].kind is not Kind.EMPTY)
+            use.reads or (use.writes and self.liveness.content[use.value].kind is not EMPTY)
             for use in self.models.uses(op)
         )
 

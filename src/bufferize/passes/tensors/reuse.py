@@ -10,7 +10,7 @@ from bufferize.ir.graph import Op, Value
 from bufferize.ops.tensor import Empty
 from bufferize.ops.use import Use
 from bufferize.passes.tensors.builder import PassBuilder
-from bufferize.passes.tensors.liveness import Content, Kind, LivenessEstimate
+from bufferize.passes.tensors.liveness import EMPTY, Content, LivenessEstimate
 
 
 def assign_destinations(liveness: LivenessEstimate) -> None:
@@ -30,7 +30,7 @@ def assign_destinations(liveness: LivenessEstimate) -> None:
 
 def _is_shared_empty(liveness: LivenessEstimate, value: Value) -> bool:
     content = liveness.content.get(value)
-    is_empty = content is not None and content.kind is Kind.EMPTY and content.value is value
+    is_empty = content is not None and content.kind is EMPTY and content.value is value
     return is_empty and content not in liveness.confined
 
 
