@@ -28,8 +28,11 @@ from bufferize.passes.one_shot import prepare
 T = "tensor<8xf32>"
 
 
-def writes_of(facts, op):
-    return [access for access in facts.accesses[op] if access.writes]
+def ranges_of(decisions, read):
+    """All of them, also those that the analysis leaves out because nothing is written there."""
+    facts, writers = decisions.facts, decisions.memory.writers if decisions.memory else ()
+    writes = any(x.writes and x is not read for x in facts.accesses[read.op]) or read.op in writers
+    return list(Ranges(facts, only_contested=False).of(read, writes))
 
 
 def analyses(text, **options):
@@ -51,11 +54,8 @@ def pairwise_conflicts(decisions, options):
     protected = {}
     for read in accesses:
         if read.reads:
-            found = Ranges(facts).of(
-                read, writes_of(facts, read.op), read.op in decisions.memory.writers
-            )
-            protected.setdefault(read.node, []).extend(found)
-    for held in decisions.in_flight.ranges:
+            protected.setdefault(read.node, []).extend(ranges_of(decisions, read))
+    for held in decisions.in_flight.ranges if decisions.in_flight else ():
         protected.setdefault(held[2].node, []).append(held)
     sets = {node: {node} for node in facts.nodes.values()}
 
@@ -208,7 +208,7 @@ def test_ranges_hold_every_write_on_a_path_from_a_definition_to_its_read():
                 maker = read.node.value.op
                 if not read.use.reads or read.node.definition is not read.node or maker is None:
                     continue
-                ranges = Ranges(facts).of(read, writes_of(facts, read.op), False)
+                ranges = ranges_of(decisions, read)
                 for write in writes:
                     if write.op is maker or isinstance(facts.model[write.op], Loop):
                         continue

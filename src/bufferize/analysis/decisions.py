@@ -59,15 +59,13 @@ class Decisions:
         for position in read_only_args:
             node = facts.nodes[scope.body.args[position]]
             node.read_only = node
-        memory = Memory(facts, overlaps) if has_loads else None
+        self.memory = memory = Memory(facts, overlaps) if has_loads else None
         self.loads = memory.loads if memory else _NOTHING
         """For each tensor that may be a view of the program's memory, the use that loads it."""
         propagate_reads(facts)
         self.copied_at_definition = settle_read_only(facts)
         """Read-only values that are copied where they are defined, and why."""
-        in_flight = InFlight(facts, overlaps) if facts.launched or facts.lent else None
-        self.unfinished = in_flight.unfinished if in_flight else ()
-        """The values that may still be read when the function has returned."""
+        self.in_flight = InFlight(facts, overlaps) if facts.launched or facts.lent else None
         # Only the analysis can tell whether a promise holds, or a load or a slice of a shared
         # output needs a snapshot.
         if copy_rule is None or (copy_rule is copy_before_write and self._has_fixed_writes(memory)):
@@ -78,7 +76,7 @@ class Decisions:
         if facts.slots:
             self._separate_iterations()
         if memory is not None:
-            Snapshots(memory, in_flight, self.storage).take()
+            Snapshots(memory, self.in_flight, self.storage).take()
         self._find_homes()
         self.promises = Promises(facts, self.copied_at_definition) if facts.promises else None
 

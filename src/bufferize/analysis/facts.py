@@ -52,7 +52,7 @@ class Facts:
         """For the same ops."""
         self.edges: dict[Op, list[RegionEdge]] = {}
         self.slots: dict[Op, list[LoopSlot]] = {}
-        self.cyclic: set[Block] = set()
+        self.cyclic: dict[Block, None] = {}
         self.trees: dict[Block, Tree] = {}
         """For the entry of each region with several blocks. Points follow the tree's order."""
         self.feeds: dict[Node, list[Access]] = {}
@@ -67,7 +67,7 @@ class Facts:
         """Uses that may go on after an op has run, each with that op."""
         self.lent: list[tuple[Access, Value]] = []
         """Uses that give the program their buffer, each with that memref."""
-        self.overlapping: set[Op] = set()
+        self.overlapping: dict[Op, None] = {}
         """Loops in which a read may go on into later iterations."""
         self.promises: list[tuple[Access, Op]] = []
         """Uses in whose very buffer an op promises to work, which may be one of a callee."""
@@ -107,11 +107,11 @@ class Facts:
         """The targets share one buffer, whether or not that is the operand's."""
         access.targets = targets
         for target in targets:
-            target.inputs.append(access)
+            target.add_input(access)
             if target is not targets[0]:
                 targets[0].aliases.root().merge(target.aliases.root())
         if not access.writes:
-            access.node.views.append(access)
+            access.node.add_view(access)
         if targets and targets[0].loop is not None:
             loop_groups.link(access)
 
@@ -137,5 +137,5 @@ class Facts:
             return region
         if region[0] not in self.trees:
             self.trees[region[0]] = Tree.of(region)
-            self.cyclic |= order.in_cycles(self.trees[region[0]].blocks)
+            self.cyclic |= dict.fromkeys(order.in_cycles(self.trees[region[0]].blocks))
         return self.trees[region[0]].blocks

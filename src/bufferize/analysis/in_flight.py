@@ -100,7 +100,7 @@ class InFlight:
         facts = self._facts
         if loop in facts.overlapping:
             return
-        facts.overlapping.add(loop)
+        facts.overlapping[loop] = None
         for block in loop.blocks():
             self._fences.setdefault(block, facts.points.start[loop])
         # The first iteration may hand any of these to such a read.

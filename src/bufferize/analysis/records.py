@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.graph import Block, Op, Value
@@ -13,6 +13,8 @@ from bufferize.ops.reasons import Reason, Site
 from bufferize.ops.use import Use
 
 _NO_SUBSETS: Final[Mapping[Hashable, Subset]] = {}
+_NONE_YET: Final[Any] = ()
+"""Stands for a list until it gets an item, which most of these never do."""
 
 
 class Node:
@@ -37,9 +39,9 @@ class Node:
         """The oldest value whose contents it may show. None if those are arbitrary."""
         self.content = self
         """The value that it is certainly a view of."""
-        self.inputs: list[Access] = []
+        self.inputs: list[Access] = _NONE_YET
         """The uses that may hand it their buffer."""
-        self.views: list[Access] = []
+        self.views: list[Access] = _NONE_YET
         """Its uses that may pass its buffer on without writing it."""
         self.group_parent: Node | None = None
         self.clobbered = False
@@ -59,6 +61,18 @@ class Node:
         self.home = self
         """After the decisions: equal for two values only if they are in one buffer."""
         self.aliases = AliasClass(self)
+
+    def add_input(self, access: Access) -> None:
+        if self.inputs:
+            self.inputs.append(access)
+        else:
+            self.inputs = [access]
+
+    def add_view(self, access: Access) -> None:
+        if self.views:
+            self.views.append(access)
+        else:
+            self.views = [access]
 
 
 class Access:
@@ -133,7 +147,8 @@ class AliasClass(TimeIndex[Access]):
     __slots__ = ("fenced", "is_read", "oldest", "parent", "read_only", "since", "size", "until")
 
     def __init__(self, node: Node) -> None:
-        TimeIndex.__init__(self)
+        self.ranges = self.writes = _NONE_YET
+        self.index = self.order = None
         self.parent: AliasClass | None = None
         self.size = 1
         self.oldest = node
@@ -153,6 +168,7 @@ class AliasClass(TimeIndex[Access]):
         return root
 
     def add_range(self, entry: Range) -> None:
+        self.ranges = self.ranges or []
         self.ranges.append(entry)
         self.size += 1
         if entry[0] < self.since:
@@ -162,6 +178,7 @@ class AliasClass(TimeIndex[Access]):
 
     def add_write(self, write: Access) -> None:
         point = write.point
+        self.writes = self.writes or []
         self.writes.append(write)
         self.size += 1
         if point < self.since:
@@ -183,14 +200,21 @@ class AliasClass(TimeIndex[Access]):
         large.read_only = large.read_only or small.read_only
         large.is_read = large.is_read or small.is_read
         if small.ranges or small.writes:
-            large.ranges += small.ranges
-            large.writes += small.writes
+            if large.ranges:
+                large.ranges += small.ranges
+            else:
+                large.ranges = small.ranges
+            if large.writes:
+                large.writes += small.writes
+            else:
+                large.writes = small.writes
             if small.fenced and (large.fenced is None or small.fenced.fence > large.fenced.fence):
                 large.fenced = small.fenced
             if small.since < large.since:
                 large.since = small.since
             if small.until > large.until:
                 large.until = small.until
+            small.ranges = small.writes = _NONE_YET
             small.index = small.order = None
         return large
 

@@ -42,7 +42,7 @@ def summarise(decisions: Decisions, changes_memory: bool) -> TensorSummary:
             if is_written and node.read_only is None:
                 writes.append(position)
     escapes: list[int] = []
-    read_only = set(map(storage_of, decisions.unfinished))
+    read_only = set(map(storage_of, decisions.in_flight.unfinished if decisions.in_flight else ()))
     for storage in read_only:
         escapes += arguments_in.get(storage, ())
     for node in facts.nodes.values():

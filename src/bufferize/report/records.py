@@ -44,7 +44,7 @@ class Figure(NamedTuple):
         return "" if self.exact else "at most " if self.caveats <= _UPPER_BOUNDS else "about "
 
     def times(self, other: Figure) -> Figure:
-        if other == _ONE:
+        if other == _ONE and self.value < _HUGE:
             return self
         if _NOTHING in (self, other):
             return _NOTHING
