@@ -109,6 +109,27 @@ def test_what_an_indirect_callee_stores_is_kept_and_then_freed(name, way, arena)
     assert not check_memory(support.bufferized(program, arena=arena)).problems
 
 
+@pytest.mark.parametrize("way", ["constant", "chosen"])
+def test_a_number_that_comes_out_of_a_slot_does_not_keep_the_slots_buffers(way):
+    """An `i64` could be an address, if the callee had stored the slot in itself."""
+    call = "func.call_indirect {}(%m, %slot) : (memref<i64>, memref<memref<i64>>) -> ()"
+    program = f"""
+    func.func private @put(%m: memref<i64>, %slot: memref<memref<i64>>) {{
+      memref.store %m, %slot[] : memref<memref<i64>> return }}
+    func.func @main(%x: i64) -> i64 {{
+      %slot = memref.alloca() : memref<memref<i64>>
+      %m = memref.alloc() : memref<i64>
+      memref.store %x, %m[] : memref<i64>
+      %constant = func.constant @put : (memref<i64>, memref<memref<i64>>) -> ()
+      %yes = arith.constant true
+      %chosen = arith.select %yes, %constant, %constant : (memref<i64>, memref<memref<i64>>) -> ()
+      {call.format("%" + way)}
+      %found = memref.load %slot[] : memref<memref<i64>>
+      %r = memref.load %found[] : memref<i64>
+      return %r : i64 }}"""
+    assert support.execute(program, 7) == [7]
+
+
 def function_named(module, name):
     return next(op for op in module.body if op.attributes["sym_name"].value == name)
 

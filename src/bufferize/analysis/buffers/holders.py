@@ -138,7 +138,7 @@ class Holders:
         self.weak: set[Value] = set()
         """Numbers from ops with no model. They may be handles, but only within the function."""
         self.guesses: set[Value] = set()
-        """Weak stand-ins for what code out of sight may have put into memory."""
+        """Weak stand-ins for what code out of sight may have put into memory, and its contents."""
         self.shifted: dict[Value, None] = {}
         """The bases that may have another base address than their sources."""
         self.work: list[Work] = []
@@ -179,7 +179,7 @@ class Holders:
         """What may be loaded through it, by that many loads in a row."""
         for _ in range(min(depth, MAX_LOAD_DEPTH - self._depths.get(node, 0))):
             if node not in self._contents:
-                self._contents[node] = found = stand_in()
+                self._contents[node] = found = self._guess() if node in self.guesses else stand_in()
                 self._depths[found] = self._depths.get(node, 0) + 1
                 self._asked.append(node)
             node = self._contents[node]
