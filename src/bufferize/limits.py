@@ -128,7 +128,7 @@ MAX_CUT_NESTING: Final = 2
 """Loops within each other, such as one over heads around one over rows."""
 MAX_CUT_DEPTH: Final = 40
 """Regions and calls that are followed down from a peak."""
-PLANNER_EFFORT_FOR_STRIPS: Final = 15_000
+PLANNER_EFFORT_FOR_STRIPS: Final = 5_000
 """Strips bring many steps near the peak, so that the search seldom ends early, or gains much."""
 MAX_RECIPE_STEPS: Final = 8
 """Ops that run again to give one tensor."""

@@ -21,14 +21,14 @@ def arbitrary_cuts(text):
     def one_attempt(self, minimize):
         yield Effort(0, 1e6, is_thorough=True)
 
-    def any_end(cascade, hot):
-        steps = [*(member.step for member in cascade.members), None]
+    def any_end(members, hot, level):
+        steps = [*(member.step for member in members), None]
         ends = [k for k in range(1, len(steps)) if steps[k] is not steps[k - 1]]
         return [rng.choice([ends[-1], rng.choice(ends)])]
 
     def any_choice(self, need):
         choices = []
-        for cut in search.cuts_through(need.flow, need.hot, need.free):
+        for cut in need.search.cuts_through(need.hot, need.free):
             if thicknesses := range(cut.tally.granule, cut.extent, cut.tally.granule):
                 thickness = rng.choice(thicknesses[:3])
                 uniform = rng.random() < 0.4 and cut.next_uniform(thickness)

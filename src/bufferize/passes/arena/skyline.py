@@ -30,10 +30,10 @@ def search(requests: Sequence[Request], goal: int, effort: int) -> list[int] | N
     if count > MAX_SEARCHED_REQUESTS or not tries:
         return None
     skyline = _Skyline(requests, goal)
-    best, least = None, 0
+    best, least, promoting = None, 0, max(tries // PROMOTING_SHARE_DIVISOR, 1)
     for offsets in chain(
-        islice(skyline.promote_what_sticks_out(), tries // PROMOTING_SHARE_DIVISOR),
-        islice(skyline.shake_where_it_sticks_out(), tries - tries // PROMOTING_SHARE_DIVISOR),
+        islice(skyline.promote_what_sticks_out(), promoting),
+        islice(skyline.shake_where_it_sticks_out(), tries - promoting),
     ):
         size = extent(requests, offsets)
         if best is None or size < least:

@@ -43,6 +43,7 @@ class Stages:
         savings.spare_work = int(savings.work * savings.effort.work_share)
         self._target = savings.effort.target
         self._blocks = list(self._program.peaks)
+        self._entries = set(self._program.entries)
         self._changes_seen = 0
         savings.whole_peak = self._peak()
 
@@ -71,7 +72,7 @@ class Stages:
 
     def _target_in(self, block: Block) -> int:
         """What is live around an inner block is not known, so all of it may be too much."""
-        return self._target if block.owner in self._program.entries else 0
+        return self._target if block.owner in self._entries else 0
 
     def _peak(self) -> int:
         return max(map(self._measures.peak, self._entry_blocks()), default=0)

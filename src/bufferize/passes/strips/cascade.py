@@ -7,15 +7,16 @@ ended there. Nothing is changed.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from heapq import heappop, heappush
-from math import lcm, prod
+from math import lcm
 from typing import NamedTuple
 
 from bufferize.ir.graph import Value
-from bufferize.passes.strips.flow import Content, Flow, Step, captured_tensors
+from bufferize.passes.strips.flow import Content, Flow, Step
 from bufferize.passes.strips.recipes import cheap_recipe
 from bufferize.passes.strips.tiling import Dimension, view_link
-from bufferize.passes.strips.windows import Window, ceil_div
+from bufferize.passes.strips.windows import Scatter, Window, ceil_div
 from bufferize.tuning import TURN_WORK
 
 
@@ -28,6 +29,16 @@ class Demand(NamedTuple):
     reader: int
     """The member's position."""
     may_overwrite: bool
+
+
+class Reach(NamedTuple):
+    """Where a cascade stops growing."""
+
+    earliest: int
+    """No member stands before this step."""
+    ceiling: int
+    """The bytes that the line buffers alone must not reach."""
+    members: int
 
 
 class Tally(NamedTuple):
@@ -48,6 +59,7 @@ class Tally(NamedTuple):
     """The time to start each op, and to move what turns hand on, in units of arithmetic."""
     is_even: bool = True
     """Whether no strip is cut short by a border, but for the last."""
+    has_lines: bool = False
     overwritten: Content | None = None
     """An input in which the root's result can be built."""
 
@@ -56,7 +68,7 @@ class Member:
     """An op in the loop. It may be there several times, for different parts of its results."""
 
     __slots__ = (
-        *("step", "dimension", "window", "held", "demands"),
+        *("step", "dimension", "window", "held", "history", "row_bytes", "demands"),
         *("is_output", "is_moved", "tally"),
     )
     tally: Tally
@@ -68,36 +80,32 @@ class Member:
         """The rows that a turn computes."""
         self.held = window
         """The rows that a turn has at hand. Those beyond `window` come from a line buffer."""
+        self.history = 0
+        """The rows of that line buffer."""
+        self.row_bytes = step.size / dimension.extent
         self.demands: list[Demand] = []
+        """In the order of the members."""
         self.is_output = False
         """Whether ops behind the loop need its results."""
         self.is_moved = True
         """Otherwise, the op stays where it is too."""
-
-    @property
-    def history(self) -> int:
-        """The rows of its line buffer."""
-        return self.window.low - self.held.low
 
     def ring_length(self, thickness: int) -> int:
         """The rows of a ring buffer that holds the history and a strip, and that no write wraps."""
         step = self.window.step(thickness)
         return (ceil_div(self.history, step) + 1) * step
 
-    @property
-    def row_bytes(self) -> float:
-        return sum([content.size for content in self.step.makes]) / self.dimension.extent
-
 
 class Cascade:
-    def __init__(self, flow: Flow, root: Step, dimension: Dimension, earliest: int) -> None:
-        """No member stands before the step `earliest`."""
+    def __init__(self, flow: Flow, root: Step, dimension: Dimension) -> None:
         self.flow = flow
         self.root = root
-        self.members: list[Member] = []
+        self._dimension = dimension
+        self._destinations = [use.value for use in root.uses if use.writes]
+        self._members: list[Member] = []
         """The root comes first."""
-        self._earliest = max(earliest, root.fence)
-        self._is_dynamic = has_dynamic_extent(root, dimension)
+        self._joined: list[tuple[int, int, int]] = []
+        """For each step that has had its turn: its index, and the line bytes and members then."""
         self._demands: dict[int, list[Demand]] = {}
         """By the step that makes their content."""
         self._waiting: list[int] = []
@@ -112,21 +120,35 @@ class Cascade:
         first.is_output = True
         self._add(first)
 
-    def grow(self, ceiling: int, most: int) -> None:
-        """Stops at so many members, or where the line buffers alone would reach the ceiling."""
-        room = ceiling - self.flow.after[self.root.index]
-        while self._waiting and len(self.members) < most and self._line_bytes < room:
-            step = self.flow.steps[-heappop(self._waiting)]
-            members = self._members_for(step, self._demands.pop(step.index))
-            if members:
-                if members[0].is_moved:
-                    self._moved.add(step)
-                for content in self._inputs.intersection(step.makes):
-                    self._inputs.remove(content)
-                    self._overwritable.pop(content, None)
-                    self._input_bytes -= self._held_for_the_loop(content)
-                for member in members:
-                    self._add(member)
+    def members_within(self, reach: Reach) -> list[Member]:
+        """It grows as far as that, unless it has already."""
+        room = reach.ceiling - self.flow.after[self.root.index]
+
+        def is_beyond(state: tuple[int, int, int]) -> bool:
+            index, line_bytes, count = state
+            return index < reach.earliest or line_bytes >= room or count >= reach.members
+
+        while self._waiting:
+            state = -self._waiting[0], self._line_bytes, len(self._members)
+            if is_beyond(state):
+                break
+            self._joined.append(state)
+            self._join(self.flow.steps[-heappop(self._waiting)])
+        end = bisect_left(self._joined, True, key=is_beyond)
+        return self._members[: self._joined[end][-1] if end < len(self._joined) else None]
+
+    def _join(self, step: Step) -> None:
+        members = self._members_for(step, self._demands.pop(step.index))
+        if not members:
+            return
+        if members[0].is_moved:
+            self._moved.add(step)
+        for content in self._inputs.intersection(step.makes):
+            self._inputs.remove(content)
+            self._overwritable.pop(content, None)
+            self._input_bytes -= self._held_for_the_loop(content)
+        for member in members:
+            self._add(member)
 
     def _held_for_the_loop(self, content: Content) -> int:
         return content.size if content.last <= self.root.index else 0
@@ -143,7 +165,7 @@ class Cascade:
             for member in members:
                 member.is_moved = False
         elif others:
-            if len(members) != 1 or self._is_dynamic:
+            if len(members) != 1 or self._dimension.is_dynamic:
                 return []
             (member,) = members
             held = member.held._replace(first=0, end=member.dimension.extent)
@@ -152,18 +174,21 @@ class Cascade:
         for member in members:
             if member.is_output or (member.held.halo > 0 and not _only_rearranges_inputs(step)):
                 member.window = member.held.leading()
+                member.history = member.held.halo
             if (member.history and len(step.makes) > 1) or not self._passes(member):
                 return []
         return members
 
     def _may_join(self, step: Step) -> bool:
-        if step.tiling is None or any(x.is_named or x in self._whole for x in step.makes):
-            return False
-        # To read a tensor behind its update would take a copy of it.
-        updaters = [x.updater for x in step.reads if x.updater and not x.is_blank]
-        return not any(
-            step.index < x.index < self.root.index and x not in self._moved for x in updaters
-        )
+        for content in step.makes:
+            if content.is_named or content in self._whole:
+                return False
+        for content in step.reads:  # To read a tensor behind its update would take a copy of it.
+            updater = None if content.is_blank else content.updater
+            is_between = updater and step.index < updater.index < self.root.index
+            if is_between and updater not in self._moved:
+                return False
+        return True
 
     def _is_worth_a_twin(self, step: Step) -> bool:
         """Whether it is cheap, and its inputs take much less to keep than its results."""
@@ -172,38 +197,39 @@ class Cascade:
         return not step.tiling.reduces and 2 * kept < sum(map(self._held_for_the_loop, step.makes))
 
     def _passes(self, member: Member) -> bool:
-        if has_dynamic_extent(member.step, member.dimension) != self._is_dynamic:
-            return False
-        return all(link is None or link.needs(member.window) for link in member.dimension.links)
+        for link in member.dimension.links:
+            if type(link) is Scatter and link.needs(member.window) is None:
+                return False
+        return member.dimension.is_dynamic == self._dimension.is_dynamic
 
     def _add(self, member: Member) -> None:
-        step, links, position = member.step, member.dimension.links, len(self.members)
-        self.members.append(member)
+        step, links, position = member.step, member.dimension.links, len(self._members)
+        self._members.append(member)
         granule = self._tally.granule
-        for use in step.uses:
+        for use, content in zip(step.uses, step.needs):
             link = links[use.index]
             window = link and link.needs(member.window)
             if link is None or window is None:
-                self._need_whole(use.value, use.writes)
+                self._need_whole(content, use.writes)
             else:
-                may_overwrite = use.index in step.donors
-                per = self._need(use.value, link.axis, window, position, may_overwrite)
-                granule = lcm(granule, per)
-        for value in captured_tensors(step.op):
-            self._need_whole(value, False)
+                demand = Demand(content, link.axis, window, position, use.index in step.donors)
+                granule = lcm(granule, self._need(use.value, demand))
+        for value in step.captured:
+            self._need_whole(self.flow.content(value), False)
         self._line_bytes += int(member.history * member.row_bytes)
         member.tally = self._tally = self._tallied(member, granule)
 
-    def _need(self, value: Value, axis: int, window: Window, reader: int, donates: bool) -> int:
-        """Returns what the thickness has to be a multiple of."""
+    def _need(self, value: Value, demand: Demand) -> int:
+        """It is in terms of the value. Returns what the thickness has to be a multiple of."""
+        content, axis, window, reader, may_overwrite = demand
         flow, granule = self.flow, window.per
-        content = self._take_in(value)
+        self._take_in(content)
         if content in self._overwritable:
             is_ahead = value is content.value and window[:2] == (1, 1) and window.low >= 0
-            if not is_ahead or (axis,) != self.members[0].dimension.axes:
+            if not is_ahead or (axis,) != self._dimension.axes:
                 del self._overwritable[content]
         maker = content.maker
-        if maker is None or maker.tiling is None or maker.index < self._earliest:
+        if maker is None or maker.tiling is None or maker.index < self.root.fence:
             return granule
         while (use := flow.views.get(value)) is not None:
             link = view_link(use, axis, flow.program.models)
@@ -212,70 +238,64 @@ class Cascade:
                 self._whole.add(content)
                 return granule
             value, axis, window = use.value, link.axis, source
+            demand = Demand(content, axis, window, reader, may_overwrite)
             granule = lcm(granule, window.per)
         if maker.index not in self._demands:
             self._demands[maker.index] = []
             heappush(self._waiting, -maker.index)
-        self._demands[maker.index].append(Demand(content, axis, window, reader, donates))
+        self._demands[maker.index].append(demand)
         return granule
 
-    def _need_whole(self, value: Value, is_accumulator: bool) -> None:
-        content = self._take_in(value)
+    def _need_whole(self, content: Content, is_accumulator: bool) -> None:
+        self._take_in(content)
         self._overwritable.pop(content, None)
         if content not in self._whole:
             self._whole.add(content)
             held = self._held_for_the_loop(content)
             if is_accumulator:
                 self._input_bytes -= held
-            elif held and cheap_recipe(content, self.root.index, self._earliest):
+            elif held and cheap_recipe(content, self.root.index, self.root.fence):
                 self._invariant_bytes += held
 
-    def _take_in(self, value: Value) -> Content:
-        content = self.flow.content(value)
+    def _take_in(self, content: Content) -> None:
         if content not in self._inputs:
             self._inputs.add(content)
             self._input_bytes += self._held_for_the_loop(content)
             if self._could_hold_the_result(content):
                 self._overwritable[content] = None
-        return content
 
     def _could_hold_the_result(self, content: Content) -> bool:
-        result, *others = self.root.makes
-        if others or content.is_blank or content.is_named != result.is_named:
+        result = self.root.makes[0]
+        if len(self.root.makes) > 1 or content.is_blank or content.is_named != result.is_named:
             return False
-        if any(use.writes and use.value is content.value for use in self.root.uses):
+        if content.value in self._destinations:
             return True
-        is_alike = self.flow.program.are_alike(content.value, result.value)
-        return is_alike and bool(self._held_for_the_loop(content))
+        is_held = bool(self._held_for_the_loop(content))
+        return is_held and self.flow.program.are_alike(content.value, result.value)
 
     def _tallied(self, member: Member, granule: int) -> Tally:
-        before, step, window = self._tally, member.step, member.window
+        before, step, dimension = self._tally, member.step, member.dimension
+        rows, per, low, high, first, end = member.window
         assert step.tiling is not None
-        is_first = len(self.members) == 1 or self.members[-2].step is not step
+        is_first = len(self._members) == 1 or self._members[-2].step is not step
         moved = step.tiling.work if member.is_moved and is_first else 0
-        row_work = step.tiling.work / member.dimension.extent
+        row_work = step.tiling.work / dimension.extent
         overwritten = next(iter(self._overwritable), None)
         floor = self.flow.after[self.root.index] + self._input_bytes + self._line_bytes
-        rows = self.members[0].dimension.extent * window.rows / window.per
-        has_no_border = (window.low, window.high + rows) == (window.first, window.end)
+        has_no_border = low == first and high + self._dimension.extent * rows / per == end
+        revisited = dimension.row_elements * (2 * member.history + dimension.is_innermost)
         return Tally(
             floor - (self._held_for_the_loop(overwritten) if overwritten else 0),
             self._invariant_bytes,
             granule,
             before.work + moved,
-            before.repeated + row_work * (window.end - window.first) - moved,
-            before.repeated_per_turn + row_work * window.halo,
-            before.overhead_per_turn + TURN_WORK + self._moved_per_turn(member),
+            before.repeated + row_work * (end - first) - moved,
+            before.repeated_per_turn + row_work * (high - low),
+            before.overhead_per_turn + TURN_WORK + revisited,
             before.is_even and has_no_border and not member.history,
+            before.has_lines or bool(member.history),
             overwritten,
         )
-
-    def _moved_per_turn(self, member: Member) -> int:
-        """The elements that are visited once more for each turn."""
-        axes, shape = member.dimension.axes, self.flow.program.largest(member.step.op.result) or ()
-        elements = prod([size for axis, size in enumerate(shape) if axis not in axes[:1]])
-        # An accumulator is loaded again, and a cut across the innermost axis shortens every loop.
-        return elements * (2 * member.history + (axes[:1] in ((), (len(shape) - 1,))))
 
 
 def _merged(step: Step, demands: list[Demand]) -> list[Member]:
@@ -300,8 +320,3 @@ def _only_rearranges_inputs(step: Step) -> bool:
     """Then to make its halo again is no more work than to keep it."""
     assert step.tiling is not None
     return not step.tiling.reduces and not any(content.size for content in step.reads)
-
-
-def has_dynamic_extent(step: Step, dimension: Dimension) -> bool:
-    pairs = zip(step.op.operands, dimension.links)
-    return any(link is not None and value.shape[link.axis] is None for value, link in pairs)

@@ -9,7 +9,7 @@ from bufferize.passes.savings import Savings
 from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.recipes import Recipe
-from bufferize.passes.strips.search import Stretch, cut_like, cuts_through
+from bufferize.passes.strips.search import Search, Stretch
 from bufferize.tuning import CUT_WORK_FACTOR, NESTING_GAIN, PEAK_SLACK, SMALL_CUT_WORK_FACTOR
 
 
@@ -49,6 +49,7 @@ class Need(NamedTuple):
     """A step at which too much is live."""
 
     flow: Flow
+    search: Search
     hot: int
     free: Stretch
     target: int
@@ -71,7 +72,7 @@ class Chooser:
         kind = step.op.name, step.tiling, need.bar, *(result.type for result in step.op.results)
         if kind in self._precedents and (choice := self._follow(need, *self._precedents[kind])):
             return [choice]
-        choices = self._thinnest(cuts_through(need.flow, need.hot, need.free), need.hot)
+        choices = self._thinnest(need.search.cuts_through(need.hot, need.free), need.hot)
         lowest = min([choice.peak for choice in choices], default=0)
         if lowest > need.target:
             choices += self._nested(choices, need.hot, lowest)
@@ -86,7 +87,7 @@ class Chooser:
         old, new = precedent.cut.flow.levels[hot], need.flow.levels[need.hot]
         if max(old, new) > min(old, new) * PEAK_SLACK:
             return None
-        cuts = cut_like(precedent.cut, need.flow, need.hot - hot, need.free)
+        cuts = need.search.cut_like(precedent.cut, need.hot - hot, need.free)
         choices = self._thinnest(cuts, need.hot)
         if precedent.is_nested:
             choices = self._nested(choices, need.hot, new)

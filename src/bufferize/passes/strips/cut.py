@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 from math import ceil
 
-from bufferize.passes.strips.cascade import Member, has_dynamic_extent
-from bufferize.passes.strips.flow import Content, Flow
+from bufferize.passes.strips.cascade import Member
+from bufferize.passes.strips.flow import Flow
 from bufferize.passes.strips.recipes import Recipe, cheap_recipe
 from bufferize.passes.strips.windows import Window, ceil_div
 from bufferize.tuning import RING_TURNS
@@ -27,19 +27,12 @@ class Cut:
         self._earliest = earliest
 
     @cached_property
-    def inputs(self) -> list[Content]:
-        made = {content for member in self.members for content in member.step.makes}
-        uses = (use for member in self.members for use in member.step.uses)
-        read = dict.fromkeys(self.flow.content(use.value) for use in uses)
-        return [content for content in read if content not in made]
-
-    @cached_property
     def invariants(self) -> list[Recipe]:
         """For the cheap inputs that every turn reads whole, and that are kept for that alone."""
         whole = dict.fromkeys(
-            self.flow.content(use.value)
+            content
             for member in self.members
-            for use in member.step.uses
+            for use, content in zip(member.step.uses, member.step.needs)
             if member.dimension.links[use.index] is None and not use.writes
         )
         until, earliest = self.root.index, max(self._earliest, self.root.fence)
@@ -55,8 +48,7 @@ class Cut:
 
     def next_uniform(self, thickness: int) -> int | None:
         """The least thickness from this one on at which all strips have static shapes."""
-        root = self.members[0]
-        if has_dynamic_extent(root.step, root.dimension) or not self.tally.is_even:
+        if self.members[0].dimension.is_dynamic or not self.tally.is_even:
             return None
         choices = range(thickness, min(self.extent // 2, 2 * thickness) + 1, self.tally.granule)
         return next((choice for choice in choices if self.extent % choice == 0), None)
@@ -89,7 +81,8 @@ class Cut:
         return {
             member: None
             for member in self.members
-            if member.history >= RING_TURNS * member.window.step(self.tally.granule)
+            if member.history
+            and member.history >= RING_TURNS * member.window.step(self.tally.granule)
             and all(2 * demand.window.halo < member.history for demand in member.demands)
         }
 
@@ -119,22 +112,21 @@ class Cut:
         has_donor = [False] * count
 
         def add(member: Member, window: Window, last: int, first: int) -> None:
-            slope, base = (
-                member.row_bytes * window.rows / window.per,
-                member.row_bytes * window.halo,
-            )
+            rows, per, low, high, _, _ = window
+            slope, base = member.row_bytes * rows / per, member.row_bytes * (high - low)
             slopes[last] += slope
             bases[last] += base
             slopes[first + 1] -= slope
             bases[first + 1] -= base
 
+        rings = self.rings
         for position, member in enumerate(self.members):
-            if member in self.rings:
+            if member in rings:
                 add(member, member.window, position, position)
                 for demand in member.demands:
                     add(member, demand.window, demand.reader, demand.reader)
             elif member.demands:
-                *_, reader, may_overwrite = min(member.demands, key=lambda demand: demand.reader)
+                _, _, _, reader, may_overwrite = member.demands[0]  # The last to read it.
                 is_donor = may_overwrite and not member.history and not has_donor[reader]
                 has_donor[reader] |= is_donor
                 add(member, member.held, reader + is_donor, position)
@@ -154,9 +146,11 @@ class Cut:
             assert content.maker is not None
             changes[content.maker.index - first] -= content.size
             changes[min(content.last, end) - first + 1] += content.size
-        recomputed = {recipe.content for recipe in recipes}
-        for content in self.inputs:
-            if content.last < end and content not in recomputed:
+        steps = [member.step for member in self.members]
+        inputs = {content for step in steps for content in step.needs}
+        inputs -= {content for step in steps for content in step.makes}
+        for content in inputs - {recipe.content for recipe in recipes}:
+            if content.last < end:
                 changes[max(content.last - first, 0)] += content.size
         steps, levels = self.flow.steps[first:end], self.flow.levels
         return {

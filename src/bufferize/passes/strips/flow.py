@@ -55,7 +55,10 @@ class Content:
 class Step:
     """An op that reads or computes tensors, with all that it holds."""
 
-    __slots__ = ("donors", "fence", "index", "inside", "makes", "op", "reads", "tiling", "uses")
+    __slots__ = (
+        *("op", "index", "fence", "inside", "tiling"),
+        *("uses", "needs", "captured", "reads", "makes", "size", "donors"),
+    )
 
     def __init__(self, op: Op, index: int, fence: int) -> None:
         self.op = op
@@ -67,8 +70,13 @@ class Step:
         self.tiling: Tiling | None = None
         self.uses: list[Use] = []
         """Those whose operand it needs: all but the destinations that it does not read."""
+        self.needs: list[Content] = []
+        """The content of each of those."""
+        self.captured = _captured_tensors(op) if op.regions else ()
         self.reads: list[Content] = []
         self.makes: list[Content] = []
+        self.size = 0
+        """Of all that it makes."""
         self.donors: list[int] = []
         """The operands whose buffers can serve for its results, if they die here."""
 
@@ -149,6 +157,7 @@ class Flow:
             content = self._read(step, use.value)
             if use.reads or not use.writes:
                 step.uses.append(use)
+                step.needs.append(content)
             if use.writes:
                 if content.is_named:
                     named.update(use.targets)
@@ -159,7 +168,7 @@ class Flow:
                     step.donors += [x.index for x in uses if self._can_replace(x, use)]
                 if use.source is not None:
                     step.donors.append(use.source)
-        for value in captured_tensors(op):
+        for value in step.captured:
             self._read(step, value)
         for result in op.results:
             if type(result.type) is Tensor:
@@ -167,6 +176,7 @@ class Flow:
                 content = Content(result, program.bytes_of(result) if is_ours else 0, step)
                 content.is_named = result in named
                 step.makes.append(content)
+                step.size += content.size
                 self._contents[result] = content
         step.tiling = program.tiling(op)
 
@@ -191,16 +201,15 @@ class Flow:
 
     def _measure(self) -> tuple[list[int], list[int]]:
         changes = [0] * len(self.steps)
-        for content in self.made():
-            assert content.maker is not None
-            changes[content.maker.index] += content.size
-            changes[content.last] -= content.size
+        for step in self.steps:
+            changes[step.index] += step.size
+            for content in step.makes:
+                changes[content.last] -= content.size
         after, levels = list(accumulate(changes)), []
         for step, before in zip(self.steps, (0, *after)):
-            made = sum([content.size for content in step.makes])
             donors = {self._contents[step.op.operands[index]] for index in step.donors}
             donated = sum([content.size for content in donors if content.last == step.index])
-            new, op = max(made - donated, 0), step.op
+            new, op = max(step.size - donated, 0), step.op
             step.inside = self.program.peak_inside(op)
             is_loop = op.regions and self.program.models.of(op).region_kind(op).repeats
             # What a branch or a callee returns is among what it has inside.
@@ -209,13 +218,11 @@ class Flow:
 
 
 def _has_tensors(op: Op) -> bool:
-    return any(type(value.type) is Tensor for value in (*op.results, *op.operands))
+    return Tensor in [type(value.type) for value in op.results + op.operands]
 
 
-def captured_tensors(op: Op) -> list[Value]:
+def _captured_tensors(op: Op) -> list[Value]:
     """The tensors from outside that the op's regions use."""
-    if not op.regions:
-        return []
     inner = op.walk()
     local = {*inner, *op.blocks(), *(block for x in inner if x.regions for block in x.blocks())}
     operands = (value for x in inner for value in x.operands)

@@ -18,7 +18,7 @@ from bufferize.ops.reasons import Cause, Reason
 from bufferize.ops.reshape import Reshape
 from bufferize.ops.tensor import PadInto
 from bufferize.ops.use import Use
-from bufferize.passes.strips.cascade import Member, has_dynamic_extent
+from bufferize.passes.strips.cascade import Member
 from bufferize.passes.strips.cut import Cut
 from bufferize.passes.strips.flow import Content
 from bufferize.passes.strips.sizes import size_of
@@ -87,7 +87,7 @@ class StripLoop:
     def _stop(self, turns: range) -> tuple[Extent, Value | None]:
         """The turn that is not run, and how many rows a dynamic root has less than it may have."""
         root, outside = self._cut.members[0], self._outside
-        if not has_dynamic_extent(root.step, root.dimension):
+        if not root.dimension.is_dynamic:
             return turns.stop, None
         extent = next(
             outside.index(self._sizes_of(value)[link.axis])

@@ -19,7 +19,7 @@ from bufferize.passes.strips.flow import Flow, Step
 from bufferize.passes.strips.loop import StripLoop
 from bufferize.passes.strips.measure import Measures
 from bufferize.passes.strips.replace import abandon, recompute_invariants, replace_by_loop
-from bufferize.passes.strips.search import Stretch
+from bufferize.passes.strips.search import Search, Stretch
 from bufferize.tuning import PEAK_SLACK, STRIP_ROOM
 
 
@@ -67,9 +67,10 @@ class Planner:
 
     def _round(self, flow: Flow, target: int) -> int:
         """Returns the target, raised to what can be reached."""
-        plan = self._plan(flow, target, 0)
+        search = Search(flow)
+        plan = self._plan(flow, search, target, 0)
         if plan.rival is not None:
-            plan = min(plan, self._plan(flow, target, plan.rival), key=lambda x: x.target)
+            plan = min(plan, self._plan(flow, search, target, plan.rival), key=lambda x: x.target)
         # A loop uses the results of those before it, which must not have been replaced by then.
         for hot, choice in sorted(plan.choices.items(), key=lambda x: -x[1].cut.root.index):
             # What only served a later cut as an unread destination has gone with that cut.
@@ -77,7 +78,7 @@ class Planner:
                 self._make(choice, plan.target, flow.levels[hot])
         return plan.target
 
-    def _plan(self, flow: Flow, target: int, bar: int) -> _Plan:
+    def _plan(self, flow: Flow, search: Search, target: int, bar: int) -> _Plan:
         levels, plan, spare_work = flow.levels, _Plan(target), self._savings.spare_work
         taken = [Stretch(-1, -1), Stretch(len(levels), len(levels))]
         passed_over: dict[Step, int] = {}
@@ -89,8 +90,8 @@ class Planner:
             if taken[following - 1].last >= hot:
                 continue
             free = Stretch(taken[following - 1].last + 1, taken[following].first - 1)
-            choices = self._chooser.choices(Need(flow, hot, free, plan.target, bar, spare_work))
-            if choices:
+            need = Need(flow, search, hot, free, plan.target, bar, spare_work)
+            if choices := self._chooser.choices(need):
                 best = plan.choices[hot] = choices[0]
                 insort(taken, best.stretch)
                 spare_work -= best.added_work

@@ -52,7 +52,7 @@ class Program:
         groups = self.graph.bottom_up()
         return [x for group in groups for x in group if not Function.is_declaration(x)]
 
-    @property
+    @cached_property
     def entries(self) -> list[Op]:
         return [x for x in self.functions if Function.is_public(x) or not self.graph.callers[x]]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Tensor
 from bufferize.limits import MAX_RECIPE_STEPS
-from bufferize.passes.strips.flow import Content, Flow, Step, captured_tensors
+from bufferize.passes.strips.flow import Content, Flow, Step
 from bufferize.passes.strips.sizes import size_of
 from bufferize.passes.strips.twins import build_twin
 from bufferize.passes.tensors.builder import PassBuilder
@@ -33,7 +33,7 @@ def recipe(content: Content, until: int, earliest: int = 0, cheap: bool = False)
     for step in steps:
         if step.tiling is None or step.index < earliest or len(steps) > MAX_RECIPE_STEPS:
             return None
-        if (cheap and step.tiling.reduces) or captured_tensors(step.op):
+        if (cheap and step.tiling.reduces) or step.captured:
             return None
         for source in step.reads:
             is_intact = source.updater is None or source.updater.index > until

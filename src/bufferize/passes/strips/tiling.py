@@ -23,6 +23,7 @@ from bufferize.ops.use import Use
 from bufferize.passes.strips.windows import Gather, Link, Scatter
 
 Extents: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int | None, ...]
 Largest: TypeAlias = Callable[[Value], Extents | None]
 """The largest shape that a tensor can have, if that is known."""
 
@@ -36,6 +37,27 @@ class Dimension(NamedTuple):
     """For each operand. None for one that every strip needs whole."""
     axes: tuple[int, ...]
     """For each result, the axis that the loop runs along. Empty for a reduction."""
+    is_dynamic: bool
+    """Then `extent` is only a bound."""
+    row_elements: int
+    """Of the first result, for one index of the loop. All of them for a reduction."""
+    is_innermost: bool
+    """Whether a cut shortens that result's innermost loop, or has to load it again."""
+
+
+def _dimension(
+    number: int,
+    extent: int,
+    links: Sequence[Link | None],
+    axes: tuple[int, ...],
+    stated: Sequence[Shape],
+    result: Extents,
+) -> Dimension:
+    """`stated` are the shapes in the types of the operands."""
+    is_dynamic = any(link and shape[link.axis] is None for link, shape in zip(links, stated))
+    row = prod([size for axis, size in enumerate(result) if axis not in axes[:1]])
+    is_innermost = axes[:1] in ((), (len(result) - 1,))
+    return Dimension(number, extent, tuple(links), axes, is_dynamic, row, is_innermost)
 
 
 class Tiling(NamedTuple):
@@ -53,29 +75,35 @@ class Tiling(NamedTuple):
 
 def tiling_of(op: Op, models: Models, largest: Largest) -> Tiling | None:
     """None unless the op can be computed in parts, later than it stands, and more than once."""
-    model, shapes = models.of(op), []
-    if not op.results or any(type(result.type) is not Tensor for result in op.results):
+    model = models.of(op)
+    if not op.results or not isinstance(model, (SubsetInsertion, DestinationStyle)):
         return None
+    shapes: list[Extents] = []
+    stated: list[Shape] = []
     for value in op.operands:
-        shape = largest(value) if type(value.type) is Tensor else ()
+        type_ = value.type
+        shape = largest(value) if type(type_) is Tensor else ()
         if shape is None or 0 in shape or (shape and value.tensor.encoding is not None):
             return None
         shapes.append(shape)
-    uses = models.uses(op)
-    if any(use.must_be_in_place or use.escapes for use in uses) or not _is_pure(op, models):
+        stated.append(shape and value.shape)
+    written: dict[Value, Use] = {}
+    for use in models.uses(op):
+        if use.must_be_in_place or use.escapes:
+            return None
+        for target in use.targets if use.writes else ():
+            written[target] = use
+    if len(written) != len(op.results) or not _is_pure(op, models):
         return None
     if isinstance(model, SubsetInsertion):
-        return _of_insertion(op, model, shapes, models)
-    given = model.indexing_maps(op) if isinstance(model, DestinationStyle) else None
-    written = {target: use for use in uses if use.writes for target in use.targets}
-    if given is None or len(written) != len(op.results):
+        return _of_insertion(op, model, shapes, stated, models)
+    if (given := model.indexing_maps(op)) is None:
         return None
     is_trusted = isinstance(model, linalg.Structured)
     maps = cast(list[AffineMap], given) if is_trusted else _checked_maps(op, model, given)
     outs = tuple([written[result].index for result in op.results])
-    accumulates = all(use.reads for use in written.values())
-    dynamic = tuple([type(x.type) is Tensor and None in x.shape and x.shape for x in op.operands])
-    return _of_maps(tuple(maps), tuple(shapes), dynamic, outs, accumulates)
+    accumulates = all([use.reads for use in written.values()])  # noqa: C419
+    return _of_maps(tuple(maps), tuple(shapes), tuple(stated), outs, accumulates)
 
 
 def _checked_maps(op: Op, model: object, given: Any) -> list[AffineMap]:
@@ -122,18 +150,17 @@ def _is_pure(op: Op, models: Models) -> bool:
 def _of_maps(
     maps: tuple[AffineMap, ...],
     shapes: tuple[Extents, ...],
-    dynamic: tuple[tuple[int | None, ...] | bool, ...],
+    stated: tuple[Shape, ...],
     outs: tuple[int, ...],
     accumulates: bool,
 ) -> Tiling | None:
-    """`dynamic` has the shapes that are not static."""
     extents: dict[int, int] = {}
     varying = set()
-    for map_, shape, stated in zip(maps, shapes, dynamic):
+    for map_, shape, sizes in zip(maps, shapes, stated):
         for axis, (dim, size) in enumerate(zip(map_.results, shape)):
             if dim >= 0:
                 extents[dim] = min(size, extents.get(dim, size))
-            if isinstance(stated, tuple) and stated[axis] is None:
+            if sizes[axis] is None:
                 varying.add(dim)
     if any(map_.dims != len(extents) for map_ in maps):
         return None
@@ -149,7 +176,7 @@ def _of_maps(
             continue
         links = _links(maps, dim, extents, varying)
         if links is not None:
-            dimensions.append(Dimension(dim, extents[dim], links, axes))
+            dimensions.append(_dimension(dim, extents[dim], links, axes, stated, shapes[outs[0]]))
     inputs = sum(bool(map_.results) for map_ in maps) - len(outs)
     return Tiling(tuple(dimensions), prod(extents.values()) * max(inputs, 1), bool(reductions))
 
@@ -189,20 +216,21 @@ def _linear(index: Expression) -> dict[int | None, int] | None:
     return factors
 
 
-def _of_insertion(op: Op, model: SubsetInsertion, shapes: list[Extents], models: Models) -> Tiling:
-    part, dimensions = model.part(op), []
+def _of_insertion(
+    op: Op, model: SubsetInsertion, shapes: list[Extents], stated: list[Shape], models: Models
+) -> Tiling:
+    part, whole, dimensions = model.part(op), shapes[model.destination], []
     source, into = op.operands[model.source], op.operands[model.destination]
     for inner, axis in enumerate(kept_dims(part.sizes, source.shape)):
         steps, rows = _steps(part, axis), source.shape[inner]
-        extent = shapes[model.destination][axis]
         links: list[Link | None] = [None] * len(op.operands)
         if steps is not None and rows is not None and into.shape[axis] is not None:
             links[model.source] = Scatter(inner, rows, *steps)
         elif steps == (1, 0) and _is_made_with(into, axis, part.sizes[axis], models):
             links[model.source] = Gather(inner)
-        if links[model.source] is not None and extent > 1:
+        if links[model.source] is not None and whole[axis] > 1:
             links[model.destination] = Gather(axis)
-            dimensions.append(Dimension(axis, extent, tuple(links), (axis,)))
+            dimensions.append(_dimension(axis, whole[axis], links, (axis,), stated, whole))
     return Tiling(tuple(dimensions), prod(shapes[model.source]), False)
 
 
