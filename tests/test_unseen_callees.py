@@ -130,6 +130,57 @@ def test_a_number_that_comes_out_of_a_slot_does_not_keep_the_slots_buffers(way):
     assert support.execute(program, 7) == [7]
 
 
+def test_plain_memory_that_could_hold_an_address_leaks_nothing_out_of_a_parallel_loop():
+    type_ = "(!t) -> !t"
+    body = f"""%other = arith.constant 0.0 : f32
+        %new = scf.forall (%k) in (4) shared_outs(%out = %x) -> !t {{
+          %f = func.constant @same : {type_}
+          %t = func.call_indirect %f(%x) : {type_}
+          %one = tensor.extract_slice %t[%k] [1] [1] : !t to tensor<1xi64>
+          scf.forall.in_parallel {{
+            tensor.parallel_insert_slice %one into %out[%k] [1] [1] : tensor<1xi64> into !t }} }}
+        %number = arith.index_cast %n : index to i64
+        %pointer = llvm.inttoptr %number : i64 to !llvm.ptr
+        %i = tensor.extract %new[%c2] : !t
+        %r = arith.sitofp %i : i64 to f32"""
+    program = main(body, "func.func private @same(%t: !t) -> !t { return %t : !t }")
+    program = program.replace("tensor<4xf32>", "tensor<4xi64>")
+    assert support.execute(program, np.arange(4), 3, True) == [2]
+
+
+def test_a_slot_is_not_taken_to_hold_itself():
+    """It would then be among the temporaries that it holds, which a global seems to get."""
+    program = """!m = memref<2xi32>
+    !s = memref<!m>
+    memref.global "private" @total : memref<i32> = dense<0>
+    func.func private @put(%m: !m, %s: !s) { memref.store %m, %s[] : !s return }
+    func.func private @fill(%again: i1, %x: i32) -> !s {
+      %no = arith.constant false
+      %s = scf.if %again -> !s {
+        %inner = func.call @fill(%no, %x) : (i1, i32) -> !s
+        scf.yield %inner : !s
+      } else {
+        %new = memref.alloc() : !s
+        scf.yield %new : !s
+      }
+      %t = tensor.splat %x : tensor<2xi32>
+      %m = bufferization.to_buffer %t : tensor<2xi32> to !m
+      %put = func.constant @put : (!m, !s) -> ()
+      func.call_indirect %put(%m, %s) : (!m, !s) -> ()
+      %c0 = arith.constant 0 : index
+      %found = memref.load %s[] : !s
+      %y = memref.load %found[%c0] : !m
+      %total = memref.get_global @total : memref<i32>
+      %old = memref.atomic_rmw addi %y, %total[] : (i32, memref<i32>) -> i32
+      return %s : !s }
+    func.func @main(%again: i1, %x: i32) -> i32 {
+      %s = call @fill(%again, %x) : (i1, i32) -> !s
+      %total = memref.get_global @total : memref<i32>
+      %r = memref.load %total[] : memref<i32>
+      return %r : i32 }"""
+    assert support.execute(program, True, 4) == [8]
+
+
 def function_named(module, name):
     return next(op for op in module.body if op.attributes["sym_name"].value == name)
 

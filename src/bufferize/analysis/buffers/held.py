@@ -54,6 +54,8 @@ class HeldEscapes(Escapes):
         self._is_internal, self._recurses = is_internal, recurses
         self._numbering = Numbering(aliases.function)
         self._ops_of: dict[Block, list[Op]] = {}
+        self._given_up: set[Value] = set()
+        """The bases that are lost only for want of a place to free them."""
         self.holders = holders = Holders(aliases)
         self.completion = Completion(holders, self._numbering)
         self._ports = Ports(holders, self.completion)
@@ -68,9 +70,10 @@ class HeldEscapes(Escapes):
         self.hidden = [x for x in self._lost_nodes if x not in managed and self._needs_free(x)]
         self.lost.update(self._lost_nodes)
         self._pin()
-        self._place(self._extents(self._edges))
+        leaving = holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes)
+        self._place(self._extents(self._edges, leaving, holders.guesses))
         if self.stranded and holders.weak:
-            self._keep_numbers_within_regions()
+            self._place_without_doubtful_holders(leaving)
 
     def unfinished_work(self) -> list[Work]:
         """The work that holds buffers for which no safe free can be found."""
@@ -133,23 +136,30 @@ class HeldEscapes(Escapes):
         aliases = order.post_order(seen, lambda base: self.aliases.targets.get(base, ()))
         self.pinned.update(filter(is_tracked, aliases))
 
-    def _keep_numbers_within_regions(self) -> None:
-        """A number from an op with no model is taken for data once it leaves a parallel region."""
-        weak = self.holders.weak
-        extents = self._extents({x: [] if x in weak else held for x, held in self._edges.items()})
-        for base in list(self.stranded):
-            is_enclosed = base not in extents or self._encloses(base, extents[base])
-            if (
-                is_enclosed
-                and base in self.aliases.allocations
-                and not self.aliases.neighbours(base)
-            ):
-                del self.stranded[base]
+    def _place_without_doubtful_holders(self, leaving: list[Value]) -> None:
+        """That a number or plain memory could hold an address is no reason to give a buffer up."""
+        doubtful = self.holders.weak - self.holders.likely
+        edges = {x: [] if x in doubtful else held for x, held in self._edges.items()}
+        extents = self._extents(edges, leaving, self.holders.likely)
+        bases = order.post_order(list(self.stranded), self.aliases.neighbours)
+        for base in bases:
+            if base in self._given_up:
                 self.lost.remove(base)
-                self.pinned.add(base)
+            self.stranded.pop(base, None)
+            self.deferred.pop(base, None)
+            self.homes.pop(base, None)
+            self.outlasting.discard(base)
+        self.pinned.update(filter(is_tracked, bases))
+        self._place({base: extents[base] for base in bases if base in extents})
 
-    def _extents(self, edges: dict[Value, list[Value]]) -> dict[Value, _Extent]:
-        """For each base that is held, how far its holders reach."""
+    def _extents(
+        self, edges: dict[Value, list[Value]], leaving: list[Value], guesses: set[Value]
+    ) -> dict[Value, _Extent]:
+        """For each base that is held, how far its holders reach.
+
+        The `leaving` nodes outlive the function. For callers in sight, so does what the `guesses`
+        among them hold.
+        """
         holders, tree, end = self.holders, self.aliases.tree, self._numbering.end
         placed = [node for node in edges if node.block in tree.number]
         homes = {node: tree.number[self._home(node)] for node in placed}
@@ -164,12 +174,12 @@ class HeldEscapes(Escapes):
         latest = order.highest(points, edges)
         extents: dict[Value, _Extent] = {}
         for holder, held in holders.holds.items():
-            for base in held if holder in first else ():
+            for base in held if holder in first and edges[holder] else ():
                 if is_tracked(base) or base in holders.temporaries:
                     extent = _Extent(first[holder], last[holder], latest[holder])
                     extents[base] = extent.joined(extents.get(base, extent))
-        leaving = holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes)
-        for base in leaving + (holders.guessed_in(leaving) if self._is_internal else []):
+        guessed = holders.guessed_in(filter(guesses.__contains__, leaving))
+        for base in leaving + (guessed if self._is_internal else []):
             if is_tracked(base) or base in holders.temporaries:
                 extents[base] = _Extent(_CALLERS, 0, 0)
         for node in holders.temporaries:
@@ -261,5 +271,6 @@ class HeldEscapes(Escapes):
 
     def _strand(self, base: Value, why: str) -> None:
         self.lost.add(base)
+        self._given_up.add(base)
         if self._needs_free(base):
             self.stranded[base] = why

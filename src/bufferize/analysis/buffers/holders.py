@@ -105,6 +105,14 @@ def _holds_memrefs(value: Value) -> bool:
     return type(value.type) is MemRef and type(value.type.element) is MemRef
 
 
+def _memrefs_deep(value: Value) -> int:
+    """How many loads in a row give a memref."""
+    type_, depth = value.type, 0
+    while type(type_) is MemRef and type(type_.element) is MemRef:
+        type_, depth = type_.element, depth + 1
+    return depth
+
+
 def _may_have_contents(value: Value) -> bool:
     type_ = value.type
     if type(type_) is MemRef or type(type_) is Tensor:
@@ -139,6 +147,8 @@ class Holders:
         """Numbers from ops with no model. They may be handles, but only within the function."""
         self.guesses: set[Value] = set()
         """Weak stand-ins for what code out of sight may have put into memory, and its contents."""
+        self.likely: set[Value] = set()
+        """The guesses about memory that is made to hold buffers, or that a callee was given."""
         self.shifted: dict[Value, None] = {}
         """The bases that may have another base address than their sources."""
         self.work: list[Work] = []
@@ -358,13 +368,15 @@ class Holders:
         That is a guess, for which no buffer is given up: where the memory outlives all places for
         a free, what it may hold is only pinned.
         """
-        targets = list(filter(self._may_yield_buffers, seen + self.nodes(op.results)))
-        if targets:
-            guess = self._guess()
-            self.holds[guess] += seen + self._values_in(seen)
-            self.pinned.append(guess)
-            for target in targets:
-                self.holds[self.stored(target)].append(guess)
+        by_depth: dict[int, Value] = {}
+        for target in filter(self._may_yield_buffers, seen + self.nodes(op.results)):
+            if (depth := _memrefs_deep(target)) not in by_depth:
+                by_depth[depth] = guess = self._guess(is_likely=depth > 0)
+                # A memref of memrefs has no room for one that is nested as deeply as itself.
+                fitting = [node for node in seen if not 0 < depth <= _memrefs_deep(node)]
+                self.holds[guess] += fitting + self._values_in(seen)
+                self.pinned += [guess, *seen]
+            self.holds[self.stored(target)].append(by_depth[depth])
 
     def _may_yield_buffers(self, node: Value) -> bool:
         """Plain memory does only in a function that takes pointers from it."""
@@ -373,8 +385,10 @@ class Holders:
         element = node.type.element if type(node.type) is MemRef else node.type
         return _holds_memrefs(node) or (self._loads_pointers and is_reference(element))
 
-    def _guess(self) -> Value:
+    def _guess(self, is_likely: bool = False) -> Value:
         node = stand_in()
+        if is_likely:
+            self.likely.add(node)
         self._depths[node] = 0
         self.weak.add(node)
         self.guesses.add(node)
@@ -443,7 +457,7 @@ class Holders:
         if port.role in (Role.QUEUE, Role.UNFINISHED):
             return self._start(op, [], [str(port.which)] if port.role is Role.QUEUE else [])
         if port.role is Role.GUESSED:
-            return self._guess()
+            return self._guess(is_likely=True)
         node = stand_in(op)
         if port.role is Role.TEMPORARIES:
             self.temporaries[node] = op
