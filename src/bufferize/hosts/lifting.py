@@ -10,7 +10,7 @@ from typing import Any
 from bufferize.hosts import scalar_bodies
 from bufferize.hosts.reader import Reader
 from bufferize.ir.bodies import SealedBody
-from bufferize.ir.graph import Block, Op, Value, dismantle
+from bufferize.ir.graph import NO_ATTRS, Block, Op, Value, dismantle
 from bufferize.ir.types import INDEX, Scalar
 from bufferize.limits import MAX_NESTING
 
@@ -73,7 +73,7 @@ class _Lifter:
             operands = []
             for operand in list(host.operands):  # Much quicker than the bindings' own iteration.
                 operands.append(values.get(operand) or self._forward(operand))
-            op = Op(self._names[position], operands, codec, host, handle=host)
+            op = Op(self._names[position], operands, codec, host, NO_ATTRS, host)
             results = host.results
             if size := len(results):
                 self._define((results[0],) if size == 1 else list(results), op, op.results)

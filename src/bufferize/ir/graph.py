@@ -22,7 +22,7 @@ T = TypeVar("T")
 CAPTURED: Final = -1
 """The operand position of a use inside a sealed body."""
 
-_NO_ATTRS: Final[Mapping[str, Attribute | None]] = {}
+NO_ATTRS: Final[Mapping[str, Attribute | None]] = {}
 _NO_REGION: Final[list[Block]] = []
 
 
@@ -224,7 +224,7 @@ class Op:
         operands: list[Value],
         source: Source,
         origin: Any,
-        attrs: Mapping[str, Attribute | None] = _NO_ATTRS,
+        attrs: Mapping[str, Attribute | None] = NO_ATTRS,
         handle: Any = None,
     ) -> None:
         self.name = name

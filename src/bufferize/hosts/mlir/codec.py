@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -18,6 +18,8 @@ from bufferize.ir.forms import INDEX_FORM, Family, Form, read_mnemonic
 from bufferize.ir.layouts import as_layout
 from bufferize.ir.record import Opaque
 from bufferize.ir.types import (
+    I64,
+    INDEX,
     Attribute,
     FunctionType,
     MemRef,
@@ -68,7 +70,13 @@ class Codec(Reader):
         """By identity, which is much quicker to hash. Each entry keeps its attribute alive."""
 
     def attribute_names(self, origin: Any) -> Collection[str]:
-        names: list[str] = origin.attributes.keys()
+        return self._names_in(origin.attributes, origin.name)
+
+    def _names_in(self, attributes: Any, op_name: str) -> Sequence[str]:
+        """Listing them takes far longer than confirming those that the last such op had."""
+        names = self._last_names.get(op_name, ())
+        if len(names) != len(attributes) or not all(map(attributes.__contains__, names)):
+            names = self._last_names[op_name] = attributes.keys()
         return names
 
     def attribute(self, origin: Any, name: str) -> Attribute | None:
@@ -82,19 +90,16 @@ class Codec(Reader):
         attribute = self._attributes.get(host)
         return self.decode(host) if attribute is None else attribute
 
-    def host_attributes(self, origin: Any, op_name: str) -> dict[str, Any]:
-        """Listing them takes far longer than asking for those that the last such op had."""
-        attributes = origin.attributes
-        if not (count := len(attributes)):
-            return {}
-        names = self._last_names.get(op_name, ())
-        if len(names) != count or not all(map(attributes.__contains__, names)):
-            names = self._last_names[op_name] = attributes.keys()
-        try:
-            return dict(zip(names, map(attributes.get, names)))
-        except TypeError:
-            self._accept_complex_constants(origin.context)
-            return dict(attributes.items())
+    def host_attributes(self, origin: Any, op_name: str, but: Container[str]) -> dict[str, Any]:
+        attributes, found = origin.attributes, {}
+        for name in self._names_in(attributes, op_name):
+            if name not in but:
+                try:
+                    found[name] = attributes[name]
+                except TypeError:
+                    self._accept_complex_constants(origin.context)
+                    found[name] = attributes[name]
+        return found
 
     def _accept_complex_constants(self, context: Any) -> None:
         """The bindings raise on dense elements that are neither integers nor floats."""
@@ -287,6 +292,8 @@ class Codec(Reader):
                 return ir.StringAttr.get(attribute.encode("utf-8", "surrogateescape"))
             case Symbol():
                 return ir.FlatSymbolRefAttr.get(attribute.name)
+            case Integer() if attribute.type in (I64, INDEX) and attribute.value.bit_length() < 64:
+                return ir.IntegerAttr.get(self.encode_type(attribute.type), attribute.value)
             case Integer():
                 return ir.Attribute.parse(f"{attribute.value} : {attribute.type}")
             case Unit():

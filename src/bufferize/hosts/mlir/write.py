@@ -7,7 +7,7 @@ A value that lives on under a rebuilt op hands its users over in between.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -29,9 +29,8 @@ class Writer:
         self.ir = codec.ir
         self._create = self.ir.Operation.create
         self._context = lifted.root.handle.context
-        self._is_registered = cache(self._context.is_registered_operation)
-        self._element_type = cache(lambda type_: codec.encode_type(element_type(type_)))
-        self._known_ops: set[str] = set()
+        self._is_registered: dict[str, bool] = {}
+        """For the names that have come up, whose dialects are loaded."""
         self._encoded: dict[int, dict[str, Any]] = {}
         """By the identity of their mapping, the attributes that new ops share."""
         self._live_blocks: set[Block] = set()
@@ -117,8 +116,8 @@ class Writer:
     def _attributes(self, op: Op) -> dict[str, Any]:
         if op.inherits:
             name = op.origin.name
-            attributes = self.codec.host_attributes(op.origin, name)
-            if not self._is_registered(name):
+            attributes = self.codec.host_attributes(op.origin, name, op.attrs)
+            if not (self._is_registered.get(name) or self._load_dialect(name)):
                 # They cannot be made properties again, but any parser takes them as such.
                 attributes = unregistered.properties(self.ir, op.origin) | attributes
         elif id(op.attrs) in self._encoded:
@@ -133,7 +132,7 @@ class Writer:
         return attributes
 
     def _build(self, op: Op) -> None:
-        if op.name not in self._known_ops:
+        if op.name not in self._is_registered:
             self._load_dialect(op.name)
         types = []
         for result in op.results:
@@ -161,8 +160,8 @@ class Writer:
                     if block.handle is not None:
                         block.handle.append_to(host.regions[index])
 
-    def _load_dialect(self, op_name: str) -> None:
-        self._known_ops.add(op_name)
+    def _load_dialect(self, op_name: str) -> bool:
+        """Returns whether the op is registered."""
         if not self._context.is_registered_operation(op_name):
             try:
                 self._context.get_dialect_descriptor(op_name.partition(".")[0])
@@ -170,6 +169,8 @@ class Writer:
                 # Setting it, even to what it is, aborts while one of MLIR's passes runs.
                 if not self._context.allow_unregistered_dialects:
                     self._context.allow_unregistered_dialects = True
+        self._is_registered[op_name] = self._context.is_registered_operation(op_name)
+        return self._is_registered[op_name]
 
     def _give_body(self, op: Op, body: SealedBody) -> None:
         """The first op to ask takes the ops of a dead origin; any other gets a copy."""
@@ -191,7 +192,7 @@ class Writer:
     def _assemble_body(self, op: Op, body: SealedBody) -> None:
         location, types = op.origin.location, []
         for value in op.operands:
-            types.append(self._element_type(value.type))
+            types.append(self.codec.encode_type(element_type(value.type)))
         block = self.ir.Block.create_at_start(op.handle.regions[0], types, [location] * len(types))
 
         yielded = scalar_bodies.assemble(body, list(block.arguments), partial(_move_ops, block))

@@ -38,10 +38,9 @@ def propagate_destinations(
     if liveness.donated:
         targets.paired_results()
     for op, uses in list(liveness.uses.items()):
-        model = liveness.models.of(op)
-        if isinstance(model, Loop):
+        if op.regions and isinstance(model := liveness.models.of(op), Loop):
             targets.loop(op, model)
-        elif op.note is not None and isinstance(model, GlobalStore):
+        elif op.note is not None and isinstance(liveness.models.of(op), GlobalStore):
             targets.replacement(op.operands[0], op, op.note.result)
         for use in uses:
             if use.source is not None:

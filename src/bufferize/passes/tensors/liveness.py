@@ -186,12 +186,12 @@ class LivenessEstimate:
                 continue
             for value in op.operands:
                 if type(value.type) is Tensor:
-                    self._visit(op, models.of(op), models.uses(op))
+                    self._visit(op, models.uses(op))
                     break
             else:
                 for value in op.results:
                     if type(value.type) is Tensor:
-                        self._visit(op, models.of(op), ())
+                        self._visit(op, ())
                         break
         self.blocks.append(block)
         for use, parallel in self._unread[unread:]:
@@ -229,19 +229,16 @@ class LivenessEstimate:
             self._loops.pop()
             for content in self._read_in_loop.pop():
                 content.note_read(self.points.end[op], looks=True)
-        if isinstance(model, Loop):
-            self._visit(op, model, loop_uses(op, model))
-        else:
-            self._visit(op, model, self.models.uses(op))
+        self._visit(op, loop_uses(op, model) if isinstance(model, Loop) else self.models.uses(op))
 
-    def _visit(self, op: Op, model: OpModel, uses: Sequence[Use]) -> None:
+    def _visit(self, op: Op, uses: Sequence[Use]) -> None:
         self.uses[op] = uses
         contents, depth, start = self.content, len(self._loops), self.points.start[op]
         for use in uses:
             content = contents.get(use.value)
             if content is None:  # Used above its definition.
                 content = contents[use.value] = Content(use.value, READ_ONLY, depth)
-            if use.targets and not use.writes and _is_view(use, model, uses):
+            if use.targets and not use.writes and _is_view(use, self.models.of(op), uses):
                 contents[view := use.targets[0]] = content
                 if use.relation not in (SAME, RESHAPED) or use.value in self.partial:
                     self.partial.add(view)
@@ -257,18 +254,19 @@ class LivenessEstimate:
                 self._unread.append((use, self._parallel))
         for result in op.results:
             if type(result.type) is Tensor and result not in contents:
-                contents[result] = Content(result, self._kind(op, model, result, uses), depth)
+                contents[result] = Content(result, self._kind(op, result, uses), depth)
         for use in uses if self.donated else ():
             if use.writes and contents[use.value] in self.donated and use.value not in self.partial:
                 self.donated.update(contents[result] for result in use.targets)
 
-    def _kind(self, op: Op, model: OpModel, result: Value, uses: Sequence[Use]) -> Kind:
+    def _kind(self, op: Op, result: Value, uses: Sequence[Use]) -> Kind:
         for use in uses if len(uses) < MAX_OPERANDS_SEARCHED else ():
             if use.writes and result in use.targets:
                 content = self.content[use.value]
                 if use.value in self.partial and content.kind is not EMPTY:
                     self.partial.add(result)
                 return NAMED if content.kind is NAMED else FREE
+        model = self.models.of(op)
         if isinstance(model, Empty):
             return EMPTY
         is_loaded = model.loads(op) is not None
