@@ -5,6 +5,7 @@ import timeit
 from functools import partial
 
 import numpy as np
+from measure import Table, print_table
 from mlir import ir
 
 import bufferize
@@ -18,26 +19,27 @@ func.func @main(%cache: tensor<?x4xf32>, %x: tensor<4xf32>, %y: tensor<4xf32>, %
   return %new, %z : tensor<?x4xf32>, tensor<4xf32>
 }"""
 OPTIONS = {
-    "default": {},
-    "update": {"args": "update"},
-    "update, alias_results, arena": {"args": "update", "alias_results": True, "arena": True},
+    "None": {},
+    '`args="update"`': {"args": "update"},
+    "The same, `alias_results`, `arena`": {"args": "update", "alias_results": True, "arena": True},
 }
 CALLS = 200
 
 
-def main():
+def calls() -> Table:
     arrays = [np.ones(shape, np.float32) for shape in ((2, 4), 4, 4)]
-    inputs = {"NumPy": arrays}
+    inputs = {"NumPy arrays": arrays}
     if importlib.util.find_spec("torch"):
         import torch
 
-        inputs["PyTorch"] = list(map(torch.from_numpy, arrays))
+        inputs["PyTorch tensors"] = list(map(torch.from_numpy, arrays))
+    yield ["Options", *inputs]
     for name, options in OPTIONS.items():
         function = bufferize.compile(ir.Module.parse(PROGRAM, ir.Context()), **options)
-        for kind, given in inputs.items():
-            best = min(timeit.repeat(partial(function, *given, 1), number=CALLS, repeat=50))
-            print(f"{name:30}{kind:9}{1e6 * best / CALLS:5.1f} us")
+        runs = [partial(function, *given, 1) for given in inputs.values()]
+        times = [min(timeit.repeat(run, number=CALLS, repeat=50)) / CALLS for run in runs]
+        yield [name, *(f"{1e6 * time:.0f} µs" for time in times)]
 
 
 if __name__ == "__main__":
-    main()
+    print_table(calls())

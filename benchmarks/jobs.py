@@ -1,20 +1,14 @@
-"""One measured job per process: `python jobs.py JOB FILE [PIPELINE]` prints its figures as JSON."""
+"""One measured job per process: `python jobs.py JOB FILE [SETTING]` prints its figures as JSON."""
 
 import json
-import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-USUAL = (
-    "builtin.module(eliminate-empty-tensors,one-shot-bufferize{bufferize-function-boundaries"
-    " allow-return-allocs-from-loops function-boundary-type-conversion=identity-layout-map},"
-    "canonicalize,cse,canonicalize,buffer-deallocation-pipeline,"
-    "func.func(optimize-allocation-liveness))"
-)
-"""Upstream's way to do the whole job."""
+import upstream
 
 
 def best_of(
@@ -45,14 +39,6 @@ def _parser(path: str) -> Callable[[], Any]:
     return lambda: ir.Module.parseFile(path, context)
 
 
-def _upstream(module: Any, pipeline: str) -> Any:
-    from mlir.passmanager import PassManager
-
-    if pipeline:
-        PassManager.parse(pipeline, module.context).run(module.operation)
-    return module
-
-
 def library(path: str, _: str) -> dict[str, float]:
     import bufferize
 
@@ -60,12 +46,12 @@ def library(path: str, _: str) -> dict[str, float]:
 
 
 def upstream_library(path: str, pipeline: str) -> dict[str, float]:
-    return {"seconds": best_of(_parser(path), lambda module: _upstream(module, pipeline))}
+    return {"seconds": best_of(_parser(path), lambda module: upstream.run(module, pipeline))}
 
 
 def upstream_command(path: str, pipeline: str) -> dict[str, float]:
-    """What `mlir-opt` does, from the same wheels."""
-    module = _upstream(_parser(path)(), pipeline)
+    """What `mlir-opt` does, as a script. With no pipeline, it only parses and prints."""
+    module = upstream.run(_parser(path)(), pipeline)
     Path(f"{path}.out").write_bytes(module.operation.get_asm(binary=True))
     return {}
 
@@ -102,62 +88,56 @@ def xdsl_round_trip(path: str, pipeline: str) -> dict[str, float]:
     def trip(module: Any) -> None:
         stream = StringIO()
         Printer(stream, print_generic_format=True).print_op(module)
-        _xdsl(_generic(_upstream(ir.Module.parse(stream.getvalue(), context), pipeline)))
+        _xdsl(_generic(upstream.run(ir.Module.parse(stream.getvalue(), context), pipeline)))
 
     context, text = _context(), _generic(_parser(path)())
     return {"seconds": best_of(lambda: _xdsl(text), trip, 2)}
 
 
-def generated(path: str, pipeline: str) -> dict[str, float]:
-    """The peak, the copy ops and the run time of a static f32 program, bufferized either way."""
-    import numpy as np
-
+def _bufferized(path: str, tuned: str, **options: Any) -> Any:
+    """By one of upstream's tuned pipelines, or else by us under the same calling convention."""
     import bufferize
-    from bufferize.hosts.mlir.jit import Executable
 
-    module = _upstream(_parser(path)(), pipeline and f"{pipeline[:-1]},{_SPELL_OUT})")
-    if not pipeline:
-        bufferize.run(module, args="update")
-    executable = Executable(module)
-    signature = executable.signatures["main"]
-    inputs = [np.full(slot.shape, 0.01, slot.dtype) for slot in signature.inputs]
-    return {
-        "peak": executable.call("main", inputs).peak_bytes,
-        "copies": str(module).count("memref.copy"),
-        "seconds": _run_time(module, [slot.owned is not False for slot in signature.results]),
-    }
+    module = _parser(path)()
+    if tuned:
+        upstream.run_tuned(module, tuned)
+    else:
+        bufferize.run(module, args="update", **options)
+    return module
 
 
-_SPELL_OUT = "convert-bufferization-to-memref"
+def counts(path: str, tuned: str) -> dict[str, float]:
+    import running
+
+    # A run sees only the heap.
+    return running.count(_bufferized(path, tuned, disable=["promote-to-stack"]))
 
 
-def _run_time(module: Any, owned: list[bool]) -> float:
-    from mlir import ir
-    from mlir.execution_engine import ExecutionEngine
+def run_time(path: str, tuned: str) -> dict[str, float]:
+    import running
 
-    from bufferize import lower_to_llvm
+    return {"seconds": running.seconds(_bufferized(path, tuned))}
 
-    main = next(op for op in module.body if op.attributes["sym_name"].value == "main")
-    inputs, results = (list(map(str, types)) for types in (main.type.inputs, main.type.results))
-    lines = [
-        f'memref.global "private" @in{k} : {type_} = dense<0.01>' for k, type_ in enumerate(inputs)
-    ]
-    lines.append("func.func @timed() attributes {llvm.emit_c_interface} {")
-    lines += [f"%a{k} = memref.get_global @in{k} : {type_}" for k, type_ in enumerate(inputs)]
-    arguments = ", ".join(f"%a{k}" for k in range(len(inputs)))
-    signature = f"({', '.join(inputs)}) -> ({', '.join(results)})"
-    lines.append(f"%r:{len(results)} = func.call @main({arguments}) : {signature}")
-    lines += [f"memref.dealloc %r#{k} : {type_}" for k, type_ in enumerate(results) if owned[k]]
-    head, _, _ = str(module).rpartition("}")
-    # The wheels lack the library function behind a strided copy.
-    head = re.sub(
-        r"memref.copy (\S+), (\S+) : (.*) to (.*)", r"linalg.copy ins(\1 : \3) outs(\2 : \4)", head
-    )
-    timed = ir.Module.parse("\n".join([head, *lines, "return } }"]), ir.Context())
-    lower_to_llvm(timed)
-    engine = ExecutionEngine(timed, opt_level=2)
-    engine.invoke("timed")  # The first call compiles.
-    return best_of(lambda: "timed", engine.invoke, 20)
+
+def static_check(path: str, _: str) -> dict[str, float]:
+    from bufferize.check.static import check_memory
+
+    return {"seconds": best_of(lambda: _bufferized(path, ""), check_memory)}
+
+
+def compiled(path: str, _: str) -> dict[str, float]:
+    import bufferize
+
+    return {"seconds": best_of(_parser(path), bufferize.compile)}
+
+
+def arena(path: str, minimize: str) -> dict[str, float]:
+    """The peak with an arena, which includes the stack, and the time that planning it takes."""
+    import bufferize
+
+    run = partial(bufferize.run, args="update", arena=True, minimize_memory=bool(minimize))
+    peak = run(_parser(path)()).stats.peak_bytes.value
+    return {"peak": peak, "seconds": best_of(_parser(path), run)}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times a process of ours or of upstream's, and takes its peak memory."""
+"""Times a process of ours or of upstream's, takes its peak memory, and puts figures in cells."""
 
 import json
 import os
@@ -7,11 +7,14 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
-PATIENCE_S = 60
+PATIENCE_S = 90
+Row = list[str]
+Table = Iterator[Row]
 
 
 class Cost(NamedTuple):
@@ -41,16 +44,40 @@ def once(command: list[str | Path]) -> Cost | None:
 
 
 def _best(command: list[str | Path]) -> Cost | None:
-    """The quickest of up to three runs. None if it fails, or takes too long."""
+    """The quickest of up to five runs. None if it fails, or takes too long."""
     costs = [once(command)]
-    while costs[0] and not costs[0].figures and costs[0].seconds < 2 and len(costs) < 3:
+    while costs[0] and not costs[0].figures and costs[0].seconds < 1 and len(costs) < 5:
         costs.append(once(command))
     return min(filter(None, costs), default=None, key=lambda cost: cost.seconds)
 
 
 def command(name: str, file: Path, *flags: str) -> Cost | None:
-    return _best([Path(sys.executable).with_name(name), file, "-o", f"{file}.out", *flags])
+    """`name` is that of a command beside this Python, or a whole path."""
+    return _best([Path(sys.executable).parent / name, file, "-o", f"{file}.out", *flags])
 
 
-def job(name: str, file: Path, pipeline: str = "") -> Cost | None:
-    return _best([sys.executable, HERE / "jobs.py", name, file, pipeline])
+def job(name: str, file: Path, setting: str = "") -> Cost | None:
+    return _best([sys.executable, HERE / "jobs.py", name, file, setting])
+
+
+def seconds(cost: Cost | None) -> str:
+    return "-" if cost is None else f"{cost.seconds:.3g}"
+
+
+def megabytes(cost: Cost | None) -> str:
+    return "-" if cost is None else f"{cost.megabytes:.0f}"
+
+
+def ratio(over: Cost | None, under: Cost | None, field: str = "seconds") -> str:
+    return f"{getattr(over, field) / getattr(under, field):.1f}" if over and under else "-"
+
+
+def versus(ours: Cost | None, theirs: Cost | None) -> Row:
+    return [seconds(ours), seconds(theirs), ratio(theirs, ours)]
+
+
+def print_table(table: Table) -> None:
+    for position, row in enumerate(table):
+        print("|", " | ".join(row), "|", flush=True)
+        if position == 0:
+            print("|---|" + "--:|" * (len(row) - 1))

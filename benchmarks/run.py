@@ -1,19 +1,16 @@
 """Measures bufferize beside upstream's passes, and prints Markdown tables."""
 
 import argparse
-import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import plot
 import shapes
-from jobs import USUAL
-from measure import HERE, Cost, command, job
+from exported import Exported
+from measure import Cost, Table, command, job, megabytes, print_table, ratio, seconds, versus
+from upstream import USUAL
 
-Row = list[str]
-Table = Iterator[Row]
-MODELS = sorted([*(HERE / "models").glob("*.mlir"), *(HERE.parent / "examples").glob("[hr]*.mlir")])
 ONE_SHOT = "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops}"
 SCRIPT = """
 module attributes {transform.with_named_sequence} {
@@ -38,27 +35,13 @@ ON_BUFFERS = (
 OURS_ON_BUFFERS = ",".join(ON_BUFFERS).replace("-pipeline", "-pipeline{canonicalize=false}")
 
 
-def seconds(cost: Cost | None) -> str:
-    return "-" if cost is None else f"{cost.seconds:.3g}"
-
-
-def megabytes(cost: Cost | None) -> str:
-    return "-" if cost is None else f"{cost.megabytes:.0f}"
-
-
-def ratio(over: Cost | None, under: Cost | None, field: str = "seconds") -> str:
-    return f"{getattr(over, field) / getattr(under, field):.1f}" if over and under else "-"
-
-
-def versus(ours: Cost | None, theirs: Cost | None) -> Row:
-    return [seconds(ours), seconds(theirs), ratio(theirs, ours)]
-
-
 def opt(file: Path, passes: str) -> Cost | None:
     return command("bufferize-opt", file, f"--pass-pipeline=builtin.module({passes})")
 
 
-class Benchmarks:
+class Generated:
+    """The tables on the programs of `shapes.py`."""
+
     def __init__(self, folder: Path, units: int, names: list[str]) -> None:
         self.folder, self.units, self.names = folder, units, names
 
@@ -77,38 +60,11 @@ class Benchmarks:
     def scripted(self, file: Path) -> Path:
         return self.file(f"{file.stem}-script", file.read_text() + SCRIPT)
 
-    def models(self) -> list[Path]:
-        return [Path(shutil.copy(model, self.folder)) for model in MODELS]
-
-    def compile_time(self) -> Table:
-        """The whole job: seconds for the library and for the command, and the command's MB."""
-        yield [
-            "Input",
-            "Library",
-            "Upstream",
-            "Ratio",
-            "Command",
-            "Upstream",
-            "Ratio",
-            "MB",
-            "Upstream",
-        ]
-        for file in [*self.models(), *(self.shape(name, self.units // 10) for name in self.names)]:
-            inside = versus(job("library", file), job("upstream_library", file, USUAL))
-            ours, theirs = command("bufferize", file), job("upstream_command", file, USUAL)
-            yield [file.stem, *inside, *versus(ours, theirs), megabytes(ours), megabytes(theirs)]
-
-    def programs(self) -> Table:
-        """What comes out: peak bytes, copy ops, and milliseconds for one run."""
-        yield ["Input", "Peak", "Upstream", "Copies", "Upstream", "Run", "Upstream"]
-        for file in self.models():
-            both = [job("generated", file, pipeline) for pipeline in ("", USUAL)]
-            columns = (("peak", 1, ",.0f"), ("copies", 1, ".0f"), ("seconds", 1000, ".3g"))
-            yield [file.stem] + [
-                format(cost.figures[name] * scale, style) if cost else "-"
-                for name, scale, style in columns
-                for cost in both
-            ]
+    def shapes(self) -> Table:
+        """Seconds for the whole job in one process, on a small input of each shape."""
+        yield ["Shape", "Library", "Upstream", "Ratio"]
+        for file in (self.shape(name, self.units // 10) for name in self.names):
+            yield [file.stem, *versus(job("library", file), job("upstream_library", file, USUAL))]
 
     def passes(self) -> Table:
         """Seconds for `bufferize-opt` with one pass, and for xDSL, on the shape `fan_out`."""
@@ -183,7 +139,8 @@ class Benchmarks:
         return plot.svg("Compile time for a chain of updates to one tensor", series)
 
 
-TABLES = ("compile_time", "programs", "passes", "growth", "extremes")
+ON_MODELS = ("compile_time", "output", "run_time", "options", "strips")
+TABLES = (*ON_MODELS, "shapes", "extremes", "passes", "growth")
 
 
 def main() -> None:
@@ -192,17 +149,17 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=shapes.SHAPES, default=list(shapes.SHAPES))
     parser.add_argument("--units", type=int, default=1000, help="scales all generated inputs")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg")
+    parser.add_argument("--mlir-opt", default="mlir-opt-22", help="upstream's command")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        benchmarks = Benchmarks(Path(folder), options.units, options.shapes)
-        for table in (getattr(benchmarks, name) for name in options.tables):
+        exported = Exported(Path(folder), options.mlir_opt)
+        generated = Generated(Path(folder), options.units, options.shapes)
+        for name in options.tables:
+            table = getattr(exported if name in ON_MODELS else generated, name)
             print(f"\n{table.__doc__}\n")
-            for position, row in enumerate(table()):
-                print("|", " | ".join(row), "|", flush=True)
-                if position == 0:
-                    print("|---|" + "--:|" * (len(row) - 1))
+            print_table(table())
         if options.plot:
-            options.plot.write_text(benchmarks.draw())
+            options.plot.write_text(generated.draw())
 
 
 if __name__ == "__main__":
