@@ -61,6 +61,22 @@ def test_bytecode_out_and_in(tmp_path):
     assert_right(again.stdout)
 
 
+@pytest.mark.parametrize("count", [4, 8192])
+def test_bytecode_with_strictly_aligned_weights_is_read_from_anywhere(tmp_path, count):
+    type_, alignment, one = f"tensor<{count}xf32>", "00040000", "0000803F"
+    (tmp_path / "in.mlir").write_text(
+        f"""func.func @main() -> {type_} {{
+          %w = arith.constant dense_resource<w> : {type_}
+          return %w : {type_} }}
+        {{-# dialect_resources: {{ builtin: {{ w: "0x{alignment}{one * count}" }} }} #-}}"""
+    )
+    bytecode = bufferize("in.mlir", "--emit-bytecode").stdout
+    (tmp_path / "in.bc").write_bytes(bytecode)
+    for done in (bufferize("in.bc"), bufferize(stdin=bytecode)):
+        assert done.returncode == 0, done.stderr
+        assert execute_buffers(done.stdout.decode())[0].tolist() == [1] * count
+
+
 def test_an_output_keeps_its_permissions_and_links(tmp_path):
     target = tmp_path / "target.mlir"
     target.write_text("old")

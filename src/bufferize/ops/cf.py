@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bufferize.ir.attributes import segments
-from bufferize.ir.graph import Block, Op
+from bufferize.ir.builder import Builder
+from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import Attribute
 from bufferize.ops.control import Jump
 from bufferize.ops.model import OpModel
 
 if TYPE_CHECKING:
     from bufferize.ops.sizing import Sizing
+
+
+def split_edge(jump: Op, position: int, detour: Builder, passed: Sequence[Value]) -> None:
+    """Lead an edge through a new block. That passes the values, which the jump has to drop."""
+    detour.op("cf.br", passed).successors = [jump.successors[position]]
+    detour.block.owner, detour.block.region = jump.block.owner, jump.block.region
+    jump.block.region.append(detour.block)
+    jump.set_successor(position, detour.block)
 
 
 class Assertion(OpModel):

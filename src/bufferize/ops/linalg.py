@@ -158,6 +158,9 @@ class Structured(DestinationStyle):
     def is_pure(self, op: Op) -> bool:
         return not takes_memrefs(op) and (op.sealed is None or op.sealed.pure)
 
+    def has_effects(self, op: Op) -> bool:
+        return not self.is_pure(op)
+
     def is_fill(self, op: Op) -> bool:
         return False
 

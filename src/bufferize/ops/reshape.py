@@ -117,10 +117,10 @@ class Reshape(View):
     def rewrite(self, op: Op, rewriter: Rewriter) -> None:
         source, groups = op.operands[0], self.groups(op)
         key = tuple(map(tuple, groups)), op.results[0].type
-        view = rewriter.repeat_view(source, key)
+        view = rewriter.repeat_view([source], key)
         if view is None:
             view, source = self._build(op, groups, rewriter)
-            rewriter.remember_view(op.operands[0], key, view)
+            rewriter.remember_view(op.operands[:1], key, view)
         rewriter.replace(op, rewriter.reshaped(view, source))
 
     def _build(self, op: Op, groups: Groups, rewriter: Rewriter) -> tuple[Value, Value]:

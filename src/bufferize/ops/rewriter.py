@@ -251,21 +251,23 @@ class Rewriter(BufferBuilder):
         return view
 
     def _subview(self, buffer: Value, part: Slice, shape: Shape) -> Value:
-        view = self.repeat_view(buffer, (part, shape))
+        operands = [buffer, *part.operands()]
+        key = part.statics() if len(operands) > 1 else part, shape
+        view = self.repeat_view(operands, key)
         if view is None:
             view = super().subview(buffer, part, shape)
-            self.remember_view(buffer, (part, shape), view)
+            self.remember_view(operands, key, view)
         return view
 
-    def remember_view(self, buffer: Value, key: Hashable, view: Value) -> None:
-        """Layers take the same static views, whose types and attributes are worked out once."""
-        if view.op is not None and view.op.operands == [buffer]:
-            self._views[buffer.type, key] = view.op.name, view.type, view.op.attrs
+    def remember_view(self, operands: list[Value], key: Hashable, view: Value) -> None:
+        """Layers and tiles take the same views, whose types and attributes are worked out once."""
+        if view.op is not None and view.op.operands == operands:
+            self._views[operands[0].type, key] = view.op.name, view.type, view.op.attrs
 
-    def repeat_view(self, buffer: Value, key: Hashable) -> Value | None:
-        """One like that which is remembered under the key, for a buffer of this type."""
-        known = self._views.get((buffer.type, key))
-        return known and self.value(known[0], (buffer,), known[1], known[2])
+    def repeat_view(self, operands: list[Value], key: Hashable) -> Value | None:
+        """One like that which is remembered under the key, for a buffer of the first's type."""
+        known = self._views.get((operands[0].type, key))
+        return known and self.value(known[0], operands, known[1], known[2])
 
     def extract(self, source: Value, part: Slice, type_: Tensor) -> Value:
         return self.subview(self.viewable(source), part, type_.shape or ())

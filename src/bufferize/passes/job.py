@@ -109,8 +109,8 @@ class Job:
         """Until `bufferize`, the functions in which the tensor passes have a choice."""
         self.savings: Savings | None = None
         """Only if ops may be run in strips, and values computed again."""
-        self.loops: list[Op] = []
-        """Those that carried tensors."""
+        self.carried_alone: dict[Op, set[Value]] = {}
+        """What the rewrite has found of the loops' arguments."""
         self.plans: list[ArenaPlan] = []
         self.frames: dict[Value, FramePlan] = {}
         """By the bytes that each lies in. A frame comes after those that it holds."""

@@ -116,9 +116,7 @@ def _bufferize(job: Job) -> None:
         call_destinations.take_back_offers(job)
     while job.tensor_functions:
         job.tensor_functions.pop().finish()
-    analysis = Analysis(job.root, job.models, job.options)
-    job.loops = [op for decisions in analysis.decisions.values() for op in decisions.facts.slots]
-    rewrite(analysis, job.state)
+    job.carried_alone = rewrite(Analysis(job.root, job.models, job.options), job.state)
 
 
 def _alias_results(job: Job) -> None:
@@ -201,7 +199,7 @@ STAGES = (
     Stage("bufferize", "decide what works in place, and turn tensors into memrefs",
           _bufferize),
     Stage("double-buffer", "let two buffers take turns in a loop",
-          lambda job: double_buffer_loops(job.root, job.loops, job.models)),
+          lambda job: double_buffer_loops(job.root, job.carried_alone, job.models)),
     Stage("alias-results", "with --alias-results, drop the results that lie in an argument",
           _alias_results, lambda job: job.alias_results),
     Stage("out-params", "with --out-params, return tensors through arguments",

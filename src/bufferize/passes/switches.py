@@ -5,7 +5,7 @@ from __future__ import annotations
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Block, Op
-from bufferize.ops.cf import Switch
+from bufferize.ops.cf import Switch, split_edge
 from bufferize.ops.registry import Models
 
 
@@ -21,9 +21,5 @@ def reroute_defaults(graph: CallGraph, models: Models) -> None:
 def _reroute(op: Op, model: Switch) -> None:
     default, *cases = [passed for passed, _ in model.flows(op)]
     if any(value.op is not None and len(value.op.results) > 1 for value in default):
-        detour = Block()
-        Builder(detour, None, op).op("cf.br", default).successors = op.successors[:1]
-        detour.owner, detour.region = op.block.owner, op.block.region
-        detour.region.append(detour)
-        op.set_successor(0, detour)
+        split_edge(op, 0, Builder(Block(), None, op), default)
         model.set_arguments(op, 1, [[], *cases])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from mmap import MADV_DONTNEED, mmap
+from mmap import MADV_DONTNEED, PAGESIZE, mmap
 from typing import TypeAlias
 
 Contents: TypeAlias = bytes | mmap
@@ -16,6 +16,16 @@ _WEIGHTS = re.compile(rb'"0x[0-9A-Fa-f]{256}')
 
 def is_bytecode(data: Contents) -> bool:
     return data[: len(_BYTECODE)] == _BYTECODE
+
+
+def padded_for_mapping(bytecode: Contents) -> list[bytes | memoryview]:
+    """LLVM maps a file, and so aligns it, only if it has four pages and does not end with one.
+
+    The padding goes into the name of the producer, which follows one byte for the version.
+    """
+    padding = 4 * PAGESIZE + (0 if len(bytecode) % PAGESIZE else PAGESIZE // 2)
+    producer = len(_BYTECODE) + 1
+    return [bytecode[:producer], b" " * padding, memoryview(bytecode)[producer:]]
 
 
 def is_text(data: Contents) -> bool:

@@ -16,6 +16,8 @@ from bufferize.ir.front_ends import how_to_lower
 
 _DESCRIPTORS = "/proc/self/fd"
 _SHOWN_ELEMENTS = 1
+_MISALIGNED = "expected section alignment"
+"""MLIR refuses bytecode whose resources are aligned more strictly than the memory that holds it."""
 _UNKNOWN_SYNTAX = ("unregistered", "not found for custom op")
 
 
@@ -42,7 +44,8 @@ def parse(data: Contents, name: str, context: Any, path: str | None = None) -> A
     return _parse(data, name, context, path, diagnostics.INVALID_INPUT)
 
 
-def _parse(data: Contents, name: str, context: Any, path: str | None, remedy: str) -> Any:
+def load(data: Contents, context: Any, path: str | None = None) -> Any:
+    """As `parse`, with none of its checks. It raises MLIR's own errors."""
     ir = ir_of(context)
     try:
         # Only a file gives its name to the locations, and lends bytecode's weights without a copy.
@@ -54,6 +57,20 @@ def _parse(data: Contents, name: str, context: Any, path: str | None, remedy: st
         contents.release(data)
         return ir.Module.parse(whole, context)
     except ir.MLIRError as failure:
+        if not any(x.message.startswith(_MISALIGNED) for x in failure.error_diagnostics):
+            raise
+    from tempfile import NamedTemporaryFile
+
+    with NamedTemporaryFile() as file:
+        file.writelines(contents.padded_for_mapping(data))
+        file.flush()
+        return ir.Module.parseFile(file.name, context)
+
+
+def _parse(data: Contents, name: str, context: Any, path: str | None, remedy: str) -> Any:
+    try:
+        return load(data, context, path)
+    except ir_of(context).MLIRError as failure:
         raise _refusal(failure, name, remedy).renamed(UNNAMED, name) from None
     except (UnicodeDecodeError, RuntimeError):
         # The bindings fail on a message of MLIR's that quotes bytes which are not UTF-8.

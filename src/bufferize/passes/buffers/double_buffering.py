@@ -15,16 +15,20 @@ from bufferize.ops.registry import Models
 from bufferize.ops.segments import append_operands, append_results
 from bufferize.passes.buffers.hoisting import is_invariant, is_our_allocation, move_out
 from bufferize.passes.dead_code import live_program
+from bufferize.passes.rewrite.control import CarriedAlone
 
 
-def double_buffer_loops(root: Op, loops: list[Op], models: Models) -> None:
-    """Runs before deallocation, on loops whose `note` has the arguments that are theirs alone."""
-    loops = [op for op in loops if op.note and op.parent is not None]
-    held = _held(live_program(root, models)) if loops else set()
+def double_buffer_loops(root: Op, carried_alone: CarriedAlone, models: Models) -> None:
+    """Runs before deallocation."""
+    loops = [op for op, args in carried_alone.items() if args and op.parent is not None]
+    if not loops:
+        return
+    held = _held(live_program(root, models))
     estimates = cache(partial(Estimates, models=models))
     for op in loops:
         if isinstance(model := models.of(op), Loop):
-            _double_buffer(op, model, models, held, estimates(_scope_of(op, models)))
+            free = carried_alone[op] - held
+            _double_buffer(op, model, models, free, held, estimates(_scope_of(op, models)))
 
 
 def _scope_of(op: Op, models: Models) -> Op:
@@ -44,7 +48,7 @@ def _held(program: Program) -> set[Value]:
 
 
 def _double_buffer(
-    op: Op, model: Loop, models: Models, held: set[Value], estimates: Estimates
+    op: Op, model: Loop, models: Models, free: set[Value], held: set[Value], estimates: Estimates
 ) -> None:
     edges, carried, first = model.edges(op), list(model.carried(op)), model.first_init(op)
     end, yielded = edges[-1].terminator, edges[-1].values
@@ -58,8 +62,8 @@ def _double_buffer(
     old, counts = dict(zip(passed, received)), Counter(bases)
     spares: list[tuple[int, Op, Value]] = []
     for position, (arg, new) in enumerate(zip(carried, bases)):
-        is_free = arg in op.note and arg in old and old[arg] not in counts and counts[new] == 1
-        is_free &= new not in held and arg not in held
+        is_free = arg in free and arg in old and old[arg] not in counts
+        is_free &= counts[new] == 1 and new not in held
         maker = new.op
         is_alike = yielded[position].type == arg.type == new.type
         if not (is_free and is_alike) or maker is None or maker.parent is not end.block:

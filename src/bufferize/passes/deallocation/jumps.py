@@ -9,6 +9,7 @@ from bufferize.analysis.buffers.aliases import is_tracked
 from bufferize.analysis.buffers.blocks import BlockLiveness
 from bufferize.ir.dominance import Tree
 from bufferize.ir.graph import Block, Op, Value
+from bufferize.ops.cf import split_edge
 from bufferize.ops.control import Edge, Jump
 from bufferize.ops.flags import FlagBuilder
 from bufferize.passes.deallocation.flow import Flow, Leave
@@ -129,10 +130,7 @@ class GraphWalk:
                 arguments[position] += flags
                 is_changed = True
             if at.block is not end.block and at.block.first is not None:
-                at.op("cf.br", arguments[position]).successors = [end.successors[position]]
-                at.block.owner, at.block.region = end.block.owner, end.block.region
-                end.block.region.append(at.block)
-                end.set_successor(position, at.block)
+                split_edge(end, position, at, arguments[position])
                 arguments[position], is_changed = [], True
         if is_changed:
             model.set_arguments(end, bounds[0], arguments)

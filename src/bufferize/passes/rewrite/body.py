@@ -18,7 +18,7 @@ from bufferize.ops.model import UNKNOWN_OP, OpModel, touches_tensors
 from bufferize.ops.reasons import Cause
 from bufferize.ops.rewriter import Rewriter
 from bufferize.ops.use import PART
-from bufferize.passes.rewrite.control import ControlRewrite
+from bufferize.passes.rewrite.control import CarriedAlone, ControlRewrite
 from bufferize.passes.rewrite.signatures import Signatures
 from bufferize.passes.validate import broken_promise
 
@@ -36,7 +36,7 @@ class BodyRewrite:
         self.control = ControlRewrite(decisions, signatures, rewriter, self._block)
         self._closed: set[Block] = set()
 
-    def run(self) -> None:
+    def run(self) -> CarriedAlone:
         scope = self.decisions.facts.scope
         first = scope.body.ops[0] if self.decisions.copied_at_definition else scope
         for arg in scope.body.args if self.decisions.copied_at_definition else ():
@@ -46,7 +46,9 @@ class BodyRewrite:
             for op, reason in self.decisions.promises.broken.items():
                 self.rewriter.state.warnings += broken_promise(op, reason, self.rewriter.options)
         self._regions(scope)
+        carried_alone = self.control.carried_alone
         del self.control  # It refers back to this, and would keep all decisions alive.
+        return carried_alone
 
     def _copy_at_definition(self, value: Value) -> None:
         if reason := self.decisions.copied_at_definition.get(value):

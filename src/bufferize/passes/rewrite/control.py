@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.records import Access, LoopSlot
@@ -17,6 +18,9 @@ from bufferize.ops.segments import drop_operands, drop_results, without
 from bufferize.passes.rewrite.signatures import Signatures
 
 _MEETS = Reason.layout("it meets a buffer with another layout or memory space")
+
+CarriedAlone: TypeAlias = dict[Op, set[Value]]
+"""For sequential loops, the arguments that they still carry, and whose buffers nothing else has."""
 
 
 class ControlRewrite:
@@ -33,6 +37,7 @@ class ControlRewrite:
         self.rewrite_block = rewrite_block
         self.copied_in_place: set[Access] = set()
         """Yields that are copied into the carried buffer, not into a new one."""
+        self.carried_alone: CarriedAlone = {}
 
     def branching(self, op: Op, model: Branching) -> None:
         rewriter, exits = self.rewriter, model.exits(op)
@@ -100,8 +105,9 @@ class ControlRewrite:
             self._hand_on(op, edge, leaving[edge.terminator])
         if rewriter.options.policy.drops_values_in_place:
             self._drop(op, model, edges, leaving, {slot.init.use.index for slot in kept})
-        spare = [slot for slot in slots if is_sequential and slot.exclusive and slot not in kept]
-        op.note = {slot.arg.value for slot in spare} if spare else None
+        if is_sequential and len(kept) < len(slots):
+            spare = [slot.arg.value for slot in slots if slot.exclusive and slot not in kept]
+            self.carried_alone[op] = set(spare)
         if len(edges) == 1:
             _erase_if_idle(op)
 

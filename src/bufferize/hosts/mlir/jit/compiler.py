@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from bufferize.hosts.mlir import lowering
+from bufferize.hosts.mlir import lowering, text
 from bufferize.hosts.mlir.bindings import load, register_own_dialects
 from bufferize.hosts.mlir.jit import retyping
 from bufferize.hosts.mlir.jit.call import Code
@@ -43,7 +43,7 @@ class Compiler:
     def compile(self, code: Code) -> "Compiled":
         with self._context, self.ir.Location.unknown():
             try:
-                module = self.ir.Module.parse(code.source)
+                module = text.load(code.source, self._context)
                 alignment = self._lower(module.operation, code)
             except (self.ir.MLIRError, BufferizeError) as error:
                 first = str(error).partition("\n")[0].replace("error: ", "", 1)
