@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import support
 from generator.builder import FAMILIES, families_named
+from generator.low_limits import low_limits
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
 from generator.trial import OPTIONS, Options, attempt, verify
@@ -31,6 +32,13 @@ def test_generated_programs_run_right(recipe, options, disabled):
     program = Program(recipe)
     note(f"// {options}\n{program.text}")
     verify(program, options)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_programs_run_right_when_passes_take_them_for_large_ones(seed):
+    recipe = Recipe.from_seed(seed, (), families_named(["cfg", "calls"]))
+    with low_limits(seed):
+        verify(Program(recipe), OPTIONS[seed % len(OPTIONS)])
 
 
 def test_programs_are_valid_cover_every_family_and_have_known_results():

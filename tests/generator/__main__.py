@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import functools
 import random
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 from bufferize.passes.runner import OPTIONAL
 from generator.builder import FAMILIES, families_named
 from generator.freedom import Freedom
+from generator.low_limits import low_limits
 from generator.program import Program, Recipe
 from generator.shrinking import shrink
 from generator.trial import OPTIONS, SAVING_OPTIONS, Failure, attempt
@@ -46,6 +48,9 @@ def _arguments():
     parser.add_argument(
         "--freedom", action="store_true", help="compare the costs of the values of --args instead"
     )
+    parser.add_argument(
+        "--low-limits", action="store_true", help="make passes treat the programs as large ones"
+    )
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument(
         "--print", action="store_true", help="print the programs instead of running them"
@@ -62,13 +67,18 @@ def _trial(arguments, seed):
     return Recipe.from_seed(seed, excluded, favoured), options
 
 
+def _limits(arguments, seed):
+    return low_limits(seed) if arguments.low_limits else contextlib.nullcontext()
+
+
 def _run(arguments, seed):
     recipe, options = _trial(arguments, seed)
     try:
         program = Program(recipe)
     except Exception as error:
         return f"{_NO_PROGRAM}: {error!r}", traceback.format_exc()
-    failure = attempt(program, options)
+    with _limits(arguments, seed):
+        failure = attempt(program, options)
     return failure and (failure.kind, failure.message)
 
 
@@ -79,7 +89,8 @@ def _save(arguments, seed, kind, message):
     recipe, options = _trial(arguments, seed)
     failure = Failure(kind, message, Program(recipe))
     if not arguments.no_shrink:
-        failure = shrink(recipe, options, failure)
+        with _limits(arguments, seed):
+            failure = shrink(recipe, options, failure)
     arguments.out.mkdir(parents=True, exist_ok=True)
     path = arguments.out / f"{seed}.mlir"
     path.write_text(f"// {options}: {failure.message}\n{failure.program.text}")
