@@ -181,6 +181,41 @@ def test_a_slot_is_not_taken_to_hold_itself():
     assert support.execute(program, True, 4) == [8]
 
 
+def test_a_slot_for_an_address_is_not_taken_to_hold_itself():
+    """As above, where the slot is plain memory in a function that turns numbers into pointers."""
+    program = """!m = memref<2xi32>
+    !s = memref<index>
+    memref.global "private" @total : memref<i32> = dense<0>
+    func.func private @put(%a: index, %s: !s) { memref.store %a, %s[] : !s return }
+    func.func private @fill(%again: i1, %x: i32) -> !s {
+      %no = arith.constant false
+      %s = scf.if %again -> !s {
+        %inner = func.call @fill(%no, %x) : (i1, i32) -> !s
+        scf.yield %inner : !s
+      } else {
+        %new = memref.alloc() : !s
+        scf.yield %new : !s
+      }
+      %t = tensor.splat %x : tensor<2xi32>
+      %m = bufferization.to_buffer %t : tensor<2xi32> to !m
+      %a = memref.extract_aligned_pointer_as_index %m : !m -> index
+      %put = func.constant @put : (index, !s) -> ()
+      func.call_indirect %put(%a, %s) : (index, !s) -> ()
+      %found = memref.load %s[] : !s
+      %i = arith.index_cast %found : index to i64
+      %p = llvm.inttoptr %i : i64 to !llvm.ptr
+      %y = llvm.load %p : !llvm.ptr -> i32
+      %total = memref.get_global @total : memref<i32>
+      %old = memref.atomic_rmw addi %y, %total[] : (i32, memref<i32>) -> i32
+      return %s : !s }
+    func.func @main(%again: i1, %x: i32) -> i32 {
+      %s = call @fill(%again, %x) : (i1, i32) -> !s
+      %total = memref.get_global @total : memref<i32>
+      %r = memref.load %total[] : memref<i32>
+      return %r : i32 }"""
+    assert support.execute(program, True, 4) == [8]
+
+
 def function_named(module, name):
     return next(op for op in module.body if op.attributes["sym_name"].value == name)
 

@@ -369,11 +369,14 @@ class Holders:
         a free, what it may hold is only pinned.
         """
         by_depth: dict[int, Value] = {}
-        for target in filter(self._may_yield_buffers, seen + self.nodes(op.results)):
+        targets = list(filter(self._may_yield_buffers, seen + self.nodes(op.results)))
+        for target in targets:
             if (depth := _memrefs_deep(target)) not in by_depth:
                 by_depth[depth] = guess = self._guess(is_likely=depth > 0)
                 # A memref of memrefs has no room for one that is nested as deeply as itself.
                 fitting = [node for node in seen if not 0 < depth <= _memrefs_deep(node)]
+                if targets == [target]:  # Nor is the only slot at hand put into itself.
+                    fitting = [node for node in fitting if node is not target]
                 self.holds[guess] += fitting + self._values_in(seen)
                 self.pinned += [guess, *seen]
             self.holds[self.stored(target)].append(by_depth[depth])

@@ -61,8 +61,9 @@ class Ports:
         holders, aliases = self._holders, self._holders.aliases
         held = {port: holders.held_by(nodes) for port, nodes in self.outgoing.items()}
         guessing = [x for x, nodes in held.items() if not holders.guesses.isdisjoint(nodes)]
-        held[Port(Role.GUESSED)] = holders.guessed_in(x for port in guessing for x in held[port])
+        # What lies in a buffer that only a guess holds must stay behind that guess.
         left = [node for nodes in held.values() for node in nodes if is_left(node)]
+        held[Port(Role.GUESSED)] = holders.guessed_in(x for port in guessing for x in held[port])
         held[Port(Role.TEMPORARIES, 0, 1)] = holders.held_by(holders.stored_in(left))
         edges = {
             (x, Port(Role.TEMPORARIES))
