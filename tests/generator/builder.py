@@ -62,6 +62,7 @@ class Module:
         self.single_use = {}  # The texts of functions that no later statement may call.
         self.llvm_functions = 0  # Being built. MLIR lowers `vector.mask` only in a `func.func`.
         self.families_used = set()
+        self.largest_size = 0  # Of any dimension of any value.
         self.elements = rng.sample(NUMERIC, rng.choice([1, 1, 2]))
         # A sum of products of numbers up to this is exact, in any order.
         self.limit = 2**9 if "f32" in self.elements else 2**20
@@ -156,6 +157,7 @@ class Builder:
         return inner
 
     def define(self, type_):
+        self.module.largest_size = max([self.module.largest_size, *type_.shape])
         value = Value(f"%v{next(self.module.names)}", type_, self.rng.getrandbits(48))
         self.pool.append(value)
         if type_.is_awaitable:

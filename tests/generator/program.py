@@ -74,7 +74,7 @@ class Program:
         region = _build_main(b, recipe.statements)
         self.text = self._text(module, b.frame, region)
         self.parts, self.items, self.families = module.parts, module.items, module.families_used
-        self.unbuilt = module.unbuilt
+        self.unbuilt, self.largest_size = module.unbuilt, module.largest_size
         self.examples = [_evaluate(module, b.frame, each) for each in inputs]
 
     def _text(self, module, main, region):

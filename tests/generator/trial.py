@@ -19,6 +19,8 @@ from generator.program import Program
 from generator.saving import arbitrary_cuts, least_peak
 from generator.values import INDEX
 
+ARENA_BOUND = 64
+
 
 @dataclass(frozen=True)
 class Options:
@@ -39,7 +41,9 @@ class Options:
 
     def fitted(self, program):
         """The options for this one program."""
-        return self
+        if "arena_bound" not in self.more:
+            return self
+        return replace(self, more={**self.more, "arena_bound": _true_bound(program)})
 
     def verify(self, program):
         verify(program, self)
@@ -59,6 +63,11 @@ class Options:
                 )
 
 
+def _true_bound(program):
+    """A program stops at a size above its `arena_bound`, and a reshape can make one."""
+    return max(ARENA_BOUND, program.largest_size)
+
+
 def _check_spaces(module):
     """The ops that `spaces.py` has marked must use the space that their location names."""
     for op in walk(module.operation):
@@ -72,8 +81,11 @@ def _check_spaces(module):
             assert actual == stated, f"{op.name} uses memory space {actual}, not {stated}"
 
 
+@dataclass(frozen=True)
 class Bounded(Options):
     """With `max_shapes` at the very sizes of the inputs, so that a bound that is too low shows."""
+
+    arena_bound: int = ARENA_BOUND  # For a program in which those do not bound every size.
 
     def fitted(self, program):
         shapes = {
@@ -81,7 +93,7 @@ class Bounded(Options):
             for position, given in enumerate(zip(*(x.inputs for x in program.examples)))
             if (type_ := program.arguments[position].type) == INDEX or any(type_.dynamic)
         }
-        return Bounded(self.args, {**self.more, "max_shapes": shapes})
+        return Bounded(self.args, {**self.more, "max_shapes": shapes}, _true_bound(program))
 
     def apply(self, module):
         try:
@@ -89,7 +101,7 @@ class Bounded(Options):
         except BufferizeError as error:
             if "has no upper bound" not in str(error):
                 raise
-        return Options(self.args, {**self.more, "arena_bound": 64}).apply(module)
+        return Options(self.args, {**self.more, "arena_bound": self.arena_bound}).apply(module)
 
 
 @dataclass(frozen=True)
@@ -160,8 +172,8 @@ OPTIONS = [
         )
         for args in ("preserve", "update", "donate")
     ),
-    Options("update", {"arena": True, "arena_bound": 64}),
-    Options("preserve", {"arena": True, "arena_bound": 64, "out_params": True}),
+    Options("update", {"arena": True, "arena_bound": ARENA_BOUND}),
+    Options("preserve", {"arena": True, "arena_bound": ARENA_BOUND, "out_params": True}),
     Options("update", {"alias_results": True}),
     Options("donate", {"alias_results": True, "out_params": True}),
     Options("preserve", {"alias_results": True, "arena": True}),
