@@ -213,6 +213,38 @@ def test_nobody_sees_a_global_change_but_at_its_store(program, expected):
     assert lists(program, 9, Y) == expected
 
 
+CLEAR = """%zeros = arith.constant dense<0.0> : !t
+  ml_program.global_store @state = %zeros : !t"""
+HIDDEN_CALLS = {
+    "by name": (f"llvm.func @clear() {{ {CLEAR} llvm.return }}", "llvm.call @clear() : () -> ()"),
+    "by pointer": (
+        f"llvm.func @clear() {{ {CLEAR} llvm.return }}",
+        "%f = llvm.mlir.addressof @clear : !llvm.ptr llvm.call %f() : !llvm.ptr, () -> ()",
+    ),
+    "in a callee": (
+        f"""llvm.func @clear() {{ {CLEAR} llvm.return }}
+        func.func private @wrap() {{ llvm.call @clear() : () -> () return }}""",
+        "call @wrap() : () -> ()",
+    ),
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN_CALLS)
+def test_a_loaded_value_outlasts_a_store_in_a_function_of_another_dialect(way):
+    functions, call = HIDDEN_CALLS[way]
+    assert lists(with_global(f"{call}\n{SEE('%old')}", stored="%other") + functions, 9, Y) == [
+        2,
+        20,
+    ]
+
+
+def test_a_loaded_value_outlasts_a_store_in_an_asynchronous_function():
+    call = "%t = async.call @clear() : () -> !async.token async.await %t : !async.token\n"
+    function = f"async.func @clear() -> !async.token {{ {CLEAR} async.return }}"
+    text = str(support.bufferized(with_global(call + SEE("%old"), stored="%other") + function))
+    assert text.index("memref.copy") < text.index("async.call")
+
+
 def scan(row="%l", last="4", start="%zeros", layers="4", then="%r"):
     return f"""
 !stack = tensor<{layers}x8x2xf32>

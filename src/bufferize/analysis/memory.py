@@ -17,7 +17,7 @@ from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.slices import Subset
 from bufferize.ir.types import MemRef, is_reference
-from bufferize.ops.control import Call, Routing
+from bufferize.ops.control import Call, FunctionAddress, Routing
 from bufferize.ops.model import UNKNOWN_OP, OpModel
 from bufferize.ops.use import Use
 
@@ -30,12 +30,20 @@ _WILD, _ALL_GLOBALS = object(), object()
 """No load is from these. They hold the writes that may go to anything exposed, or any global."""
 
 
+def runs_unseen(op: Op, model: OpModel) -> bool:
+    """Whether an op that is no call may run a function: by its name, or through a pointer."""
+    if model.is_pure(op) or isinstance(model, FunctionAddress):
+        return False
+    takes_pointers = model is UNKNOWN_OP and any(is_reference(x.type) for x in op.operands)
+    return takes_pointers or bool(model.references(op))
+
+
 def writes_unseen(op: Op, model: OpModel) -> bool:
     """Whether an op that is no call may write memory for which it is given no memref."""
+    if runs_unseen(op, model):
+        return True
     if model.is_pure(op) or isinstance(model, Routing):
         return False
-    if model is UNKNOWN_OP:
-        return bool(model.references(op)) or any(is_reference(x.type) for x in op.operands)
     if type(model).changes is OpModel.changes and not (model.starts(op) or model.awaits(op)):
         return any(is_reference(x.type) for x in op.operands)
     return any(isinstance(x, Value) and type(x.type) is not MemRef for x in model.changes(op))
@@ -148,6 +156,8 @@ class Memory:
                 summary = self.facts.summary_of(op)
                 if summary is not None and not summary.changes_memory:
                     continue
+                locations |= {_WILD, _ALL_GLOBALS}
+            elif runs_unseen(op, model):
                 locations |= {_WILD, _ALL_GLOBALS}
             elif self._overlap is not None and writes_unseen(op, model):
                 locations.add(_WILD)

@@ -75,6 +75,6 @@ class _Pairing:
             return set(model.changes(op))
         if isinstance(model, Call):
             return set() if self._graph.callee.get(op) in self._quiet else {_ANY}
-        may_run_code = model.references(op) or model.starts(op) or model.awaits(op)
+        may_run_code = model.starts(op) or model.awaits(op)
         is_opaque = (model is UNKNOWN_OP and touches_tensors(op)) or writes_unseen(op, model)
         return {_ANY} if may_run_code or is_opaque or isinstance(model.loads(op), str) else set()
