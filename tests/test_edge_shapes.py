@@ -236,3 +236,40 @@ def test_a_copy_into_negative_strides_stays_in_its_allocation(shape, layout):
 def test_a_layout_that_leads_out_of_any_allocation_is_refused():
     with pytest.raises(BufferizeError, match="offset of at least 24"):
         bufferized(through_layout("4x8", "[-8, 1]"))
+
+
+def test_the_elements_of_a_slice_with_stride_0_differ_once_it_is_written():
+    program = """!one = tensor<1xf32>
+    func.func private @negate(%x: !one) -> !one {
+      %y = linalg.negf ins(%x : !one) outs(%x : !one) -> !one
+      return %y : !one
+    }""" + main(
+        "%x: tensor<6xf32>, %y: tensor<4xf32>",
+        """%same = tensor.extract_slice %x[1] [4] [0] : tensor<6xf32> to tensor<4xf32>
+        %sum = linalg.add ins(%y, %same : tensor<4xf32>, tensor<4xf32>) outs(%same : tensor<4xf32>)
+            -> tensor<4xf32>
+        %last = tensor.extract_slice %sum[3] [1] [1] : tensor<4xf32> to !one
+        %new = call @negate(%last) : (!one) -> !one
+        %r = tensor.insert_slice %new into %sum[0] [1] [1] : !one into tensor<4xf32>""",
+        "tensor<4xf32>",
+    )
+    for disable in ((), "all"):
+        assert_gives(program, [ROW, ROW[:4]], [-6, 4, 5, 6], disable=disable)
+
+
+@pytest.mark.parametrize(("size", "part"), [(1, "1x1"), (3, "1x3"), (3, "3x1")])
+def test_a_slice_of_a_broadcast_drops_one_of_two_axes_with_equal_strides(size, part):
+    type_ = f"tensor<{part}xf32>"
+    program = main(
+        f"%x: tensor<1x1xf32>, %y: {type_}",
+        f"""%e = tensor.empty() : tensor<1x6x1xf32>
+        %all = linalg.broadcast ins(%x : tensor<1x1xf32>) outs(%e : tensor<1x6x1xf32>)
+            dimensions = [1]
+        %some = tensor.extract_slice %all[0, 2, 0] [1, {size}, 1] [1, 1, 1]
+            : tensor<1x6x1xf32> to {type_}
+        %r = arith.addf %y, %some : {type_}""",
+        type_,
+    )
+    y = ROW[:size].reshape([int(n) for n in part.split("x")])
+    for disable in ((), ["scalarize", "forward-slices", "rematerialize", "fuse"]):
+        assert_gives(program, [np.float32([[5]]), y], y + 5, disable=disable)

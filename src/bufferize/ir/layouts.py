@@ -156,9 +156,10 @@ def kept_dims(sizes: Sequence[object], shape: Shape) -> tuple[int, ...]:
 
 
 def hides_dropped_dims(source: MemRef, sizes: Shape, shape: Shape) -> bool:
-    """Whether the stock lowering would take a slice of lower rank for one of another shape.
+    """Whether the stock lowering would take a slice of lower rank for one of another type.
 
-    Of unit dimensions that have the same stride, or an unknown one, it drops the first.
+    Of unit dimensions that have the same stride, or an unknown one, it drops the first. So does
+    the verifier.
     """
     if 1 not in shape:
         return False
@@ -169,8 +170,8 @@ def hides_dropped_dims(source: MemRef, sizes: Shape, shape: Shape) -> bool:
         if size == 1 and to_drop[stride]:
             to_drop[stride] -= 1
         else:
-            remaining.append(size)
-    return tuple(remaining) != tuple([sizes[dim] for dim in kept])
+            remaining.append((size, stride))
+    return remaining != [(sizes[dim], strides[dim]) for dim in kept]
 
 
 @lru_cache(maxsize=256)

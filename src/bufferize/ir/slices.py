@@ -269,7 +269,8 @@ def _compose(around: Box, axes: tuple[int, ...], spans: Box) -> Box | None:
     for axis, inner in zip(axes, spans):
         outer = box[axis]
         scale = outer.step
-        if not isinstance(scale, int) or not isinstance(inner.step, int):
+        # With a step of 0, different elements of a copy of the source would get one name.
+        if not isinstance(scale, int) or not isinstance(inner.step, int) or scale == 0:
             return None
         terms = outer.terms + tuple([(value, factor * scale) for value, factor in inner.terms])
         step = 1 if inner.size == 1 else inner.step * scale
