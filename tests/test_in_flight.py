@@ -196,3 +196,29 @@ def test_what_a_users_op_starts_to_read_is_not_written_again():
     text = str(bufferized(program, models={"acme.send": Start(), "acme.wait": Wait()}))
     sent = re.search(r'"acme.send"\((%\w+)', text)[1]
     assert f"outs({sent} " not in text.partition("acme.send")[2]
+
+
+def test_a_function_that_only_a_dead_block_calls_goes_with_it():
+    program = """func.func private @leaf(%x: tensor<4xf32>) -> tensor<4xf32> {
+      return %x : tensor<4xf32>
+    }
+    func.func private @only_dead(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = call @leaf(%x) : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }
+    func.func private @also_live(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = arith.negf %x : tensor<4xf32>
+      return %y : tensor<4xf32>
+    }
+    func.func private @never_called() { return }
+    func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = call @also_live(%x) : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    ^dead:
+      %a = call @also_live(%x) : (tensor<4xf32>) -> tensor<4xf32>
+      %b = call @only_dead(%a) : (tensor<4xf32>) -> tensor<4xf32>
+      return %b : tensor<4xf32>
+    }"""
+    left = re.findall(r"func\.func (?:private )?@(\w+)", str(bufferized(program)))
+    assert left == ["also_live", "never_called", "main"]
+    assert execute(program, X)[0].tolist() == [-2, -3, -4, -5]

@@ -10,7 +10,7 @@ from bufferize.ops.op_index import OpIndex
 from bufferize.ops.options import Options
 from bufferize.ops.registry import Models
 from bufferize.ops.state import State
-from bufferize.passes.dead_code import remove_unreachable_blocks
+from bufferize.passes.dead_code import remove_blocks, remove_with_callees, unreachable_blocks
 from bufferize.passes.own_types import as_tensors
 from bufferize.passes.rewrite import rewrite
 from bufferize.passes.validate import validate
@@ -33,7 +33,11 @@ def restrict(models: Models, options: Options) -> Models:
 def prepare(root: Op, models: Models, options: Options) -> OpIndex:
     """Refuse what cannot be done, and drop dead blocks. Returns all ops, the root first."""
     ops = [root, *root.walk()]
-    if remove_unreachable_blocks(ops):
+    if dead := unreachable_blocks(ops):
+        if options.policy.chooses_signatures:
+            remove_with_callees(dead, root, models)
+        else:
+            remove_blocks(dead)
         ops = [root, *root.walk()]
     index = OpIndex(ops, models)
     validate(index, models, options)
