@@ -97,6 +97,21 @@ def test_a_tensor_keeps_its_value_when_its_memory_is_written(way, flags):
     assert execute(around_a_tensor(*WAYS[way], flags), True) == [3, 8]
 
 
+def test_a_memref_that_a_call_returns_behind_a_tensor_is_still_an_alias():
+    both = function(
+        "private @both(%m: !m) -> (!t, !m)",
+        "%t = tensor.splat %three : !t\nreturn %t, %m : !t, !m",
+    )
+    body = f"""%m = memref.alloc() : !m
+      linalg.fill ins(%three : f32) outs(%m : !m)
+      %t = bufferization.to_tensor %m : !m to !t
+      %other, %alias = call @both(%m) : (!m) -> (!t, !m)
+      {WRITE}
+      %old = tensor.extract %t[%c0] : !t
+      return %old : f32"""
+    assert execute(PRELUDE + both + function("@main() -> f32", body)) == [3]
+
+
 def test_writes_that_cannot_reach_it_cost_no_copy():
     after = f"""%alias = memref.cast %other : !m to !m
       {WRITE}

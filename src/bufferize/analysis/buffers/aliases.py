@@ -245,9 +245,19 @@ class Aliases:
             self._may_be_any(made, [x for x in dict.fromkeys(used) if x.block not in blocks])
 
     def _may_be_any(self, values: Sequence[Value], bases: list[Value]) -> None:
-        """Of the bases, or of each other. Each value stands for the ones before it."""
+        """Of the bases, or of each other. Each value stands for the ones before it.
+
+        No tensor stands for a memref to another memref, since overlaps follow only memrefs.
+        """
+        behind: list[Value] = []
         for value in filter(is_tracked, values):
-            self.sources.setdefault(value, []).extend(bases)
+            sources = self.sources.setdefault(value, [])
+            sources += bases
+            if type(value.type) is MemRef:
+                sources += behind
+                behind = []
+            else:
+                behind += [base for base in bases if type(base.type) is MemRef]
             bases = [value]
 
     def _scan_call(self, op: Op, arguments: list[Value]) -> None:
