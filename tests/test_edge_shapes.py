@@ -273,3 +273,22 @@ def test_a_slice_of_a_broadcast_drops_one_of_two_axes_with_equal_strides(size, p
     y = ROW[:size].reshape([int(n) for n in part.split("x")])
     for disable in ((), ["scalarize", "forward-slices", "rematerialize", "fuse"]):
         assert_gives(program, [np.float32([[5]]), y], y + 5, disable=disable)
+
+
+@pytest.mark.parametrize(
+    "put",
+    [
+        "%r = tensor.insert_slice %junk into %ones[1] [5] [1] : tensor<5xf32> into tensor<6xf32>",
+        """%tail = tensor.extract_slice %ones[1] [5] [1] : tensor<6xf32> to tensor<5xf32>
+        %new = bufferization.materialize_in_destination %junk in %tail
+            : (tensor<5xf32>, tensor<5xf32>) -> tensor<5xf32>
+        %r = tensor.insert_slice %new into %ones[1] [5] [1] : tensor<5xf32> into tensor<6xf32>""",
+    ],
+)
+def test_undefined_elements_are_not_copied_within_their_buffer(put):
+    body = f"""%e = bufferization.alloc_tensor() : tensor<6xf32>
+      %ones = linalg.fill ins(%v : f32) outs(%e : tensor<6xf32>) -> tensor<6xf32>
+      %junk = tensor.extract_slice %e[0] [5] [1] : tensor<6xf32> to tensor<5xf32>
+      {put}"""
+    program = main("%v: f32", body, "tensor<6xf32>")
+    assert execute(program, 1, disable="all")[0][0] == 1

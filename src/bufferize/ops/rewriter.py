@@ -29,7 +29,7 @@ class Rewriter(BufferBuilder):
     __slots__ = (
         *("options", "uses", "buffers", "tensor_types", "bridged", "made", "leftovers"),
         *("folded", "yielded", "_plain_types", "_globals", "_subsets", "_subset_of_value"),
-        "_views",
+        *("_views", "undefined"),
     )
     leaves_frees_to_deallocation = True
 
@@ -38,6 +38,8 @@ class Rewriter(BufferBuilder):
         self.options = options
         self.uses: Sequence[Use] = ()
         """What the model said about the op."""
+        self.undefined: Sequence[Value] = ()
+        """The buffers of the op's operands that it reads, though their contents are arbitrary."""
         self.buffers: dict[Value, Value] = {}
         """The buffer of each tensor so far."""
         self.tensor_types: dict[Value, Tensor] = {}
@@ -174,8 +176,11 @@ class Rewriter(BufferBuilder):
         return twin
 
     def copy(self, source: Value, target: Value, reason: Reason) -> None:
-        """Nothing is made if the two are the same memory."""
-        if self.subset(source).key != self.subset(target).key:
+        """Nothing is made if the two are the same memory, or if the source is undefined.
+
+        Nothing protects an undefined source, so it might overlap the target.
+        """
+        if self.subset(source).key != self.subset(target).key and source not in self.undefined:
             super().copy(source, target, reason)
 
     def constant(self, type_: MemRef, contents: Attribute) -> Value:

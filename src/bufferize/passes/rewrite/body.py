@@ -78,7 +78,7 @@ class BodyRewrite:
         rewriter = self.rewriter
         self._move_before(op)
         late = None
-        uses = []
+        uses, undefined = [], []
         for access in accesses:
             use = access.use
             uses.append(use)
@@ -89,6 +89,8 @@ class BodyRewrite:
                 else:
                     buffer = self._detach(access, buffer)
             op.set_operand(use.index, buffer)
+            if access.node.definition is None and access.reads and not access.writes:
+                undefined.append(buffer)
         rewriter.uses = uses
         kind: type = type(model)
         if _is_control(kind):
@@ -103,7 +105,10 @@ class BodyRewrite:
         if self.decisions.loads:
             late = late or self.decisions.loads.get(op)
         following = op.next
+        if undefined and self.decisions.facts.policy.precise_conflicts:
+            rewriter.undefined = [x for x in undefined if op.operands.count(x) == 1]
         model.rewrite(op, rewriter)
+        rewriter.undefined = ()
         if not accesses and op.results and self.decisions.copied_at_definition:
             self._copy_at_definition(op.results[0])
         if late is not None and late.reason is not None:
