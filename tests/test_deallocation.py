@@ -215,3 +215,26 @@ func.func @main(%t: tensor<2xi32>, %c: i1, %k: i8, %x: i32, %i: index) -> i32 {
 def test_mlir_reads_back_a_switch_whose_default_passes_a_flag(updates, case, expected):
     printed = str(support.bufferized(SWITCH))
     assert support.execute_buffers(printed, [3, 4], bool(updates), case, 9, 1) == [expected]
+
+
+def test_a_cycle_of_blocks_passes_a_loop_result_whose_fellow_has_ended():
+    program = f"""func.func @main(%x: {B}, %y: {B}, %n: index) -> i32 {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      {new("%own", 5)}
+      %a, %b, %c = scf.for %i = %c0 to %n step %c1 iter_args(%p = %x, %q = %y, %r = %own)
+          -> ({B}, {B}, {B}) {{
+        scf.yield %q, %p, %r : {B}, {B}, {B}
+      }}
+      %five = memref.load %c[%c0] : {B}
+      cf.br ^again(%c0, %a : index, {B})
+    ^again(%trips: index, %last: {B}):
+      %next = arith.addi %trips, %c1 : index
+      %more = arith.cmpi ult, %next, %n : index
+      cf.cond_br %more, ^again(%next, %b : index, {B}), ^end
+    ^end:
+      %found = memref.load %last[%c0] : {B}
+      %sum = arith.addi %found, %five : i32
+      return %sum : i32
+    }}"""
+    assert support.execute(program, [10], [20], 3) == [15]

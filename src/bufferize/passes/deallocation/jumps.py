@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 
@@ -90,11 +91,14 @@ class GraphWalk:
             scope.shed(ended)
         args = list(filter(is_tracked, block.args))
         for join in map(self.joins.of, args):
-            kept = (x for x in join.borrows if x in scope.members or not self._is_local(x))
-            join.borrows = dict.fromkeys(kept)
+            join.borrows = self._alive(join.borrows, scope)
         if args:
             self.flow.enter_args(block, block.args)
         return args
+
+    def _alive(self, lenders: Iterable[Value], scope: UndoableScope) -> dict[Value, None]:
+        """The values of a loop borrow together, so one may name a base that has ended."""
+        return dict.fromkeys(x for x in lenders if x in scope.members or not self._is_local(x))
 
     def _jump(self, end: Op, scope: UndoableScope) -> list[Block]:
         """Returns the successors of whose arguments something new was learnt."""
@@ -113,6 +117,8 @@ class GraphWalk:
             if leaving and len(edges) > 1:
                 at = FlagBuilder(Block(), None, end, self.flow.state, self.flow.journal)
             handed = self.ownership.hand_over(leaving, self.flow.passed(values), at)
+            for one in handed:
+                one.borrows = self._alive(one.borrows, scope)
             if self.joins.absorb(target.args, handed, end):
                 changed.append(target)
             routes[position] = at, handed, list(target.args)
