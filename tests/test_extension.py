@@ -1,7 +1,6 @@
 """A user's hooks and ops get all that the built-in ones get, through the public API alone."""
 
 import re
-from dataclasses import replace
 from math import prod
 from pathlib import Path
 
@@ -472,7 +471,7 @@ def test_buffers_of_a_tensor_like_type_are_told_apart_by_address():
     }"""
     with pytest.raises(BufferizeError, match="give its TensorLike an `address`"):
         bufferized(program, hooks=Hooks(tensor_like=TABLES), models=KV)
-    like = replace(TABLES, address=lambda builder, x: builder.value("kv.address", [x], INDEX))
+    like = TABLES._replace(address=lambda builder, x: builder.value("kv.address", [x], INDEX))
     module, _ = bufferized(program, hooks=Hooks(tensor_like=like), models=KV)
     for trips in range(3):
         assert support.execute_buffers(on_memrefs(module), np.float32(5), trips) == [5, 5]

@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from bufferize import hosts
@@ -179,7 +178,7 @@ def run(
                 report = capture(job, figures, sizes)
             del job  # So that the graph is freed before collections start again.
         seconds.append(("report and write back", time.perf_counter() - start))
-        return replace(report, stage_seconds=tuple(seconds)) if time_stages else report
+        return report._replace(stage_seconds=tuple(seconds)) if time_stages else report
 
     if not minimize_memory and memory_limit is None:
         return attempt(None, None)
@@ -221,7 +220,7 @@ def make_reference(
     known = known_models(models, hooks)
     # It takes the hooks on types, and shares none that could hide a fault of their own.
     options = _options(
-        Args.PRESERVE, allow_unknown_ops, replace(known.hooks, allocate=None, copy=None)
+        Args.PRESERVE, allow_unknown_ops, known.hooks._replace(allocate=None, copy=None)
     )
     with editing(module) as root:
         job = Job(root, known, options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields, replace
 from typing import Any
 
 from bufferize.ir.errors import BufferizeError, Message
@@ -64,10 +63,10 @@ def only_hooks(hooks: object) -> Hooks:
     """Refuses what would have no effect: `Options` has settings too, which only `analyse` takes."""
     if not isinstance(hooks, Hooks):
         raise TypeError(f"expected Hooks(...), not {type(hooks).__name__}")
-    for field in fields(Options) if isinstance(hooks, Options) else ():
-        if field.name not in hooks.given() and getattr(hooks, field.name) != field.default:
+    for name, default in Options._defaults.items() if isinstance(hooks, Options) else ():
+        if name not in hooks.given() and getattr(hooks, name) != default:
             raise ValueError(
-                f"`{field.name}` is a setting and no hook; give it as a keyword of `run`, or as an"
+                f"`{name}` is a setting and no hook; give it as a keyword of `run`, or as an"
                 " option of the pass, as in one-shot-bufferize{bufferize-function-boundaries}"
             )
     return hooks
@@ -75,7 +74,7 @@ def only_hooks(hooks: object) -> Hooks:
 
 def _guarded(name: str, hook: Any) -> Any:
     if isinstance(hook, TensorLike):
-        return replace(hook, **{key: _guarded(key, member) for key, member in vars(hook).items()})
+        return TensorLike(*map(_guarded, hook._fields, hook))
     if not callable(hook):
         return hook
     is_valid, wanted = _CONTRACTS.get(name, (lambda *_: True, ""))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
 from enum import Enum, StrEnum, auto
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from bufferize.ir.attributes import Spelled
+from bufferize.ir.frozen import Frozen
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Attribute, MemRef, Strided, Tensor, Type
 from bufferize.ops.buffers import BufferBuilder
@@ -37,8 +37,7 @@ class Heuristic(StrEnum):
     FUZZER = "fuzzer"
 
 
-@dataclass(frozen=True)
-class TensorLike:
+class TensorLike(NamedTuple):
     """Types of the user's own that hold values as tensors do, and have a buffer-like twin.
 
     Models see a value of one as a tensor of rank 0 with that type for its element.
@@ -79,8 +78,7 @@ DECLINE: Final = Decline.DECLINE
 """From `memory_space`: this tensor may not get a buffer unless the program says where."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Hooks:
+class Hooks(Frozen):
     """The user's say in how buffers are typed, made and copied. None leaves it to us."""
 
     allocate: Callable[[BufferBuilder, MemRef, Sequence[Value]], Value] | None = None
@@ -114,14 +112,12 @@ class Hooks:
 
     def given(self) -> dict[str, Any]:
         """The hooks that are set, by name."""
-        return {name: hook for name in _HOOK_NAMES if (hook := getattr(self, name)) is not None}
+        return {name: hook for name in Hooks._defaults if (hook := getattr(self, name)) is not None}
 
 
-_HOOK_NAMES = [field.name for field in fields(Hooks)]
 NO_HOOKS: Final = Hooks()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Options(Hooks):
     """Hooks, and the settings of an analysis. The defaults are those of `one-shot-bufferize`."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from dataclasses import replace
 
 from bufferize.ir.attributes import segments
 from bufferize.ir.errors import Message
@@ -119,7 +118,7 @@ class State:
             )
 
         twin = copy(self)
-        twin.options, twin._kinds = replace(self.options, allocate=allocate), {}
+        twin.options, twin._kinds = self.options._replace(allocate=allocate), {}
         return twin
 
     def free(self, at: BufferBuilder, buffer: Value) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from bufferize.ir.errors import Message
@@ -56,7 +55,7 @@ def _is_elementwise(op: Op, environment: Environment) -> bool:
 
 def _excluding(options: Options, is_excluded: Callable[[Op], bool]) -> Options:
     allows = options.op_filter or (lambda op: True)
-    return replace(options, op_filter=lambda op: not is_excluded(op) and allows(op))
+    return options._replace(op_filter=lambda op: not is_excluded(op) and allows(op))
 
 
 def _analyse_only(
@@ -87,14 +86,14 @@ def empty_elimination(root: Op, environment: Environment) -> None:
     from bufferize.passes.copy_insertion import analyse
     from bufferize.passes.empty_elimination import eliminate_empty_tensors
 
-    options = replace(environment.options, function_boundaries=root.name in TABLE_OPS)
+    options = environment.options._replace(function_boundaries=root.name in TABLE_OPS)
     eliminate_empty_tensors(analyse(root, environment.models, options))
 
 
 def _common_options(options: Options, settings: dict[str, Any]) -> Options:
     if settings["must_infer_memory_space"]:
         options = _by_option(options, "must-infer-memory-space", memory_space=lambda _: DECLINE)
-    return replace(options, function_boundaries=settings["bufferize_function_boundaries"])
+    return options._replace(function_boundaries=settings["bufferize_function_boundaries"])
 
 
 def _by_option(options: Options, option: str, **hook: Any) -> Options:
@@ -102,7 +101,7 @@ def _by_option(options: Options, option: str, **hook: Any) -> Options:
     (name,) = hook
     if name in options.given():
         raise UsageError(f"'{option}' cannot be used with the hook `{name}`; drop one of them")
-    return replace(options, **hook)
+    return options._replace(**hook)
 
 
 def _encoding(tensor: Tensor) -> Attribute | None:
@@ -115,8 +114,7 @@ def _options(environment: Environment, settings: dict[str, Any]) -> Options:
         options = _by_option(options, "use-encoding-for-memory-space", memory_space=_encoding)
     if settings["buffer_alignment"] not in (ALIGNMENT, options.alignment):
         options = _by_option(options, "buffer-alignment", alignment=settings["buffer_alignment"])
-    return replace(
-        options,
+    return options._replace(
         boundary_layout=Layout(settings["function_boundary_type_conversion"]),
         unknown_layout=Layout(settings["unknown_type_conversion"]),
         allow_unknown_ops=settings["allow_unknown_ops"],

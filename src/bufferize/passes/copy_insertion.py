@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from bufferize.analysis.decisions import Decisions
 from bufferize.analysis.program import Analysis
 from bufferize.analysis.records import Access
@@ -26,7 +24,7 @@ ALLOC_TENSOR = "bufferization.alloc_tensor"
 
 def analyse(root: Op, models: Models, options: Options) -> Analysis:
     """The analysis for a pass that stays on tensors, which any op can."""
-    options = replace(options, allow_unknown_ops=True)
+    options = options._replace(allow_unknown_ops=True)
     models = restrict(models, options)
     validate(OpIndex([root, *root.walk()], models), models, options)
     return Analysis(root, models, options)

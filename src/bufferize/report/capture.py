@@ -22,7 +22,7 @@ from bufferize.report.sizes import ProgramSizes, Sizes
 def capture(job: Job, figures: bool, sizes: Sizes = None) -> Report:
     if figures or may_have_hint(job):
         return _Capture(job, ProgramSizes(job, sizes)).report()
-    return Report((), (), tuple(job.state.warnings), None)
+    return Report(warnings=tuple(job.state.warnings))
 
 
 class _Capture:
@@ -49,12 +49,12 @@ class _Capture:
             for op, runs in timeline.copies
         }
         return Report(
-            tuple([self._function(timeline) for timeline in timelines.values()]),
-            tuple(sorted(copies.values(), key=lambda x: -x.bytes.value * x.runs.value)),
-            tuple(self._job.state.warnings),
-            convention_hint(self._job, self._timelines, copies, self._explainer),
-            tuple(self._buffers.frames),
-            describe_savings(self._job.savings, self._explainer),
+            functions=tuple([self._function(timeline) for timeline in timelines.values()]),
+            copies=tuple(sorted(copies.values(), key=lambda x: -x.bytes.value * x.runs.value)),
+            warnings=tuple(self._job.state.warnings),
+            hint=convention_hint(self._job, self._timelines, copies, self._explainer),
+            frames=tuple(self._buffers.frames),
+            savings=describe_savings(self._job.savings, self._explainer),
         )
 
     def _copy(self, op: Op, function: Op, runs: Figure) -> Copy:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from bufferize.report.records import (
     AliasedResult,
     Arena,
@@ -44,7 +42,7 @@ class Report(Findings):
 
     def with_input(self, text: str, name: str = "<string>") -> Report:
         """For a module that was parsed from a string: the same report, able to quote it."""
-        return replace(self, input=Input(name, text))
+        return self._replace(input=Input(name, text))
 
     def remarks(self) -> str:
         """The warnings and the hint, as the command prints them."""

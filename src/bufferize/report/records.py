@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from bufferize.analysis.explanations import Note
 from bufferize.cost.profile import live_bytes
 from bufferize.ir.errors import Location, Message
+from bufferize.ir.frozen import Frozen
 from bufferize.tuning import ASSUMED_SIZE
 
 
@@ -205,13 +205,12 @@ class Input(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, repr=False)
-class Findings:
+class Findings(Frozen):
     """What `bufferize.run` found out."""
 
-    functions: tuple[Function, ...]
+    functions: tuple[Function, ...] = ()
     """Those that have a body, callees first."""
-    copies: tuple[Copy, ...]
+    copies: tuple[Copy, ...] = ()
     """The costliest first."""
     warnings: tuple[Message, ...] = ()
     hint: Message | None = None
@@ -219,9 +218,12 @@ class Findings:
     frames: tuple[Frame, ...] = ()
     savings: Savings | None = None
     """None unless an op runs in strips, or a tensor is computed again."""
-    input: Input | None = field(default=None, compare=False)
-    stage_seconds: tuple[tuple[str, float], ...] = field(default=(), compare=False)
+    input: Input | None = None
+    stage_seconds: tuple[tuple[str, float], ...] = ()
     """If the run was asked to time its stages."""
+
+    def _compared(self) -> tuple[object, ...]:
+        return self.functions, self.copies, self.warnings, self.hint, self.frames, self.savings
 
     @property
     def entries(self) -> tuple[Function, ...]:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from bufferize.hosts.mlir.transform.callbacks import Effect, Request
@@ -63,7 +62,7 @@ def _one_shot(request: Request, runner: PassRunner) -> None:
             raise Silenceable("expected module target, since signatures and calls are to change")
     environment = copy(runner.environment)
     if attrs.get("memcpy_op") == "linalg.copy":
-        environment.options = replace(environment.options, copy=_linalg_copy)
+        environment.options = environment.options._replace(copy=_linalg_copy)
     steps = our_steps(ours, given)
     with _failing_as("bufferization failed"):
         PassRunner(environment, runner.verify_each).run(steps, request.targets)

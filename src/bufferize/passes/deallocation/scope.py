@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 
 from bufferize.analysis.buffers.escapes import Escapes
@@ -17,18 +16,18 @@ from bufferize.passes.deallocation.deferral import Deferred
 from bufferize.tuning import SHORT_LIST
 
 
-@dataclass(repr=False)
 class Handed:
     """What goes along with one value that is passed to a block, a result or a caller."""
 
-    flag: Flag = False
-    kind: Allocation | None = None
-    borrows: dict[Value, None] = field(default_factory=dict)
-    """Bases that stay behind, and that it may point into."""
-    siblings: dict[int, None] = field(default_factory=dict)
-    """Positions of values passed with it, which may own what it points into."""
-    exactly: Value | None = None
-    """A base that stays behind, and that it certainly points into."""
+    def __init__(self) -> None:
+        self.flag: Flag = False
+        self.kind: Allocation | None = None
+        self.borrows: dict[Value, None] = {}
+        """Bases that stay behind, and that it may point into."""
+        self.siblings: dict[int, None] = {}
+        """Positions of values passed with it, which may own what it points into."""
+        self.exactly: Value | None = None
+        """A base that stays behind, and that it certainly points into."""
 
 
 class Ownership:
