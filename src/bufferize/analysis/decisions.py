@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from bufferize.analysis.in_flight import InFlight
 from bufferize.analysis.inplace import Decider, accept, is_forced
 from bufferize.analysis.memory import Memory
-from bufferize.analysis.overlap import Overlaps
+from bufferize.analysis.overlaps import Overlaps
 from bufferize.analysis.promises import Promises
 from bufferize.analysis.ranges import propagate_reads
 from bufferize.analysis.read_only import settle_read_only

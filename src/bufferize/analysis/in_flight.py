@@ -7,12 +7,16 @@ iteration of a loop around the read, that loop writes no buffer that outlives an
 from __future__ import annotations
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.overlap import Overlap, Overlaps
 from bufferize.analysis.records import FOREVER, HELD, Access, Node, Range
 from bufferize.ir.graph import Block, Op
 from bufferize.ops.model import ASYNCHRONOUS
+
+if TYPE_CHECKING:
+    from bufferize.analysis.overlap import Overlap
+    from bufferize.analysis.overlaps import Overlaps
 
 
 class InFlight:

@@ -16,14 +16,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.disjointness import Disjointness
 from bufferize.analysis.exemptions import is_harmless
 from bufferize.analysis.facts import Facts
 from bufferize.analysis.memory import Memory
 from bufferize.analysis.ranges import Ranges
-from bufferize.analysis.records import FOREVER, Access, AliasClass, Range
-from bufferize.analysis.subset_index import Entry, SubsetIndex
+from bufferize.analysis.records import FOREVER, Access, AliasClass, Entry, Range
 from bufferize.analysis.time_index import TimeIndex
 from bufferize.analysis.visiting import visiting_order
 from bufferize.ir.graph import Op
@@ -33,6 +33,9 @@ from bufferize.ops.model import UNKNOWN_OP
 from bufferize.ops.options import Options
 from bufferize.ops.reasons import Cause, Reason, Site
 from bufferize.tuning import PAIRS_BEFORE_INDEXING, SHORT_LIST
+
+if TYPE_CHECKING:
+    from bufferize.analysis.subset_index import SubsetIndex
 
 Pairs = Iterator[tuple[Range, Access]]
 Near = Callable[[Entry, AliasClass], Sequence[TimeIndex[Access]]]
@@ -184,6 +187,8 @@ class Decider:
         return None
 
     def _subset_index(self) -> SubsetIndex:
+        from bufferize.analysis.subset_index import SubsetIndex
+
         accesses = list(self.facts.all_accesses())
         classes = dict.fromkeys(node.aliases.root() for node in self.facts.nodes.values())
         ranges = [protected for aliases in classes for protected in aliases.ranges]

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bufferize.analysis.facts import Facts
-from bufferize.analysis.overlap import Group, Overlap, Overlaps
 from bufferize.analysis.records import Access, AliasClass, Node
 from bufferize.ir.attributes import UNIT
 from bufferize.ir.graph import Block, Op, Value
@@ -20,6 +20,10 @@ from bufferize.ir.types import MemRef, is_reference
 from bufferize.ops.control import Call, FunctionAddress, Routing
 from bufferize.ops.model import UNKNOWN_OP, OpModel
 from bufferize.ops.use import Use
+
+if TYPE_CHECKING:
+    from bufferize.analysis.overlap import Group, Overlap
+    from bufferize.analysis.overlaps import Overlaps
 
 # Beside the groups of memrefs and the names of globals, these are abstract locations.
 _OUTSIDE = object()

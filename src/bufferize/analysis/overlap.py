@@ -16,14 +16,12 @@ from bufferize.analysis.buffers.holders import Holders
 from bufferize.analysis.buffers.ports import Ports
 from bufferize.analysis.buffers.program import Program
 from bufferize.analysis.buffers.work import Completion
-from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir.attributes import UNIT, Symbol
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
 from bufferize.ir.partition import Partition
 from bufferize.ir.symbols import SymbolTables
 from bufferize.ir.types import MemRef
-from bufferize.ops.registry import Models
 
 
 class Group:
@@ -112,25 +110,6 @@ class Overlap:
             for work in filter(open_work.__contains__, holders.holds[node]):
                 self.finished_at[wait].append(open_work.pop(work))
         self.unfinished = list(open_work.values())
-
-
-class Overlaps:
-    """For each function that asks. A program that makes no tensor of a memref pays nothing."""
-
-    def __init__(self, graph: CallGraph, models: Models) -> None:
-        self.graph = graph
-        self._models = models
-        self._symbols = SymbolTables()
-
-    def of(self, scope: Op) -> Overlap:
-        return Overlap(scope, self._program, self._symbols)
-
-    @cached_property
-    def _program(self) -> Program:
-        program = Program(self.graph, self._models)
-        for _ in program.bottom_up() if program.has_holders else ():
-            pass  # It learns what each function does with its arguments.
-        return program
 
 
 def _defined_by(op: Op) -> Iterator[Value]:

@@ -7,7 +7,7 @@ from bufferize.analysis.arguments import preserved_arguments
 from bufferize.analysis.callgraph import CallGraph
 from bufferize.analysis.decisions import CopyRule, Decisions, copy_before_write
 from bufferize.analysis.memory import writes_unseen
-from bufferize.analysis.overlap import Overlaps
+from bufferize.analysis.overlaps import Overlaps
 from bufferize.analysis.records import TensorSummary
 from bufferize.ir.graph import Op
 from bufferize.ops.control import Call, Function

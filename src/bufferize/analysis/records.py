@@ -129,6 +129,8 @@ FOREVER: Final = 1 << 40
 
 Range: TypeAlias = tuple[int, int, Access, int]
 """The first and last point at which a write would harm an access, and one of the kinds above."""
+Entry: TypeAlias = Range | Access
+"""A protected range, or a write."""
 
 
 class SparseRange(Range):

@@ -15,14 +15,12 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from bufferize.analysis.exemptions import exposed
-from bufferize.analysis.records import Access, AliasClass, Range
+from bufferize.analysis.records import Access, AliasClass, Entry, Range
 from bufferize.analysis.time_index import TimeIndex
 from bufferize.ir.slices import Box, Coordinates, last_index
 from bufferize.limits import MAX_CELL_DEPTH
 from bufferize.tuning import SHORT_LIST, SLICES_PER_CELL
 
-Entry: TypeAlias = Range | Access
-"""A protected range, or a write."""
 T = TypeVar("T")
 Interval: TypeAlias = tuple[int, int, T]
 """The first and the last point or index of something."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.symbols import is_table
+from bufferize.ir.symbols import TABLE_OPS
 from bufferize.ops import (
     arith,
     bufferization,
     cf,
+    dma,
     func,
     linalg,
     memref,
@@ -40,12 +41,17 @@ BUILT_IN: dict[str, OpModel] = {
 _BUILT_IN_DIALECTS = {name.partition(".")[0] for name in (*BUILT_IN, *arith.SCALAR_DIALECTS)}
 
 
-@cache
-def _beside_tensors() -> dict[str, OpModel]:
+def _beside_tensors(name: str) -> OpModel | None:
     """These say what an op does with buffers. One that takes or gives a tensor has no model."""
-    from bufferize.ops import async_, dma, gpu, omp, pointers
+    is_common = name.partition(".")[0] in _BUILT_IN_DIALECTS or name in TABLE_OPS
+    return (dma.MODELS if is_common else _of_rare_dialects()).get(name)
 
-    dialects = (async_, dma, gpu, omp, pointers)
+
+@cache
+def _of_rare_dialects() -> dict[str, OpModel]:
+    from bufferize.ops import async_, gpu, omp, pointers
+
+    dialects = (async_, gpu, omp, pointers)
     return {name: model for dialect in dialects for name, model in dialect.MODELS.items()}
 
 
@@ -117,10 +123,8 @@ class Models:
             model = arith.SCALAR
         elif op.name.startswith("linalg.") and (op.sealed or op.regions):
             model = linalg.STRUCTURED
-        elif is_table(op):
-            pass  # Every program has one, which should not import the models below.
-        elif op.name in _beside_tensors():
-            return UNKNOWN_OP if touches_tensors(op) else _beside_tensors()[op.name]
+        elif beside := _beside_tensors(op.name):
+            return UNKNOWN_OP if touches_tensors(op) else beside
         self._by_name[op.name] = model
         return model
 

@@ -14,69 +14,22 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
+from bufferize.analysis.buffers.holder_signs import holds_memrefs, is_exit, makes_pointer
 from bufferize.analysis.buffers.summaries import BufferSummary, Port, Role
-from bufferize.analysis.callgraph import CallGraph
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handle
 from bufferize.limits import MAX_LOAD_DEPTH
-from bufferize.ops.arith import Scalar
 from bufferize.ops.asynchrony import Start
-from bufferize.ops.control import Call, Exit, Function, Routing
-from bufferize.ops.memref import Allocation, BufferView, Cell, Copy, Load, Store
+from bufferize.ops.control import Call, Routing
+from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
-
-_STAYS = BufferView.shifts
-"""A kind of view that does not override it never has another base address."""
-
-
-def has_holders(graph: CallGraph, models: Models) -> bool:
-    """If not, only a buffer's aliases can reach it."""
-    plain = (Routing, Exit, Call, Allocation, Load, Copy, Scalar)
-    views = {x for x in graph.names if getattr(type(models.named(x)), "shifts", None) is _STAYS}
-    suspects = graph.names - graph.names_of(plain) - views
-    ops = [op for ops in graph.ops.values() for op in ops if op.name in suspects and not op.sealed]
-    if any(_makes_holder(op, models) for op in ops if op.operands or op.regions):
-        return True
-    callees = ((x, graph.callee.get(x)) for calls in graph.calls.values() for x in calls)
-    unseen = (x for x, callee in callees if callee is None or Function.is_declaration(callee))
-    return any(_meets_holder([*graph.arguments(call), *call.results]) for call in unseen)
-
-
-def _meets_holder(values: list[Value]) -> bool:
-    """Whether a buffer is among them, and something that a callee could leave it in."""
-    is_holder = any(_holds_memrefs(value) or is_reference(value.type) for value in values)
-    return is_holder and any(map(is_tracked, values))
-
-
-def _makes_holder(op: Op, models: Models) -> bool:
-    if not (op.regions or any(map(is_tracked, op.operands))):
-        return _makes_pointer(op)
-    model = models.unrestricted(op)
-    if isinstance(model, BufferView):
-        return model.shifts(op)
-    if isinstance(model, Store):
-        return is_tracked(op.operands[0])
-    if model.keeps(op):
-        return not _is_exit(op, models)
-    return bool(model.starts(op)) or any(may_be_handle(x.type) for x in model.derives(op))
-
-
-def _makes_pointer(op: Op) -> bool:
-    """From a number, which may then be an address that an external function has returned."""
-    if len(op.operands) != 1 or len(op.results) != 1 or not is_reference(op.results[0].type):
-        return False
-    return not is_reference(op.operands[0].type)
 
 
 def _loads_pointer(op: Op, models: Models) -> bool:
     is_load = isinstance(models.unrestricted(op), Load)
     return is_load and any(is_reference(result.type) for result in op.results)
-
-
-def _is_exit(op: Op, models: Models) -> bool:
-    return op.next is None and isinstance(models.unrestricted(op.block.owner), Routing)
 
 
 def _find_shifted_views(aliases: Aliases) -> set[Value]:
@@ -99,10 +52,6 @@ def _is_node(value: Value) -> bool:
 
 def _is_number(value: Value) -> bool:
     return not is_tracked(value) and not is_reference(value.type)
-
-
-def _holds_memrefs(value: Value) -> bool:
-    return type(value.type) is MemRef and type(value.type.element) is MemRef
 
 
 def _memrefs_deep(value: Value) -> int:
@@ -165,7 +114,7 @@ class Holders:
         self._loaded: dict[Value, list[Value]] = {}
         """For a value that comes out of memory, what it may be loaded through."""
         self._shifted_views = _find_shifted_views(aliases)
-        self._numbers_become_pointers = any(map(_makes_pointer, aliases.ops))
+        self._numbers_become_pointers = any(map(makes_pointer, aliases.ops))
         self._loads_pointers = any(_loads_pointer(op, aliases.models) for op in aliases.ops)
         for op in aliases.ops:
             self._scan(op, aliases.models.unrestricted(op))
@@ -272,7 +221,7 @@ class Holders:
         elif isinstance(model, Store):
             value, target = op.operands[:2]
             self.holds[self.stored(self.aliases.base(target))] += self.nodes([value])
-        elif not _is_exit(op, self.aliases.models):
+        elif not is_exit(op, self.aliases.models):
             self._scan_other(op, model)
 
     def _load(self, values: Sequence[Value], sources: list[Value]) -> None:
@@ -347,7 +296,7 @@ class Holders:
         """An op with no model. One that only computes tensors from tensors is over when it is."""
         is_value = any(type(result.type) is Tensor for result in op.results) and not op.regions
         shown = [x for x in seen if not is_value or type(x.type) is not Tensor]
-        self.pinned += shown + [self.contents(node) for node in shown if _holds_memrefs(node)]
+        self.pinned += shown + [self.contents(node) for node in shown if holds_memrefs(node)]
         self._may_store(op, shown)
         self._may_hold(op.results, seen)
         if any(is_reference(result.type) and not result.uses for result in op.results):
@@ -386,7 +335,7 @@ class Holders:
         if self._numbers_become_pointers:
             return _may_have_contents(node)
         element = node.type.element if type(node.type) is MemRef else node.type
-        return _holds_memrefs(node) or (self._loads_pointers and is_reference(element))
+        return holds_memrefs(node) or (self._loads_pointers and is_reference(element))
 
     def _guess(self, is_likely: bool = False) -> Value:
         node = stand_in()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bufferize.analysis.buffers.aliases import Aliases
 from bufferize.analysis.buffers.escapes import Escapes
-from bufferize.analysis.buffers.holders import has_holders
+from bufferize.analysis.buffers.holder_signs import has_holders
 from bufferize.analysis.buffers.liveness import Liveness
 from bufferize.analysis.buffers.summaries import BufferSummary, Origins
 from bufferize.analysis.callgraph import CallGraph
