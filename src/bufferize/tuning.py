@@ -80,6 +80,8 @@ PAIRS_BEFORE_INDEXING: Final = 16
 """Once a merge meets this many harmless pairs more than it earns, the subset index is built."""
 SLICES_PER_CELL: Final = 4
 """A cell of the subset index with this many slices is not cut."""
+NEAR_OPS: Final = 16
+"""Between ops that are further apart, effects are looked up in an index."""
 PROFILE_FAN_OUT: Final = 64
 """Children of a node in the tree of peaks. A `max` over a slice is cheaper than a Python call."""
 

@@ -9,6 +9,7 @@ from bufferize.ir.graph import Op
 from bufferize.ir.numbering import Numbering
 from bufferize.ops.memref import BufferView
 from bufferize.ops.registry import Models
+from bufferize.tuning import NEAR_OPS
 
 
 class Effects:
@@ -24,6 +25,13 @@ class Effects:
 
     def between(self, first: Op, last: Op, inclusive: bool = False) -> bool:
         """Whether one starts after `first` does and before `last`, or is `first` if `inclusive`."""
+        op = first if inclusive else first.next
+        for _ in range(NEAR_OPS):  # Most moves are short, and need no look at the whole function.
+            if op is last:
+                return False
+            if op is None or op.regions or self._is_effect(op):
+                break
+            op = op.next
         start, starts = self._points.start, self._starts
         following = bisect_left(starts, start[first] + (not inclusive))
         return following < len(starts) and starts[following] < start[last]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from bufferize.ir.graph import Block, Op, Value
@@ -85,11 +86,12 @@ class FlagBuilder(BufferBuilder):
         return op
 
     def free(self, buffer: Value, flag: Flag, kind: Allocation) -> None:
-        def arm(inside: BufferBuilder) -> list[Value]:
-            kind.free(inside, buffer)
-            return []
-
         if flag is True:
-            arm(self)
+            kind.free(self, buffer)
         elif flag is not False:
-            self.branch(flag, (), arm)
+            self.branch(flag, (), partial(_freeing, buffer, kind))
+
+
+def _freeing(buffer: Value, kind: Allocation, inside: BufferBuilder) -> list[Value]:
+    kind.free(inside, buffer)
+    return []

@@ -47,6 +47,8 @@ def may_have_hint(job: Job) -> bool:
 def convention_hint(
     job: Job, timelines: Timelines, copies: Mapping[Op, Copy], explainer: Explainer
 ) -> Message | None:
+    if total(copy.cost for copy in copies.values()).value < LARGE_BYTES:
+        return None
     saved: list[Copy] = []
     needed: set[str] = set()
     for function, timeline in timelines.of.items() if _has_options_left(job) else ():

@@ -44,6 +44,10 @@ class Task:
     """`_link` sets these three."""
     waiting: int
 
+    def sources(self) -> list[Op | None]:
+        """Some of the ops that it needs: the makers of its operands, and of all that it reads."""
+        return [x.op for x in self.op.operands] + [x.value.op for x in self.reads]
+
 
 def schedule(liveness: LivenessEstimate) -> dict[Block, int]:
     """Returns the blocks that have a new order, each with the bytes that this saves."""
@@ -67,7 +71,7 @@ def _schedule(block: Block, ops: list[Op], liveness: LivenessEstimate) -> int:
         original.append(task)
     for goals in (_results, _reductions):
         wanted = best.peak * WORTHWHILE_PEAK
-        if original.floor >= wanted or best.peak - best.avoidable() >= wanted:
+        if original.floor >= wanted or best.unavoidable >= wanted:
             break
         if goals is _results:
             _link(tasks, liveness)
@@ -138,7 +142,8 @@ class _Order:
         self.floor = 0
         """What a single task needs in any order."""
         self._live = 0
-        self._summit = 0
+        self._summit = self._needed_at_summit = 0
+        """Of the tasks at the peak, the last that needs most itself: it leaves least to avoid."""
 
     def cost(self, task: Task) -> tuple[int, int]:
         """The bytes that a task would allocate next, and those that it would free, net of reuse."""
@@ -166,45 +171,47 @@ class _Order:
             for content in task.reads:
                 self.remaining[content] -= 1
                 needed += content.size
-            if self._live + allocated > self.peak:
-                self.peak, self._summit = self._live + allocated, len(self.done)
+            live = self._live + allocated
+            if live > self.peak or (live == self.peak and needed >= self._needed_at_summit):
+                self.peak, self._summit, self._needed_at_summit = live, len(self.done), needed
             if needed > self.floor:
                 self.floor = needed
-            self._live += allocated - freed
+            self._live = live - freed
         self.done[task] = None
 
-    def avoidable(self) -> int:
-        """Of the bytes that are live at the peak, those that another order might not hold there.
+    @property
+    def unavoidable(self) -> int:
+        """Of the bytes that are live at the peak, those that any order holds at that task.
 
-        The rest is made by an op that the peak's task depends on, and read by one that needs it.
+        They are made by an op that it depends on, and read by itself or by one that needs it.
         """
-        tasks, summit, readers = list(self.done), self._summit, self.readers
-        later = set(tasks[summit:])
-        live = [
+        tasks, position, readers = list(self.done), self._summit, self.readers
+        summit, later = tasks[position], set(tasks[position:])
+        passing = [
             content
-            for task in tasks[:summit]
-            for content, _ in task.makes
-            if readers[content] and readers[content][-1] in later
+            for content, those in readers.items()
+            if those and those[-1] in later and summit not in those
         ]
-        before: set[Op | None] = {tasks[summit].op}
-        makers = {content.value.op for content in live}
-        for task in reversed(tasks[: summit + 1]):
+        makers = {content.value.op for content in passing} - {task.op for task in later}
+        passing = [content for content in passing if content.value.op in makers]
+        before: set[Op | None] = {summit.op}
+        for task in reversed(tasks[: position + 1]):
             if not makers:
                 break
             makers.discard(task.op)
             if task.op in before:
-                before.update([value.op for value in task.op.operands])
-        behind: set[Op | None] = {tasks[summit].op}
-        waiting = {task for content in live for task in readers[content]} & later
-        for task in tasks[summit:]:
+                before.update(task.sources())
+        behind: set[Op | None] = {summit.op}
+        waiting = {task for content in passing for task in readers[content]} & later
+        for task in tasks[position:]:
             if not waiting:
                 break
             waiting.discard(task)
-            if not behind.isdisjoint([value.op for value in task.op.operands]):
+            if not behind.isdisjoint(task.sources()):
                 behind.add(task.op)
-        return sum(
+        return self.peak - sum(
             content.size
-            for content in live
+            for content in passing
             if content.value.op not in before or behind.isdisjoint(x.op for x in readers[content])
         )
 
