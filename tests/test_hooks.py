@@ -12,6 +12,7 @@ from bufferize.models import (
     Allocation,
     DestinationStyle,
     Free,
+    Hooks,
     Integer,
     MemRef,
     Slice,
@@ -286,3 +287,16 @@ def test_registering_a_model_twice_is_harmless(monkeypatch):
     for _ in range(2):
         register("my.set", model)
     assert run(after(program, WHOLE, FREE), range(4), 9) == [[0, 9, 2, 3], 1]
+
+
+def test_hooks_are_immutable_values_that_check_their_fields():
+    hooks = Hooks(alignment=16)
+    assert {hooks, Hooks(alignment=16), Hooks()._replace(alignment=16)} == {hooks}
+    assert hooks not in (Hooks(), Options(alignment=16))
+    assert repr(hooks) == "Hooks(alignment=16)"
+    with pytest.raises(AttributeError, match="immutable"):
+        hooks.alignment = 32
+    with pytest.raises(TypeError, match="no `align`; there are allocate, copy, alignment"):
+        Hooks(align=16)
+    with pytest.raises(ValueError, match="power of two"):
+        hooks._replace(alignment=3)

@@ -1,8 +1,11 @@
 """The layers are checked by `lint-imports`. Within them, no modules import each other in a circle."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import command
 import grimp
 
 from bufferize.ir import order
@@ -27,3 +30,12 @@ import bufferize.cli.arguments, bufferize.cli.job, bufferize.cli.opt.session
 new = [sys.modules[name] for name in set(sys.modules) - before]
 print([x.__name__ for x in new if not getattr(x, "__file__", ".py").endswith(".py")])"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_plain_command_imports_nothing_for_rare_programs():
+    model = Path(__file__).parent.parent / "benchmarks" / "models" / "squeezenet.mlir"
+    done = command.bufferize(model, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    rare = ("analysis.buffers.holders", "analysis.overlap", "analysis.subset_index", "ops.gpu")
+    assert done.returncode == 0 and "bufferize.passes.pipeline" in imported
+    assert not imported & {"dataclasses", *(f"bufferize.{name}" for name in rare)}

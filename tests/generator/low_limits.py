@@ -37,6 +37,7 @@ _NAMES = [
     "SHORT_LIST",
     "RANGES_LISTED",
     "PAIRS_BEFORE_INDEXING",
+    "NEAR_OPS",
 ]
 
 
