@@ -1,6 +1,5 @@
 """The `Report`: its figures against what a run measures, and its explanations."""
 
-import dataclasses
 import json
 import pickle
 
@@ -264,8 +263,10 @@ def test_an_arena_has_offsets_and_is_the_peak():
 def test_a_report_is_plain_immutable_data():
     report = report_of(CONFLICT)
     assert pickle.loads(pickle.dumps(report)) == report
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError, match="Report is immutable"):
         report.copies = ()
+    with pytest.raises(AttributeError, match="Report is immutable"):
+        del report.copies
     (copy,) = json.loads(report.to_json())["copies"]
     assert (copy["cause"], copy["bytes"]["value"]) == ("conflict", 16)
     assert copy["notes"][2]["locations"] == [{"file": "in.mlir", "line": 5, "column": 3}]

@@ -45,3 +45,6 @@ class Frozen:
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; use `_replace({name}=...)`")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
