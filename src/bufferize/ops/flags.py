@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import TypeAlias
 
 from bufferize.ir.graph import Block, Op, Value
@@ -86,12 +85,11 @@ class FlagBuilder(BufferBuilder):
         return op
 
     def free(self, buffer: Value, flag: Flag, kind: Allocation) -> None:
+        def arm(inside: BufferBuilder) -> list[Value]:
+            kind.free(inside, buffer)
+            return []
+
         if flag is True:
-            kind.free(self, buffer)
+            arm(self)
         elif flag is not False:
-            self.branch(flag, (), partial(_freeing, buffer, kind))
-
-
-def _freeing(buffer: Value, kind: Allocation, inside: BufferBuilder) -> list[Value]:
-    kind.free(inside, buffer)
-    return []
+            self.branch(flag, (), arm)

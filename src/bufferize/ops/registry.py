@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from bufferize.ir.graph import Op, Value
-from bufferize.ir.symbols import TABLE_OPS
+from bufferize.ir.symbols import is_table
 from bufferize.ops import (
     arith,
     bufferization,
@@ -39,12 +39,6 @@ BUILT_IN: dict[str, OpModel] = {
     name: model for dialect in _DIALECTS for name, model in dialect.MODELS.items()
 }
 _BUILT_IN_DIALECTS = {name.partition(".")[0] for name in (*BUILT_IN, *arith.SCALAR_DIALECTS)}
-
-
-def _beside_tensors(name: str) -> OpModel | None:
-    """These say what an op does with buffers. One that takes or gives a tensor has no model."""
-    is_common = name.partition(".")[0] in _BUILT_IN_DIALECTS or name in TABLE_OPS
-    return (dma.MODELS if is_common else _of_rare_dialects()).get(name)
 
 
 @cache
@@ -123,10 +117,15 @@ class Models:
             model = arith.SCALAR
         elif op.name.startswith("linalg.") and (op.sealed or op.regions):
             model = linalg.STRUCTURED
-        elif beside := _beside_tensors(op.name):
+        elif beside := self._beside_tensors(op):
             return UNKNOWN_OP if touches_tensors(op) else beside
         self._by_name[op.name] = model
         return model
+
+    def _beside_tensors(self, op: Op) -> OpModel | None:
+        """These say what an op does with buffers. One that takes or gives a tensor has no model."""
+        is_common = self.is_built_in(op.name) or is_table(op)
+        return (dma.MODELS if is_common else _of_rare_dialects()).get(op.name)
 
     def uses(self, op: Op) -> Sequence[Use]:
         """What the op does with its tensor operands. Remembered until the op changes."""

@@ -47,11 +47,11 @@ def may_have_hint(job: Job) -> bool:
 def convention_hint(
     job: Job, timelines: Timelines, copies: Mapping[Op, Copy], explainer: Explainer
 ) -> Message | None:
-    if total(copy.cost for copy in copies.values()).value < LARGE_BYTES:
+    if not _has_options_left(job) or total(x.cost for x in copies.values()).value < LARGE_BYTES:
         return None
     saved: list[Copy] = []
     needed: set[str] = set()
-    for function, timeline in timelines.of.items() if _has_options_left(job) else ():
+    for function, timeline in timelines.of.items():
         if function in job.argument_modes and function not in timelines.graph.address_taken:
             for op, options in _savings(job, timeline, explainer):
                 saved.append(copies[op])

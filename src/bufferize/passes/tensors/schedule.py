@@ -12,6 +12,7 @@ Whoever read a value before its update still does.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import filterfalse
 from operator import attrgetter
 
@@ -179,7 +180,7 @@ class _Order:
             self._live = live - freed
         self.done[task] = None
 
-    @property
+    @cached_property
     def unavoidable(self) -> int:
         """Of the bytes that are live at the peak, those that any order holds at that task.
 
