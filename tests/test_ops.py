@@ -7,7 +7,7 @@ import support
 from bufferize.api import editing
 from bufferize.ops.kinds import DestinationStyle, Reader
 from bufferize.ops.options import Options, TensorLike
-from bufferize.ops.registry import Models
+from bufferize.ops.registry import Models, _of_rare_dialects
 from bufferize.passes.one_shot import one_shot_bufferize
 
 M = np.arange(16, dtype=np.float32).reshape(4, 4)
@@ -255,3 +255,8 @@ def test_a_callee_writes_an_argument_that_it_also_joins_with_a_result_of_a_swapp
     }"""
     results = support.execute(text, [1, 2], 3, True, 9)
     assert [result.tolist() for result in results] == [[9, 2], 1]
+
+
+def test_no_model_that_is_imported_late_is_of_a_built_in_dialect():
+    """The registry would not look for it."""
+    assert not list(filter(Models().is_built_in, _of_rare_dialects()))
