@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bufferize.ir.attributes import segments
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op
 from bufferize.ir.types import is_reference
 from bufferize.ops.asynchrony import Start, Wait
-from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.control import EXIT
 from bufferize.ops.memref import BufferOp, Cell, Load
 from bufferize.ops.model import Event, OpModel, Tag
@@ -26,11 +24,6 @@ class Execute(Start):
             return False
         builder.op("async.await", op.results[:1])
         return True
-
-    def afterwards(self, ops: Sequence[Op], builder: BufferBuilder) -> BufferBuilder | None:
-        tokens, attrs = [op.result for op in ops], {"operandSegmentSizes": segments(len(ops), 0)}
-        inside = builder.region(builder.op(ops[0].name, tokens, [tokens[0].type], attrs))
-        return BufferBuilder(inside.block, inside.op("async.yield"), builder.anchor, builder.state)
 
 
 class Await(Wait, Load):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from bufferize.ir.builder import Builder
 from bufferize.ir.graph import Op, Value
 from bufferize.ir.types import Type, is_reference, may_be_handle
-from bufferize.ops.buffers import BufferBuilder
 from bufferize.ops.kinds import Sizes, allocate_results, misfit
 from bufferize.ops.model import (
     ASYNCHRONOUS,
@@ -77,10 +76,6 @@ class Start(_Synchronising):
     def wait(self, op: Op, builder: Builder) -> bool:
         """Build a wait for its work, if one can be added to any program. Returns whether it did."""
         return False
-
-    def afterwards(self, ops: Sequence[Op], builder: BufferBuilder) -> BufferBuilder | None:
-        """A builder for code that runs when the work of all these ops is over, with no wait."""
-        return None
 
 
 class Wait(_Synchronising):

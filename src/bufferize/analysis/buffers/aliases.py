@@ -90,6 +90,10 @@ class Aliases:
         """Its sources, and the bases that it is a source of."""
         return [*self.sources.get(base, ()), *self.targets.get(base, ())]
 
+    def sharing_its_fate(self, base: Value) -> list[Value]:
+        """Any of its aliases may be the one that owns the buffer, if that can have an owner."""
+        return self.neighbours(base) if base in self.of_new_buffers else self.sources.get(base, [])
+
     def returned(self, position: int) -> list[Value]:
         return self.origins(self.bases(end.operands[position] for end in self.returns))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases
@@ -16,6 +17,8 @@ class Deferral(NamedTuple):
     """The op of `home` behind which the buffer is free. None is the end of the region."""
     tasks: tuple[Op, ...] = ()
     """The asynchronous ops between the buffer and `home`, the innermost first."""
+    is_counted: bool = False
+    """Whether it is free only once the function's tasks are over too. `home` is then its entry."""
 
 
 class Escapes:
@@ -34,6 +37,8 @@ class Escapes:
         self.held_until: dict[Value, Op] = {}
         """For other bases, the last op of their block at which a holder is in use."""
         self.deferred: dict[Value, Deferral] = {}
+        self.counted_tokens: Iterable[Value] = ()
+        """What the counted ones of those wait for."""
         self.stranded: dict[Value, str] = {}
         """The lost buffers that nothing will free, each with the reason."""
         self.hidden: list[Value] = []

@@ -1,7 +1,7 @@
 """How long the holders of each buffer keep it in use.
 
 A held buffer lives to the last use of its holders, if they all lie where it can be named. Else its
-free is *deferred*: to an op of a block further out, or to the callers.
+free is *deferred*: to an op of a block further out, to the callers, or to the last task to end.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
 from bufferize.analysis.buffers.escapes import Deferral, Escapes
 from bufferize.analysis.buffers.holders import Holders, Work
+from bufferize.analysis.buffers.last_users import LastUsers
 from bufferize.analysis.buffers.ports import Ports
 from bufferize.analysis.buffers.summaries import BufferSummary
 from bufferize.analysis.buffers.work import Completion
@@ -70,40 +71,48 @@ class HeldEscapes(Escapes):
         self.hidden = [x for x in self._lost_nodes if x not in managed and self._needs_free(x)]
         self.lost.update(self._lost_nodes)
         self._pin()
-        leaving = holders.held_by(x for nodes in self._ports.outgoing.values() for x in nodes)
-        self._place(self._extents(self._edges, leaving, holders.guesses))
+        outgoing = [node for nodes in self._ports.outgoing.values() for node in nodes]
+        self._leaving = holders.held_by(outgoing)
+        last_users = LastUsers(holders, self.completion, outgoing, is_internal)
+        self._counted, self.counted_tokens = last_users.buffers, last_users.tokens
+        self._place(self._extents(self._edges, holders.guesses))
         if self.stranded and holders.weak:
-            self._place_without_doubtful_holders(leaving)
+            self._place_without_doubtful_holders()
 
-    def unfinished_work(self) -> list[Work]:
-        """The work that holds buffers for which no safe free can be found."""
-        holders, completion = self.holders, self.completion
-        above = order.reverse(self._edges)
+    def homeless(self) -> set[Value]:
+        """The buffers that are held beyond the function, and that no caller frees."""
+        counted = (self._counted & self.deferred.keys()).intersection(self._leaving)
+        return {*self.stranded, *filter(self._needs_free, counted)}
 
-        def holding(bases: Iterable[Value]) -> set[Value]:
-            return set(order.post_order(bases, lambda node: above.get(node, ())))
+    def holding(self, works: list[Work], bases: Iterable[Value] | None = None) -> list[Work]:
+        """Those that hold any of the bases, which by default are all that need a free."""
+        above = order.reverse(self._edges) if works else {}
+        bases = filter(self._needs_free, above) if bases is None else bases
+        found = set(order.post_order(bases, lambda node: above.get(node, ())))
+        return [work for work in works if work.node in found]
 
-        holds_new = holding(filter(self._needs_free, above))
-        holds_stranded = holding(self.stranded)
-        abandoned = {work.node for work in completion.abandoned}
-        return [
-            work
-            for work in holders.work
-            if work.node in holds_stranded or (work.node in abandoned and work.node in holds_new)
-        ]
+    def forgotten_on_buffers(self) -> list[Work]:
+        """The forgotten tasks that use any buffer, be it one of a caller."""
+        return self.holding(self.completion.forgotten, filter(is_tracked, self._leaving))
+
+    def doubtful_work(self) -> list[Work]:
+        """That which holds a buffer that needs a free, and which no caller is to wait for."""
+        leaving = set(self._leaving)
+        return self.holding([x for x in self.completion.doubtful if x.node not in leaving])
 
     def sole_holders(self) -> dict[Value, list[Work]]:
-        """The stranded allocations that outlive their block only in work that it starts."""
+        """The homeless allocations that outlive their block only in work that it starts."""
         holders, found = self.holders, dict[Value, list[Work]]()
         works = {work.node: work for work in holders.work}
         for node, work in works.items():
             for base in holders.holds.get(node, ()):
                 found.setdefault(base, []).append(work)
+        homeless = self.homeless()
         others = {x for node, held in self._edges.items() if node not in works for x in held}
         return {
             base: holding
             for base, holding in found.items()
-            if base in self.stranded and base in self.aliases.allocations and base not in others
+            if base in homeless and base in self.aliases.allocations and base not in others
             if all(work.op.block is base.block for work in holding)
         }
 
@@ -136,11 +145,11 @@ class HeldEscapes(Escapes):
         aliases = order.post_order(seen, lambda base: self.aliases.targets.get(base, ()))
         self.pinned.update(filter(is_tracked, aliases))
 
-    def _place_without_doubtful_holders(self, leaving: list[Value]) -> None:
+    def _place_without_doubtful_holders(self) -> None:
         """That a number or plain memory could hold an address is no reason to give a buffer up."""
         doubtful = self.holders.weak - self.holders.likely
         edges = {x: [] if x in doubtful else held for x, held in self._edges.items()}
-        extents = self._extents(edges, leaving, self.holders.likely)
+        extents = self._extents(edges, self.holders.likely)
         bases = order.post_order(list(self.stranded), self.aliases.neighbours)
         for base in bases:
             if base in self._given_up:
@@ -153,12 +162,11 @@ class HeldEscapes(Escapes):
         self._place({base: extents[base] for base in bases if base in extents})
 
     def _extents(
-        self, edges: dict[Value, list[Value]], leaving: list[Value], guesses: set[Value]
+        self, edges: dict[Value, list[Value]], guesses: set[Value]
     ) -> dict[Value, _Extent]:
         """For each base that is held, how far its holders reach.
 
-        The `leaving` nodes outlive the function. For callers in sight, so does what the `guesses`
-        among them hold.
+        For callers in sight, what is held by the `guesses` that outlive the function does so too.
         """
         holders, tree, end = self.holders, self.aliases.tree, self._numbering.end
         placed = [node for node in edges if node.block in tree.number]
@@ -178,10 +186,11 @@ class HeldEscapes(Escapes):
                 if is_tracked(base) or base in holders.temporaries:
                     extent = _Extent(first[holder], last[holder], latest[holder])
                     extents[base] = extent.joined(extents.get(base, extent))
-        guessed = holders.guessed_in(filter(guesses.__contains__, leaving))
-        for base in leaving + (guessed if self._is_internal else []):
+        guessed = holders.guessed_in(filter(guesses.__contains__, self._leaving))
+        for base in self._leaving + (guessed if self._is_internal else []):
             if is_tracked(base) or base in holders.temporaries:
                 extents[base] = _Extent(_CALLERS, 0, 0)
+        extents |= dict.fromkeys(self._counted & extents.keys(), _Extent(_CALLERS, 0, 0))
         for node in holders.temporaries:
             number = tree.number[node.block]
             extents.setdefault(node, _Extent(number, number, 0))
@@ -199,7 +208,7 @@ class HeldEscapes(Escapes):
         while pending:
             base = pending.pop()
             if not self._encloses(base, extents[base]):
-                for alias in self._sharing_its_fate(base):
+                for alias in self.aliases.sharing_its_fate(base):
                     extent = extents[base].joined(extents.get(alias, extents[base]))
                     if extent != extents.get(alias):
                         extents[alias] = extent
@@ -213,12 +222,6 @@ class HeldEscapes(Escapes):
                 self.pinned.add(base)
             else:
                 self.held_until[base] = op
-
-    def _sharing_its_fate(self, base: Value) -> list[Value]:
-        """Any of its aliases may be the one that owns the buffer, if that can have an owner."""
-        if base in self.aliases.of_new_buffers:
-            return self.aliases.neighbours(base)
-        return self.aliases.sources.get(base, [])
 
     def _is_given(self, base: Value) -> bool:
         return (
@@ -260,7 +263,9 @@ class HeldEscapes(Escapes):
             self.outlasting.add(base)
             # Each task wraps its list in another, which a recursion would do without end.
             call = self.holders.temporaries.get(base)
-            if self._is_internal and not (tasks and call and self._recurses(call)):
+            if base in self._counted:
+                self.deferred[base] = Deferral(aliases.function.body, None, tasks, is_counted=True)
+            elif self._is_internal and not (tasks and call and self._recurses(call)):
                 self.deferred[base] = Deferral(None, None, tasks)
             else:
                 self._strand(base, "it is still in use when the function returns")

@@ -10,7 +10,7 @@ so two pointers share their contents only if they may point to the same memory.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
@@ -22,6 +22,7 @@ from bufferize.ir.types import INDEX, MemRef, Tensor, is_reference, may_be_handl
 from bufferize.limits import MAX_LOAD_DEPTH
 from bufferize.ops.asynchrony import Start
 from bufferize.ops.control import Call, Routing
+from bufferize.ops.countdown import can_follow
 from bufferize.ops.memref import Allocation, BufferView, Cell, Load, Store
 from bufferize.ops.model import Event, OpModel, Tag
 from bufferize.ops.registry import Models
@@ -81,6 +82,10 @@ class Work(NamedTuple):
     node: Value
     events: Sequence[Event]
 
+    def tokens_to_follow(self) -> list[Value]:
+        """Those of its tokens that a new task can depend on."""
+        return list(filter(can_follow, _values(self.events)))
+
 
 class Holders:
     def __init__(self, aliases: Aliases) -> None:
@@ -101,6 +106,10 @@ class Holders:
         self.shifted: dict[Value, None] = {}
         """The bases that may have another base address than their sources."""
         self.work: list[Work] = []
+        self.forgotten: set[Value] = set()
+        """The nodes of the work that stands for tasks which a callee has left to themselves."""
+        self.doubted: list[Value] = []
+        """Stand-ins that hold what a callee may use behind its tokens. They extend no life."""
         self.temporaries: dict[Value, Op] = {}
         """For the calls that leave buffers of the callee in use, a stand-in for those."""
         self.points_into: dict[Value, list[Value]] = defaultdict(list)
@@ -161,11 +170,14 @@ class Holders:
     def kept_alive(self, node: Value) -> list[Value]:
         return [*self.aliases.sources.get(node, ()), *self.holds.get(node, ())]
 
-    def held_by(self, nodes: Iterable[Value]) -> list[Value]:
-        """All that the nodes hold beyond the function, but for the buffers that they may be."""
+    def held_by(self, nodes: Iterable[Value], over: Container[Value] = ()) -> list[Value]:
+        """All that the nodes hold beyond the function, but for the buffers that they may be.
+
+        Work and tokens that are `over` hold nothing.
+        """
 
         def strongly_held(node: Value) -> list[Value]:
-            return [] if node in self.weak else self.kept_alive(node)
+            return [] if node in self.weak or node in over else self.kept_alive(node)
 
         held: list[Value] = []
         for node in self.aliases.origins(nodes):
@@ -408,6 +420,12 @@ class Holders:
             return self._start(op, [], [Tag(arguments[int(port.which)], None)])
         if port.role in (Role.QUEUE, Role.UNFINISHED):
             return self._start(op, [], [str(port.which)] if port.role is Role.QUEUE else [])
+        if port.role is Role.FORGOTTEN:
+            self.forgotten.add(node := self._start(op, [], []))
+            return node
+        if port.role is Role.DOUBTFUL:
+            self.doubted.append(node := stand_in())
+            return node
         if port.role is Role.GUESSED:
             return self._guess(is_likely=True)
         node = stand_in(op)

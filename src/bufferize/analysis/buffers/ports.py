@@ -74,6 +74,8 @@ class Ports:
         held[Port(Role.LOST)] = lost
         held[Port(Role.PINNED)] = order.post_order(holders.pinned, holders.kept_alive)
         held[Port(Role.UNFINISHED)] = holders.held_by(x.node for x in self._completion.abandoned)
+        unsure = [work.node for work in self._completion.unsure]
+        held[Port(Role.DOUBTFUL)] = holders.held_by(unsure + holders.doubted)
         for port, nodes in held.items():
             edges.update((port, self.incoming[node]) for node in nodes if node in self.incoming)
         work = {work.node for work in holders.work}

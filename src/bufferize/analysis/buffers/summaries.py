@@ -23,6 +23,10 @@ class Role(Enum):
     """The work that it leaves running, and that an argument signals the end of."""
     UNFINISHED = auto()
     """The work that it leaves running, with nothing to wait for."""
+    FORGOTTEN = auto()
+    """Of that work, the tasks, which may well go on after their callers have returned too."""
+    DOUBTFUL = auto()
+    """The work that may still run when the tokens that it returns are ready."""
     PINNED = auto()
     """An op that it runs, and that has no model."""
     GUESSED = auto()

@@ -27,9 +27,11 @@ class Completion:
         self.waits: dict[Value, Op] = {}
         """Stand-ins that hold work, each with the op at which that is over."""
         self.left: dict[Port, list[Work]] = defaultdict(list)
-        """The work that callers can wait for, in a queue or on the tag that they have passed."""
+        """The work that goes on in callers: in a queue, on a tag of theirs, or forgotten."""
         self.abandoned: list[Work] = []
         """The work that nothing can wait for."""
+        self.doubtful: list[Work] = []
+        """The work on tokens that is waited for, but perhaps not on all paths."""
         self._holders, self._aliases = holders, holders.aliases
         self._position = numbering.start
         self._exits = dict.fromkeys(self._aliases.exits)
@@ -43,6 +45,10 @@ class Completion:
             self._attach(work)
         self._settle_tags()
         self._settle_tokens()
+        self.forgotten = self._find_forgotten()
+        """The abandoned tasks for which no caller or callee might wait either."""
+        if self.forgotten:
+            self.left[Port(Role.FORGOTTEN)] = self.forgotten
 
     def awaited_arguments(self) -> frozenset[int]:
         args = self._aliases.function.body.args
@@ -52,6 +58,22 @@ class Completion:
         awaited = {*order.post_order(self._holders.nodes(tags), self._holders.upstream)}
         awaited.update(token for token in tokens if token not in dropped)
         return frozenset(k for k, arg in enumerate(args) if arg in awaited)
+
+    @property
+    def unsure(self) -> list[Work]:
+        """The work for which, on some path, neither a wait nor a returned token may stand."""
+        return self.abandoned + self.doubtful
+
+    def open_exits(self, work: Work) -> list[Op]:
+        """Those at which its tokens can be named, and may not have been waited for."""
+        tree, tokens = self._aliases.tree, [x for x in work.events if isinstance(x, Value)]
+        waits = {op.block for x in tokens for op, _ in x.uses if x in self._awaited.get(op, ())}
+        return [
+            end
+            for end in self._exits
+            if tree.dominates(work.op.block, end.block)
+            and not any(tree.dominates(block, end.block) for block in waits)
+        ]
 
     def _awaits(self, op: Op) -> Sequence[Event]:
         model = self._aliases.models.unrestricted(op)
@@ -94,6 +116,17 @@ class Completion:
         self._unfinished.add(work.node)
         self.abandoned.append(work)
         self._hold_to_the_end(work)
+
+    def _find_forgotten(self) -> list[Work]:
+        holders, model_of = self._holders, self._aliases.models.unrestricted
+        tasks = [x for x in self.abandoned if x.node in holders.forgotten or x.tokens_to_follow()]
+        if not tasks:
+            return []
+        calls = [op for op in self._aliases.ops if isinstance(model_of(op), Call)]
+        passed_on = holders.nodes(value for call in calls for value in call.operands)
+        passed_on += [work.node for works in self.left.values() for work in works]
+        in_reach = set(order.post_order(passed_on, holders.kept_alive))
+        return [work for work in tasks if work.node not in in_reach]
 
     # Queues.
 
@@ -201,7 +234,12 @@ class Completion:
         if doubtful:
             in_reach = set(order.post_order(self._may_be_awaited(), self._holders.kept_alive))
             for work in doubtful:
-                (self._hold_to_the_end if work.node in in_reach else self._abandon)(work)
+                if work.node not in in_reach:
+                    self._abandon(work)
+                    continue
+                self._hold_to_the_end(work)
+                if work.op.block is not self._aliases.function.body or self.open_exits(work):
+                    self.doubtful.append(work)
 
     def _may_be_awaited(self) -> Iterator[Value]:
         yield from self._holders.pinned

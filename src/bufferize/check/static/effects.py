@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from bufferize.check.static import control, tasks
 from bufferize.check.static.conditions import ALWAYS, NEVER
-from bufferize.check.static.machine import NOWHERE, Machine, can_point, pointing_at
+from bufferize.check.static.machine import NOWHERE, Machine, can_point, pointing_at, without_work
+from bufferize.check.static.meanings import Role
 from bufferize.check.static.memory import Kind, Pointer, Target
 from bufferize.ir.graph import Op
 from bufferize.ir.types import I1, MemRef
 
 MANUAL = "bufferization.manual_deallocation"
+_ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "llvm.atomicrmw")
 
 
 def inspect(machine: Machine, op: Op) -> None:
@@ -120,6 +122,24 @@ def free(machine: Machine, op: Op) -> None:
                 text = f"`{op.name}` was added for {buffer}, which is marked `{MANUAL}`"
                 machine.findings.problem(op, text)
     memory.task = outer
+
+
+def branch_that_may_free(machine: Machine, op: Op) -> None:
+    """Who frees under reference counting is decided at run time, so that is not followed."""
+    test = op.operands[0].op if op.name == "scf.if" else None
+    compared = test.operands if test and test.name == "arith.cmpi" else ()
+    inner = op.walk() if any(x.op and x.op.name in _ATOMICS for x in compared) else ()
+    if not any(machine.meanings.of(one).role is Role.FREE for one in inner):
+        return control.branch(machine, op)
+    machine.findings.unchecked(op, "what this branch frees depends on an atomic count")
+    memory, used = machine.memory, [value for one in inner for value in one.operands]
+    pending = machine.pointers(used)
+    for pointer in pending:
+        memory.escape(without_work(pointer))
+        for buffer in memory.buffers_of([pointer]):
+            buffer.is_cell = False  # A task may run the branch after further stores.
+            pending += [memory.cells.pop(buffer)] if buffer in memory.cells else ()
+    return machine.bind_unknown(op.results, op, machine.somewhere_in(used))
 
 
 def reallocate(machine: Machine, op: Op) -> None:

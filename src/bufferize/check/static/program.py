@@ -43,7 +43,7 @@ _RULES: dict[Role, Rule] = {
     Role.WAIT: tasks.wait,
     Role.JOIN_GROUP: tasks.join_group,
     Role.TASK_SCOPE: tasks.task_scope,
-    Role.BRANCH: control.branch,
+    Role.BRANCH: effects.branch_that_may_free,
     Role.STACK_SCOPE: control.stack_scope,
     Role.LOOP: control.loop,
     Role.WHILE: control.while_loop,

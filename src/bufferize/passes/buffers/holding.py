@@ -3,6 +3,7 @@
 An allocation moves up out of the branches that its holders leave. A function that callers out of
 sight may call returns a copy of a memref that it has found among its own temporaries. Work that
 outlasts all places where its buffers could be freed is followed by their frees, or else by a wait.
+What remains needs a countdown, which deallocation builds.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from bufferize.ir.builder import Builder
 from bufferize.ir.errors import Message
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.types import MemRef
+from bufferize.ops import countdown
 from bufferize.ops.asynchrony import Start
 from bufferize.ops.memref import Hoisting
 from bufferize.ops.reasons import Cause, Reason
@@ -25,17 +27,22 @@ _WAITS = "a wait for this work is added, since its buffers could not be freed ot
 
 
 def settle_holders(program: Program, state: State) -> None:
+    visited: set[Op] = set()
     for function in program.bodies() if program.has_holders else ():
         escapes = _analyse(function, program)
+        if _wait_for_abandoned(escapes, program, state, visited):
+            escapes = _analyse(function, program)
         if _hoist(escapes):
             escapes = _analyse(function, program)
         if _copy_results(escapes, state):
             escapes = _analyse(function, program)
         if _free_afterwards(escapes, state):
             escapes = _analyse(function, program)
-        for work in escapes.unfinished_work():
-            if _add_wait(work, escapes):
-                state.warnings.append(Message("warning", work.op.location, _WAITS))
+        _add_waits(escapes.holding(escapes.holders.work, escapes.homeless()), escapes, state)
+        # These get no warning: where the program has waited already, they change nothing.
+        for work in escapes.doubtful_work():
+            for end in escapes.completion.open_exits(work):
+                _wait(work, end, escapes)
 
 
 def _analyse(function: Op, program: Program) -> HeldEscapes:
@@ -88,22 +95,48 @@ def _lies_in_stranded(result: Value, escapes: HeldEscapes) -> bool:
 
 def _free_afterwards(escapes: HeldEscapes, state: State) -> bool:
     changed = False
-    for buffer, works in escapes.sole_holders().items() if escapes.stranded else ():
-        ops, at = [work.op for work in works], state.ahead_of(buffer.block.terminator)
-        model, *others = {escapes.aliases.models.unrestricted(op) for op in ops}
-        is_returned = buffer in escapes.aliases.bases(buffer.block.terminator.operands)
-        if others or is_returned or len(buffer.block.region) > 1 or not isinstance(model, Start):
-            continue
-        if later := model.afterwards(ops, at):
+    for buffer, works in escapes.sole_holders().items() if escapes.homeless() else ():
+        end, tokens = buffer.block.terminator, [work.tokens_to_follow() for work in works]
+        is_returned = buffer in escapes.aliases.bases(end.operands)
+        if all(tokens) and not is_returned and len(buffer.block.region) == 1:
+            later = countdown.follow(state.ahead_of(end), [first for first, *_ in tokens])
             escapes.aliases.allocations[buffer].free(later, buffer)
             changed = True
     return changed
 
 
-def _add_wait(work: Work, escapes: HeldEscapes) -> bool:
+def _wait_for_abandoned(
+    escapes: HeldEscapes, program: Program, state: State, visited: set[Op]
+) -> bool:
+    """If it holds a buffer that needs a free. A callee waits for its own tasks, on one visit."""
+    pending = [(escapes, escapes.holding(escapes.completion.abandoned))]
+    changed = False
+    for owner, works in pending:  # It grows.
+        changed |= _add_waits(works, owner, state)
+        for work in works:
+            callee = program.graph.callee.get(work.op)
+            if work.node in owner.holders.forgotten and callee and callee not in visited:
+                visited.add(callee)
+                inner = _analyse(callee, program)
+                pending.append((inner, inner.forgotten_on_buffers()))
+    for inner, _ in reversed(pending[1:]) if changed else ():
+        if inner.aliases.function not in program.recursions:
+            program.learn(Buffers(inner.aliases.function, program))
+    return changed
+
+
+def _add_waits(works: list[Work], escapes: HeldEscapes, state: State) -> bool:
+    changed = False
+    for work in works:
+        if _wait(work, _last_chance(work, escapes).terminator, escapes):
+            state.warnings.append(Message("warning", work.op.location, _WAITS))
+            changed = True
+    return changed
+
+
+def _wait(work: Work, before: Op, escapes: HeldEscapes) -> bool:
     model = escapes.aliases.models.unrestricted(work.op)
-    at = Builder.ahead_of(_last_chance(work, escapes).terminator)
-    return isinstance(model, Start) and model.wait(work.op, at)
+    return isinstance(model, Start) and model.wait(work.op, Builder.ahead_of(before))
 
 
 def _last_chance(work: Work, escapes: HeldEscapes) -> Block:

@@ -2,7 +2,8 @@
 
 Where such a buffer would be freed, it is put on a list instead. The list is emptied behind the last
 use of the holders, and a callee is given its caller's list. Tasks would race for a list, so each
-run of one gets its own, which is an entry of the list outside.
+run of one gets its own, which is an entry of the list outside. Where tasks outlast the function,
+a countdown lets the last of them empty the lists.
 """
 
 from __future__ import annotations
@@ -60,6 +61,8 @@ class _Lists:
         self._arguments: dict[Op, dict[MemRef, Value]] = {function: {} for function in escapes}
         self._kinds: dict[MemRef, Allocation | None] = {}
         self._local: dict[tuple[Deferral, MemRef], Value] = {}
+        self._counted: list[tuple[Value, Allocation]] = []
+        """Of the function that is being built, with the kinds of their entries."""
         for function in escapes:
             for op in function.walk():
                 if isinstance(op.note, Deferred):
@@ -107,6 +110,27 @@ class _Lists:
                 op.erase()
             else:
                 pass_arguments(op, [list_])
+        if self._counted:
+            self._count_down(function)
+
+    def _count_down(self, function: Op) -> None:
+        from bufferize.ops.countdown import Countdown
+
+        state, lists = self._state, self._counted
+
+        def destroy(at: BufferBuilder) -> None:
+            for list_, kind in lists:
+                free_list.destroy(at, list_, kind)
+
+        countdown = Countdown(self._at_entry(function), destroy)
+        for token in self._escapes[function].counted_tokens:
+            countdown.retain_until(token)
+        for at in _places(function.body, None, state):
+            countdown.release(at)
+        lists.clear()
+
+    def _at_entry(self, function: Op) -> BufferBuilder:
+        return self._state.ahead_of(function.body.first or function.body.terminator)
 
     def _kind(self, entry: MemRef, user: Op) -> Allocation:
         return self._kinds.get(entry) or self._state.kind_of(entry, user)
@@ -120,7 +144,7 @@ class _Lists:
     def _list_for(
         self, user: Op, entry: MemRef, deferral: Deferral, arguments: dict[MemRef, Value]
     ) -> Value:
-        home, until, tasks = deferral
+        home, until, tasks, is_counted = deferral
         if (deferral, entry) in self._local:
             return self._local[deferral, entry]
         if tasks:
@@ -130,6 +154,9 @@ class _Lists:
             free_list.append(at, outer, list_)
         elif home is None:
             return arguments[entry]
+        elif is_counted:
+            list_ = free_list.create(self._at_entry(home.owner), entry)
+            self._counted.append((list_, self._kind(entry, user)))
         else:
             while user.block.region is not home.region:
                 user = user.block.owner
