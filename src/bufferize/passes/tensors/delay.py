@@ -16,6 +16,7 @@ from bufferize.ops.control import Loop
 from bufferize.ops.model import tensor_positions
 from bufferize.ops.registry import Models
 from bufferize.ops.use import Use
+from bufferize.passes.dead_code import has_tensor_result
 from bufferize.passes.tensors import strides
 from bufferize.passes.tensors.updates import updates_behind
 
@@ -30,8 +31,8 @@ def delay_updates(ops: list[Op], models: Models) -> None:
 def early_updates(loop: Op, model: Loop, models: Models) -> Iterator[tuple[Op, Op]]:
     """Each with the last reader that it can wait for."""
     edge = model.edges(loop)[-1]
-    if edge.terminator.previous is edge.terminator.block.first:
-        return  # One op has no other to wait for.
+    if not any(map(has_tensor_result, edge.terminator.block.ops[:-2])):
+        return  # The last op has no other to wait for.
     for position in tensor_positions(edge.values):
         updates = updates_behind(edge.terminator.operands[edge.first + position], models)
         if not updates or updates[-1].value.owner is not edge.terminator.parent:
