@@ -216,6 +216,33 @@ def test_a_slot_for_an_address_is_not_taken_to_hold_itself():
     assert support.execute(program, True, 4) == [8]
 
 
+def test_a_callees_guess_about_plain_memory_leaks_nothing_in_a_parallel_loop():
+    """The reduced number could be an address that the indirect call has put into its result."""
+    program = """!t = tensor<2xi64>
+    func.func private @fill(%x: i64, %t: !t) -> !t {
+      %r = linalg.fill ins(%x : i64) outs(%t : !t) -> !t
+      return %r : !t }
+    func.func private @relay(%x: i64, %t: !t) -> !t {
+      %pointer = llvm.inttoptr %x : i64 to !llvm.ptr
+      %number = llvm.ptrtoint %pointer : !llvm.ptr to i64
+      %fill = func.constant @fill : (i64, !t) -> !t
+      %r = func.call_indirect %fill(%number, %t) : (i64, !t) -> !t
+      return %r : !t }
+    func.func @main(%x: i64, %t: !t) -> i64 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %sum = scf.parallel (%i) = (%c0) to (%c2) step (%c1) init (%x) -> i64 {
+        %r = func.call @relay(%x, %t) : (i64, !t) -> !t
+        %y = tensor.extract %r[%i] : !t
+        scf.reduce(%y : i64) {
+        ^bb0(%a: i64, %b: i64):
+          %c = arith.addi %a, %b : i64
+          scf.reduce.return %c : i64 } }
+      return %sum : i64 }"""
+    assert support.execute(program, 5, np.zeros(2, np.int64)) == [15]
+
+
 def function_named(module, name):
     return next(op for op in module.body if op.attributes["sym_name"].value == name)
 

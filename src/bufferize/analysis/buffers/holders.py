@@ -102,7 +102,7 @@ class Holders:
         self.guesses: set[Value] = set()
         """Weak stand-ins for what code out of sight may have put into memory, and its contents."""
         self.likely: set[Value] = set()
-        """The guesses about memory that is made to hold buffers, or that a callee was given."""
+        """The guesses about memory that is made to hold buffers."""
         self.shifted: dict[Value, None] = {}
         """The bases that may have another base address than their sources."""
         self.work: list[Work] = []
@@ -427,7 +427,7 @@ class Holders:
             self.doubted.append(node := stand_in())
             return node
         if port.role is Role.GUESSED:
-            return self._guess(is_likely=True)
+            return self._guess(is_likely=bool(port.which))
         node = stand_in(op)
         if port.role is Role.TEMPORARIES:
             self.temporaries[node] = op

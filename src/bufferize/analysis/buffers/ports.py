@@ -63,14 +63,16 @@ class Ports:
         guessing = [x for x, nodes in held.items() if not holders.guesses.isdisjoint(nodes)]
         # What lies in a buffer that only a guess holds must stay behind that guess.
         left = [node for nodes in held.values() for node in nodes if is_left(node)]
-        held[Port(Role.GUESSED)] = holders.guessed_in(x for port in guessing for x in held[port])
+        guessed = holders.guessed_in(x for port in guessing for x in held[port])
+        guess = Port(Role.GUESSED, int(not holders.likely.isdisjoint(guessed)))
+        held[guess] = guessed
         held[Port(Role.TEMPORARIES, 0, 1)] = holders.held_by(holders.stored_in(left))
         edges = {
             (x, Port(Role.TEMPORARIES))
             for x, nodes in held.items()
             if any(map(is_left, nodes)) or not needs_list.isdisjoint(nodes)
         }
-        edges.update((port, Port(Role.GUESSED)) for port in guessing)
+        edges.update((port, guess) for port in guessing)
         held[Port(Role.LOST)] = lost
         held[Port(Role.PINNED)] = order.post_order(holders.pinned, holders.kept_alive)
         held[Port(Role.UNFINISHED)] = holders.held_by(x.node for x in self._completion.abandoned)

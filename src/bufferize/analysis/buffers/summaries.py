@@ -30,7 +30,10 @@ class Role(Enum):
     PINNED = auto()
     """An op that it runs, and that has no model."""
     GUESSED = auto()
-    """What code that it runs, and that is out of sight, may have put into memory."""
+    """What code that it runs, and that is out of sight, may have put into memory.
+
+    `which` is 1 if any of that memory is made to hold buffers.
+    """
     LOST = auto()
     """Memory that is out of sight."""
 
