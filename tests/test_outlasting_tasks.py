@@ -35,6 +35,18 @@ SPAWNS = {
         *(0, 1),
         f"TEMP(%m) cf.cond_br %yes, ^a, ^b ^a: TASK(%done, %m, %go) {END} ^b: return %go : !token",
     ),
+    "on one road to a join": (
+        *(0, 1),
+        """TEMP(%m) cf.cond_br %yes, ^a, ^b ^b: cf.br ^end(%go : !token)
+          ^a: TASK(%done, %m, %go) cf.br ^end(%done : !token)
+          ^end(%last: !token): return %last : !token""",
+    ),
+    "on the other road to a join": (
+        *(1, 0),
+        """TEMP(%m) cf.cond_br %yes, ^b, ^a ^b: cf.br ^end(%go : !token)
+          ^a: TASK(%done, %m, %go) cf.br ^end(%done : !token)
+          ^end(%last: !token): return %last : !token""",
+    ),
     "whose token is returned on one path": (
         *(1, 1),
         f"TEMP(%m) TASK(%done, %m, %go) cf.cond_br %yes, ^a, ^b ^a: {END} ^b: return %go : !token",
@@ -246,6 +258,14 @@ def test_a_task_is_waited_for_at_the_exit_that_skips_its_wait(wait, arena):
     assert support.count(module, "async.await") == 2
     assert not check_memory(module).problems
     assert [total(module, yes) for yes in (False, True)] == [9, 9]
+
+
+def test_a_token_that_a_callee_chains_to_one_that_is_waited_for_needs_no_count():
+    body = f"""TEMP(%m) %first = async.execute {{ async.yield }} TASK(%go, %m, %first)
+        %done = {INNER} async.await %done : !token"""
+    module = support.bufferized(main(body, FUNCTIONS))
+    assert support.count(module, "memref.atomic_rmw") == 0
+    assert total(module, True) == 18
 
 
 def test_the_static_checker_does_not_judge_a_free_that_depends_on_a_count():

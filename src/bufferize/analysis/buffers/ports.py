@@ -85,6 +85,7 @@ class Ports:
         return BufferSummary(
             holds=frozenset(edges),
             awaited=self._completion.awaited_arguments(),
+            relayed=self._completion.relayed_arguments(),
             tokens=frozenset(k for k, port in results.items() if not work.isdisjoint(held[port])),
             held_results=frozenset(
                 k

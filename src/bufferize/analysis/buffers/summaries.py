@@ -74,6 +74,8 @@ class BufferSummary(NamedTuple):
     """After the call, the first of a pair keeps the second in use."""
     awaited: frozenset[int] = frozenset()
     """The tokens that it surely waits for, and the tags that it may wait on."""
+    relayed: frozenset[int] = frozenset()
+    """The tokens that are surely ready once its one result that can be a token is."""
     tokens: frozenset[int] = frozenset()
     """The results that stand for work which it has started."""
     held_results: frozenset[int] = frozenset()

@@ -15,7 +15,7 @@ from bufferize.analysis.buffers.summaries import Port, Role
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
-from bufferize.ir.types import may_be_handle
+from bufferize.ir.types import is_reference, may_be_handle
 from bufferize.ops.control import Branching, Call, Jump, Loop
 from bufferize.ops.model import ASYNCHRONOUS, Event, Tag
 
@@ -58,6 +58,13 @@ class Completion:
         awaited = {*order.post_order(self._holders.nodes(tags), self._holders.upstream)}
         awaited.update(token for token in tokens if token not in dropped)
         return frozenset(k for k, arg in enumerate(args) if arg in awaited)
+
+    def relayed_arguments(self) -> frozenset[int]:
+        tokens = [arg for arg in self._aliases.function.body.args if is_reference(arg.type)]
+        if not tokens or any(len(_handles(end.operands)) != 1 for end in self._exits):
+            return frozenset()
+        dropped = self._dropped(tokens, may_return=True)
+        return frozenset(token.position for token in tokens if token not in dropped)
 
     @property
     def unsure(self) -> list[Work]:
@@ -289,9 +296,13 @@ class Completion:
                 yield targets
 
     def _passed_to(self, user: Op, position: int) -> list[Value]:
-        """The values, one of which an operand surely becomes."""
+        """The values, one of which an operand surely becomes, or comes before."""
         model_of, owner = self._aliases.models.unrestricted, user.block.owner
         model, around = model_of(user), model_of(owner)
+        if isinstance(model, Call):
+            summary = self._aliases.summary_of(user)
+            is_relayed = summary is not None and position - model.leading in summary.relayed
+            return _handles(user.results) if is_relayed else []
         if isinstance(model, Jump):
             [(target, first), *others] = model.edges(user)
             return [] if others or position < first else [target.args[position - first]]
@@ -305,3 +316,7 @@ class Completion:
             slot = position - edge.first
             return [edge.args[slot], *edge.results[slot : slot + 1]] if slot >= 0 else []
         return []
+
+
+def _handles(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if may_be_handle(value.type)]

@@ -135,9 +135,9 @@ def branch_that_may_free(machine: Machine, op: Op) -> None:
     memory, used = machine.memory, [value for one in inner for value in one.operands]
     pending = machine.pointers(used)
     for pointer in pending:
-        memory.escape(without_work(pointer))
-        for buffer in memory.buffers_of([pointer]):
-            buffer.is_cell = False  # A task may run the branch after further stores.
+        # On all paths and from now on, since a task may run the branch after further stores.
+        for buffer, _ in without_work(pointer):
+            buffer.escaped, buffer.is_cell = True, False
             pending += [memory.cells.pop(buffer)] if buffer in memory.cells else ()
     return machine.bind_unknown(op.results, op, machine.somewhere_in(used))
 
