@@ -64,7 +64,7 @@ class Start(_Synchronising):
     """
 
     def starts(self, op: Op) -> Sequence[Event]:
-        tokens = [result for result in op.results if may_be_handle(result.type)]
+        tokens = handles(op.results)
         if self.on is None and not tokens:
             problem = "it returns no token; name its tag or its queue with `on`"
             raise misfit(op, type(self).__name__, problem)
@@ -85,7 +85,7 @@ class Wait(_Synchronising):
     """
 
     def awaits(self, op: Op) -> Sequence[Event]:
-        return self._events(op, [value for value in op.operands if may_be_handle(value.type)])
+        return self._events(op, handles(op.operands))
 
 
 class Launch(Start):
@@ -144,6 +144,10 @@ class Launch(Start):
                 rewriter.copy(end.operands[position], buffer, _LEAVES)
             drop_operands(end, set(rewriter.yielded[end]))
         drop_results(op, set(tensor_positions(op.results)))
+
+
+def handles(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if may_be_handle(value.type)]
 
 
 def _tensors(values: Sequence[Value]) -> list[Value]:

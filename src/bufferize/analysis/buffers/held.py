@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from bufferize.analysis.buffers.aliases import Aliases, is_tracked
@@ -86,10 +87,16 @@ class HeldEscapes(Escapes):
 
     def holding(self, works: list[Work], bases: Iterable[Value] | None = None) -> list[Work]:
         """Those that hold any of the bases, which by default are all that need a free."""
-        above = order.reverse(self._edges) if works else {}
-        bases = filter(self._needs_free, above) if bases is None else bases
-        found = set(order.post_order(bases, lambda node: above.get(node, ())))
+        if not works:
+            return []
+        bases = filter(self._needs_free, self._above) if bases is None else bases
+        found = set(order.post_order(bases, lambda node: self._above.get(node, ())))
         return [work for work in works if work.node in found]
+
+    @cached_property
+    def _above(self) -> dict[Value, list[Value]]:
+        """For each node, those that keep it alive."""
+        return order.reverse(self._edges)
 
     def forgotten_on_buffers(self) -> list[Work]:
         """The forgotten tasks that use any buffer, be it one of a caller."""
@@ -102,12 +109,13 @@ class HeldEscapes(Escapes):
 
     def sole_holders(self) -> dict[Value, list[Work]]:
         """The homeless allocations that outlive their block only in work that it starts."""
+        if not (homeless := self.homeless()):
+            return {}
         holders, found = self.holders, dict[Value, list[Work]]()
         works = {work.node: work for work in holders.work}
         for node, work in works.items():
             for base in holders.holds.get(node, ()):
                 found.setdefault(base, []).append(work)
-        homeless = self.homeless()
         others = {x for node, held in self._edges.items() if node not in works for x in held}
         return {
             base: holding

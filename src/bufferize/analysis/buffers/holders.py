@@ -82,9 +82,13 @@ class Work(NamedTuple):
     node: Value
     events: Sequence[Event]
 
+    @property
+    def tokens(self) -> list[Value]:
+        return _values(self.events)
+
     def tokens_to_follow(self) -> list[Value]:
         """Those of its tokens that a new task can depend on."""
-        return list(filter(can_follow, _values(self.events)))
+        return list(filter(can_follow, self.tokens))
 
 
 class Holders:

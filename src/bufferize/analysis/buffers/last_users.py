@@ -24,28 +24,29 @@ class LastUsers:
         self._followed: set[Op] = set()
         self.tokens: dict[Value, None] = {}
         """Those of the function's tasks, and of the calls that may have started any."""
+        self.buffers: set[Value] = set()
         self._find_tokens()
+        if not self.tokens:
+            return
         works = {x.node for x in holders.work if x.op in self._followed and x.tokens_to_follow()}
         held = [x.node for x in completion.unsure if x.node in works]
         # Callers in sight free more cheaply, where they are sure to get a token to wait for.
         held += () if is_internal else outgoing
-        wanted = self._with_aliases(holders.held_by(held) if self.tokens else ())
+        wanted = self._with_aliases(holders.held_by(held))
         kept = holders.held_by(outgoing + holders.doubted, works.union(self.tokens))
         kept += holders.guessed_in(kept) if is_internal else ()
         kept += (base for base in wanted if not self._can_add_to_a_list(base.block))
         self.buffers = wanted - self._with_aliases(kept + self._aliases.returned_bases())
 
     def _find_tokens(self) -> None:
-        starts, model_of = (
-            {work.op for work in self._holders.work},
-            self._aliases.models.unrestricted,
-        )
+        starts = {work.op for work in self._holders.work}
         for op in self._aliases.ops:
-            if op in starts or isinstance(model_of(op), Call):
-                tokens = list(filter(can_follow, op.results))
-                if tokens and self._followed.issuperset(self._tasks_around(op.block)):
-                    self._followed.add(op)
-                    self.tokens |= dict.fromkeys(tokens)
+            if not (tokens := list(filter(can_follow, op.results))):
+                continue
+            may_start = op in starts or isinstance(self._aliases.models.unrestricted(op), Call)
+            if may_start and self._followed.issuperset(self._tasks_around(op.block)):
+                self._followed.add(op)
+                self.tokens |= dict.fromkeys(tokens)
 
     def _can_add_to_a_list(self, block: Block) -> bool:
         """Without a race, and before the last task is over."""

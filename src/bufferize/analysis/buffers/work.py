@@ -15,7 +15,8 @@ from bufferize.analysis.buffers.summaries import Port, Role
 from bufferize.ir import order
 from bufferize.ir.graph import Block, Op, Value
 from bufferize.ir.numbering import Numbering
-from bufferize.ir.types import is_reference, may_be_handle
+from bufferize.ir.types import is_reference
+from bufferize.ops.asynchrony import handles
 from bufferize.ops.control import Branching, Call, Jump, Loop
 from bufferize.ops.model import ASYNCHRONOUS, Event, Tag
 
@@ -52,7 +53,7 @@ class Completion:
 
     def awaited_arguments(self) -> frozenset[int]:
         args = self._aliases.function.body.args
-        tokens = [arg for arg in args if may_be_handle(arg.type)]
+        tokens = handles(args)
         dropped = self._dropped(tokens, may_return=False)
         tags = (x.value for events in self._awaited.values() for x in events if type(x) is Tag)
         awaited = {*order.post_order(self._holders.nodes(tags), self._holders.upstream)}
@@ -61,7 +62,7 @@ class Completion:
 
     def relayed_arguments(self) -> frozenset[int]:
         tokens = [arg for arg in self._aliases.function.body.args if is_reference(arg.type)]
-        if not tokens or any(len(_handles(end.operands)) != 1 for end in self._exits):
+        if not tokens or any(len(handles(end.operands)) != 1 for end in self._exits):
             return frozenset()
         dropped = self._dropped(tokens, may_return=True)
         return frozenset(token.position for token in tokens if token not in dropped)
@@ -73,8 +74,7 @@ class Completion:
 
     def open_exits(self, work: Work) -> list[Op]:
         """Those at which its tokens can be named, and may not have been waited for."""
-        tree, tokens = self._aliases.tree, [x for x in work.events if isinstance(x, Value)]
-        waits = {op.block for x in tokens for op, _ in x.uses if x in self._awaited.get(op, ())}
+        tree, waits = self._aliases.tree, {op.block for op in self._waits_for(work)}
         return [
             end
             for end in self._exits
@@ -222,18 +222,16 @@ class Completion:
     # Tokens.
 
     def _attach_to_tokens(self, work: Work) -> None:
-        tokens = [event for event in work.events if isinstance(event, Value)]
-        waits = [user for token in tokens for user in self._waits_for(token)]
+        waits = [op for op in self._waits_for(work) if op.block is work.op.block]
         if waits:
             self._over_at(work, min(waits, key=self._position.__getitem__))
             return
         self._on_tokens[work.node] = work
-        for token in tokens:
+        for token in work.tokens:
             self._holders.holds[token].append(work.node)
 
-    def _waits_for(self, token: Value) -> list[Op]:
-        users = (user for user, _ in token.uses if user.parent is token.block)
-        return [user for user in users if token in self._awaited.get(user, ())]
+    def _waits_for(self, work: Work) -> list[Op]:
+        return [op for x in work.tokens for op, _ in x.uses if x in self._awaited.get(op, ())]
 
     def _settle_tokens(self) -> None:
         dropped = self._dropped(list(self._on_tokens), may_return=True)
@@ -282,7 +280,7 @@ class Completion:
     def _ways_to_a_wait(self, node: Value, may_return: bool) -> Iterator[list[Value]]:
         """The node is waited for if, for any of these lists, all in it are."""
         if node in self._on_tokens:
-            yield from ([x] for x in self._on_tokens[node].events if isinstance(x, Value))
+            yield from ([token] for token in self._on_tokens[node].tokens)
             return
         for user, position in node.uses:
             if user.parent is not node.block or position < 0:
@@ -302,7 +300,7 @@ class Completion:
         if isinstance(model, Call):
             summary = self._aliases.summary_of(user)
             is_relayed = summary is not None and position - model.leading in summary.relayed
-            return _handles(user.results) if is_relayed else []
+            return handles(user.results) if is_relayed else []
         if isinstance(model, Jump):
             [(target, first), *others] = model.edges(user)
             return [] if others or position < first else [target.args[position - first]]
@@ -316,7 +314,3 @@ class Completion:
             slot = position - edge.first
             return [edge.args[slot], *edge.results[slot : slot + 1]] if slot >= 0 else []
         return []
-
-
-def _handles(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if may_be_handle(value.type)]

@@ -95,7 +95,7 @@ def _lies_in_stranded(result: Value, escapes: HeldEscapes) -> bool:
 
 def _free_afterwards(escapes: HeldEscapes, state: State) -> bool:
     changed = False
-    for buffer, works in escapes.sole_holders().items() if escapes.homeless() else ():
+    for buffer, works in escapes.sole_holders().items():
         end, tokens = buffer.block.terminator, [work.tokens_to_follow() for work in works]
         is_returned = buffer in escapes.aliases.bases(end.operands)
         if all(tokens) and not is_returned and len(buffer.block.region) == 1:
